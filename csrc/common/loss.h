@@ -1,0 +1,38 @@
+// The arithmetic of VCLoss.
+#pragma once
+
+#include "common/types.h"
+
+namespace vcfast {
+
+// One pair's share of the loss, before the mean over pairs.
+struct PairTerm {
+  double value;
+  double by_distance_sq;  // derivatives
+  double by_radius_sq;
+};
+
+// Hulls that touch have no direction in which to part, so they get no gradient.
+VCFAST_SHARED PairTerm margin_term(double distance_sq) {
+  return {-distance_sq, distance_sq == 0 ? 0.0 : -1.0, 0};
+}
+
+// The ratio is cut off here, so that it stays finite when hulls touch.
+inline constexpr double kLargestRatio = 4e6;
+
+VCFAST_SHARED PairTerm ratio_term(double distance_sq, double radius_sq) {
+  if (4 * radius_sq >= kLargestRatio * distance_sq) return {kLargestRatio, 0, 0};
+  const double ratio = 4 * radius_sq / distance_sq;
+  return {ratio, -ratio / distance_sq, 4 / distance_sq};
+}
+
+// A random subset of classes is those with the least keys. For a given seed this is a bijection
+// of the label (the SplitMix64 finaliser), so keys never tie.
+VCFAST_SHARED std::uint64_t class_key(Index seed, Index label) {
+  std::uint64_t key = std::uint64_t(seed) + std::uint64_t(label) * 0x9e3779b97f4a7c15ULL;
+  key = (key ^ (key >> 30)) * 0xbf58476d1ce4e5b9ULL;
+  key = (key ^ (key >> 27)) * 0x94d049bb133111ebULL;
+  return key ^ (key >> 31);
+}
+
+}  // namespace vcfast

@@ -1,0 +1,195 @@
+// Everything that a back end implements: one struct of arguments for each operation.
+//
+// T is float or double. Any size may be zero unless it says otherwise. Outputs arrive
+// uninitialised. The same input gives the same bits, and no operation waits for the device.
+#pragma once
+
+#include <variant>
+
+#include "common/kernel.h"
+#include "common/program.h"
+
+namespace vcfast {
+
+// out[i, j] = k(x_i, z_j). If z is x, the result is exactly symmetric. NaN stays NaN.
+template <class T>
+struct Gram {
+  Kernel kernel;
+  Matrix<const T> x;
+  Matrix<const T> z;
+  T* out;
+};
+
+// out[g, e] = exp(-gammas[g] distances[e]) - 1: many relative Gram matrices from shared distances.
+template <class T>
+struct Decay {
+  const T* distances;
+  Index entries;
+  const double* gammas;
+  Index count;
+  T* out;
+};
+
+// out = K(x, z) weights, without storing K. Sums run in T over a few hundred terms at most, and in
+// float64 from there. Equal rows of x give equal bits. With Measure::stored, K is x.
+template <class T>
+struct Product {
+  Kernel kernel;
+  Matrix<const T> x;
+  Matrix<const T> z;
+  Matrix<const T> weights;  // [z.rows, any]
+  double* out;              // [x.rows, weights.columns]
+};
+
+// With c_ij = coefficients[i row_stride + j column_stride], plus c_ji if add_transpose:
+//   by_x[i] = sum_j c_ij dk(x_i, z_j) / dx_i,    by_gamma[i] = sum_j c_ij dk(x_i, z_j) / dgamma.
+// For the decays on either distance, and the power on the dot product. K is not stored, and sums
+// run as in Product. |0| has the derivative 0, and an entry that underflows contributes 0.
+template <class T>
+struct Gradient {
+  Kernel kernel;
+  Matrix<const T> x;
+  Matrix<const T> z;
+  const T* coefficients;
+  Index row_stride;  // 0 when every row has the same coefficients
+  Index column_stride;
+  bool add_transpose;
+  T* by_x;           // [x.rows, x.columns]
+  double* by_gamma;  // [x.rows]
+};
+
+// The paper's objectives (softmax_adam.h) at given logits, on at least one row for each side.
+// The kernel is in its relative form, a power, or stored. A linear one costs O(rows columns), and
+// works on differences from x's first row.
+template <class T>
+struct Objective {
+  Kernel kernel;
+  Matrix<const T> x;
+  const bool* on_second_side;  // [rows] for the hulls, null for the ball
+  const T* logits;
+  double ridge;
+  T* value;
+  T* by_logits;     // [rows]
+  T* coefficients;  // [rows]: the u of value = u' A u, that is s w, or w less 1 at the farthest row
+};
+
+enum GramFault : std::int32_t { kHasNonFinite = 1, kAsymmetric = 2, kNegativeMinor = 4 };
+
+// Sets *faults to the union of the faults of a square matrix. With slack = kIndefiniteSlack times
+// the greatest |K_ii|: asymmetric if |K_ij - K_ji| > slack; a negative minor if K_ii < -slack or
+// |K_ij| > sqrt(max(K_ii, 0)) sqrt(max(K_jj, 0)) + slack. Beside kHasNonFinite the rest is moot.
+template <class T>
+struct CheckGram {
+  Matrix<const T> matrix;
+  std::int32_t* faults;
+};
+
+// out[i, j] = matrix[rows[i], rows[j]].
+template <class T>
+struct Submatrix {
+  Matrix<const T> matrix;
+  const Index* rows;
+  Index count;
+  T* out;
+};
+
+// Pairwise steps until judge() says that a problem is done (program.h). What is reported always
+// comes from an Evaluation of the weights that are returned, even after no steps.
+template <class T>
+struct SolveExact {
+  Batch<T> batch;
+  StoppingRule rule;
+  const double* linear;  // [rows] added to the program's linear term, or null
+  bool warm;             // start from batch.weights, whose sums need not be 1, or from cold_weight
+};
+
+// Adam on the logits (softmax_adam.h). A problem has converged once a step moves its value by at
+// most tol. The value and the gap are those of the last iterate; as in judge(), the hulls' gap is
+// at most the value, and a value is never negative.
+template <class T>
+struct SolveAdam {
+  Batch<T> batch;
+  double lr;
+  double tol;
+  double* logits;   // these three are laid out as batch.weights, and initialised by the caller
+  double* means;    // Adam's first moments
+  double* squares;  // and its second
+};
+
+// Sorts rows by label, stably, leaving out those labelled ignore_index and, if there are more than
+// `capacity` classes, all but the `capacity` of least class_key. Rows that are left out come last
+// in `order`, and are zero in `grouped` and `lengths`.
+template <class T>
+struct GroupRows {
+  Matrix<const T> x;  // at least one row
+  const Index* labels;
+  Index ignore_index;
+  Index capacity;
+  const Index* seed;  // null if capacity is x.rows
+  bool normalize;     // scale rows to unit length; a row of zeros stays one
+  Index* order;       // [rows]: where in x each grouped row came from
+  Index* starts;      // as in Classes; entries past starts[*count] are not written
+  Index* count;
+  T* grouped;       // as x
+  double* lengths;  // [rows]: of the grouped rows, before scaling
+};
+
+// The way back through GroupRows. A row of zeros gets no gradient if rows were normalised.
+template <class T>
+struct UngroupGradient {
+  Matrix<const T> grouped;  // may lack the rows that were left out; either way those get zeros
+  const T* by_grouped;      // as grouped
+  const double* lengths;
+  const Index* order;
+  Classes classes;
+  bool normalize;
+  Matrix<T> by_x;
+};
+
+// The mean of the pairs' terms (loss.h), which is 0 without pairs. Each D^2 and R^2 is replaced by
+// the loss's derivative with respect to it. If a length is not finite, the loss and all of those
+// derivatives are NaN.
+template <class T>
+struct LossValue {
+  Classes classes;
+  const double* lengths;  // of the grouped rows
+  double* distances_sq;   // by pair number
+  double* radius_sq;      // null for the margin objective
+  T* loss;
+};
+
+// The derivative, with respect to K, of a function of the pairs' D^2 and perhaps the ball's R^2:
+//   out = sum over pairs of by_distance_sq (s w)(s w)' + by_radius_sq (diag(theta) - theta theta').
+// Rows and columns that belong to no class are zero.
+template <class T>
+struct GramGradient {
+  Classes classes;
+  const double* weights;         // [capacity, out.rows], as in Batch
+  const double* by_distance_sq;  // by pair number
+  const double* ball_weights;    // theta, or null
+  const double* by_radius_sq;
+  Matrix<T> out;
+};
+
+// clang-format off
+#define VCFAST_FOR_EACH_OPERATION(X) \
+  X(Gram) X(Decay) X(Product) X(Gradient) X(Objective) X(CheckGram) X(Submatrix) \
+  X(SolveExact) X(SolveAdam) X(GroupRows) X(UngroupGradient) X(LossValue) X(GramGradient)
+// clang-format on
+
+#define VCFAST_BOTH_TYPES(Name) , Name<float>, Name<double>
+using Operation = std::variant<std::monostate VCFAST_FOR_EACH_OPERATION(VCFAST_BOTH_TYPES)>;
+
+// A back end is a namespace that declares run() for every operation, defines each beside
+// VCFAST_INSTANTIATE, and exports one Dispatch that visits the variant.
+using Dispatch = void(const Context&, const Operation&);
+
+#define VCFAST_DECLARE(Name) \
+  template <class T>         \
+  void run(const Context&, const Name<T>&);
+
+#define VCFAST_INSTANTIATE(Name)                         \
+  template void run(const Context&, const Name<float>&); \
+  template void run(const Context&, const Name<double>&)
+
+}  // namespace vcfast
