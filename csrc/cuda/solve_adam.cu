@@ -1,0 +1,111 @@
+// The paper's solver (softmax_adam.h), with the whole Adam loop inside the kernel. A row's logit
+// and moments stay in global memory, where only its owner touches them.
+#include "common/softmax_adam.h"
+#include "cuda/backend.h"
+#include "cuda/schedule.cuh"
+
+namespace vcfast::cuda {
+namespace {
+
+template <class T>
+struct AdamSolver {
+  SolveAdam<T> op;
+
+  template <class Workspace>
+  VCFAST_DEVICE void solve(const Rows<T>& rows, Workspace& at) const {
+    const Batch<T>& batch = op.batch;
+    const bool is_ball = batch.program == Program::ball;
+    const Index earlier = batch.steps_taken(rows.slot());
+    double previous = NAN;
+    for (Index taken = 0;; ++taken) {
+      softmax(rows, at);
+      const Appraisal now = appraise(batch.program, rows, nullptr, at);
+      const Evaluation& found = now.evaluation;
+      const double value = is_ball ? found.gap - found.objective : found.objective;
+
+      Status status = judge<T>(batch.program, {0, 0}, found).status;
+      if (status != kNotFinite && status != kIndefinite) {
+        status = std::fabs(value - previous) <= op.tol ? kConverged
+                 : earlier + taken >= batch.max_iter   ? kStopped
+                                                       : kRunning;
+      }
+      const double shown = status == kNotFinite ? NAN : std::fmax(value, 0.0);
+      if (batch.history && at.rank() == 0) batch.history[taken] = shown;
+
+      if (status != kRunning || taken >= batch.steps) {
+        at.for_own(0, rows.size(),
+                   [&](int p) { batch.weights[rows.weight_at(p)] = at.weights[p]; });
+        const double gap = status == kNotFinite ? NAN
+                           : is_ball            ? found.gap
+                                                : std::fmin(found.gap, shown);
+        if (at.rank() == 0) batch.report(rows.slot(), status, shown, gap, earlier + taken);
+        return;
+      }
+
+      const BySide<double> mean =
+          is_ball ? differentiate_ball(rows, at, now.least_slope, value) : now.weighted_slope;
+      const AdamStep adam(op.lr, earlier + taken + 1);
+      at.for_own(0, rows.size(), [&](int p) {
+        const Index i = rows.weight_at(p);
+        const double by_logit =
+            2 * at.weights[p] * (at.exact_slopes[p] - mean.of(rows.is_second(p)));
+        adam.apply(by_logit, op.logits[i], op.means[i], op.squares[i]);
+      });
+      previous = value;
+    }
+  }
+
+  template <class Workspace>
+  VCFAST_DEVICE void softmax(const Rows<T>& rows, Workspace& at) const {
+    BySide<Least<double>> negated_top;
+    at.for_own(0, rows.size(), [&](int p) {
+      const double logit = op.logits[rows.weight_at(p)];
+      negated_top.update(rows.is_second(p), [&](auto& top) { top.offer(-logit, p); });
+    });
+    at.reduce(negated_top.first, negated_top.second);
+
+    BySide<Sum<double>> total;
+    at.for_own(0, rows.size(), [&](int p) {
+      const double weight =
+          std::exp(op.logits[rows.weight_at(p)] + negated_top.of(rows.is_second(p)).value);
+      at.weights[p] = weight;
+      total.update(rows.is_second(p), [&](auto& sum) { sum.add(weight); });
+    });
+    at.reduce(total.first, total.second);
+    at.for_own(0, rows.size(), [&](int p) { at.weights[p] /= total.of(rows.is_second(p)).value; });
+  }
+
+  // For the hulls, a slope is half the value's derivative with respect to a weight. This makes
+  // exact_slopes the same for the ball, and returns their mean under the weights.
+  template <class Workspace>
+  VCFAST_DEVICE BySide<double> differentiate_ball(const Rows<T>& rows, Workspace& at,
+                                                  double least_slope, double greatest) const {
+    Least<float> first_tie;
+    at.for_own(0, rows.size(), [&](int p) {
+      const double distance_sq = greatest - 2 * (at.exact_slopes[p] - least_slope);
+      if (distance_sq >= tie_threshold<T>(greatest)) first_tie.offer(0, p);
+    });
+    at.reduce(first_tie);
+
+    const int farthest = first_tie.position == kNowhere ? 0 : first_tie.position;
+    Sum<double> mean;
+    at.for_own(0, rows.size(), [&](int p) {
+      const double to_farthest = p == farthest ? rows.diagonal(p) : rows.entry(farthest, p);
+      at.exact_slopes[p] += rows.diagonal(p) / 2 - to_farthest;
+      mean.add(at.weights[p] * at.exact_slopes[p]);
+    });
+    at.reduce(mean);
+    return {mean.value, 0};
+  }
+};
+
+}  // namespace
+
+template <class T>
+void run(const Context& context, const SolveAdam<T>& op) {
+  solve_batch<T>(context, AdamSolver<T>{op}, 1);
+}
+
+VCFAST_INSTANTIATE(SolveAdam);
+
+}  // namespace vcfast::cuda
