@@ -8,6 +8,16 @@
 
 namespace vcfast::cuda {
 
+// Two resident blocks let one compute while the other waits at a barrier. That leaves a thread 128
+// registers, which is too few in float64, and in the code that is generated from sm_100 on.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
+template <class T>
+inline constexpr int kResidentBands = 1;
+#else
+template <class T>
+inline constexpr int kResidentBands = sizeof(T) == sizeof(float) ? 2 : 1;
+#endif
+
 struct Band {
   Index split;
   Index first_row;
@@ -42,10 +52,10 @@ class RowSums {
   // Leaves out the columns beyond the band, which may hold anything.
   template <class T>
   VCFAST_DEVICE void add(const Patch<T>& terms, Tile tile, Band band) {
+    const int columns_left = within_tile(tile.column(0), band.end_column);
     Strip<T> sums{};
-    for_patch([&](int r, int c) {
-      sums.at[r] += tile.column(c) < band.end_column ? terms.at[r][c] : T(0);
-    });
+    for_patch(
+        [&](int r, int c) { sums.at[r] += kSquare * c < columns_left ? terms.at[r][c] : T(0); });
 #pragma unroll
     for (int r = 0; r < kPatch; ++r) totals_.at[r] += sums.at[r];
   }
@@ -80,24 +90,25 @@ template <Measure kMeasure, class T>
 VCFAST_DEVICE void add_tile_sums(const SharedTile<T>& factors, Tile tile, Band band,
                                  Matrix<const T> x, Matrix<const T> z, double scale,
                                  double* partials) {
-  const int count = int(min_of<Index>(kTile, band.end_column - tile.first_column));
+  const int count = within_tile(tile.first_column, band.end_column);
   for (Index feature = square_column(); feature < z.columns; feature += kSquare) {
     Strip<T> own{}, sums{};
     if constexpr (kMeasure != Measure::dot) own = load_strip(x, tile.first_row, feature);
-    const T* others = z.row(tile.first_column) + feature;
+    Index at = tile.first_column * z.columns + feature;
 #pragma unroll 4
-    for (int j = 0; j < count; ++j) {
-      const T other = __ldg(others + j * z.columns);
+    for (int j = 0; j < count; ++j, at += z.columns) {
+      const T other = __ldg(z.data + at);
       const Strip<T> factor = factors.columns[j][square_row()];
 #pragma unroll
       for (int r = 0; r < kPatch; ++r) {
         sums.at[r] += factor.at[r] * feature_slope(kMeasure, own.at[r], other);
       }
     }
+    const Index offset = (band.split * x.rows + tile.row(0)) * z.columns + feature;
 #pragma unroll
     for (int r = 0; r < kPatch; ++r) {
-      if (tile.row(r) >= x.rows) continue;
-      double& total = partials[(band.split * x.rows + tile.row(r)) * z.columns + feature];
+      if (kSquare * r >= within_tile(tile.row(0), x.rows)) continue;
+      double& total = partials[offset + kSquare * r * z.columns];
       const double sum = (kMeasure == Measure::squared_distance ? 2.0 : 1.0) * sums.at[r];
       total = (tile.first_column == band.first_column ? 0.0 : total) + scale * sum;
     }

@@ -9,34 +9,36 @@
 namespace vcfast::cuda {
 namespace {
 
+// With zeros beyond the matrix.
 template <class T>
-VCFAST_DEVICE T coefficient(const Gradient<T>& op, Index i, Index j) {
-  if (i >= op.x.rows || j >= op.z.rows) return 0;
-  const T direct = __ldg(op.coefficients + i * op.row_stride + j * op.column_stride);
-  if (!op.add_transpose) return direct;
-  return direct + __ldg(op.coefficients + j * op.row_stride + i * op.column_stride);
-}
-
-template <class T>
-VCFAST_DEVICE Patch<T> factor_patch(const Gradient<T>& op, T gamma, Tile tile,
-                                    const Patch<T>& measures) {
-  Patch<T> factors;
-  if (op.kernel.profile == Profile::power) {
-    const int degree = op.kernel.degree;
+VCFAST_DEVICE Patch<T> coefficient_patch(const Gradient<T>& op, Tile tile) {
+  const int rows_left = within_tile(tile.row(0), op.x.rows);
+  const int columns_left = within_tile(tile.column(0), op.z.rows);
+  Patch<T> patch{};
+  Index down = op.row_stride, across = op.column_stride;
+#pragma unroll 1  // two sets of addresses at once would not fit in the registers
+  for (int pass = 0; pass < (op.add_transpose ? 2 : 1); ++pass) {
+    const Index corner = tile.row(0) * down + tile.column(0) * across;
     for_patch([&](int r, int c) {
-      const T base = gamma * measures.at[r][c] + T(op.kernel.coef0);
-      factors.at[r][c] = T(degree) * integer_power(base, degree - 1);
+      if (kSquare * r >= rows_left || kSquare * c >= columns_left) return;
+      patch.at[r][c] += __ldg(op.coefficients + corner + kSquare * (r * down + c * across));
     });
-  } else {
-    for_patch([&](int r, int c) { factors.at[r][c] = -std::exp(-gamma * measures.at[r][c]); });
+    down = op.column_stride;
+    across = op.row_stride;
   }
-  for_patch(
-      [&](int r, int c) { factors.at[r][c] *= coefficient(op, tile.row(r), tile.column(c)); });
-  return factors;
+  return patch;
 }
 
-template <class T>
-__global__ void __launch_bounds__(kTileThreads, 1)
+// f'(gamma m).
+template <Measure kMeasure, class T>
+VCFAST_DEVICE T profile_slope(const Kernel& kernel, T gamma, T m) {
+  if (kMeasure != Measure::dot) return -std::exp(-gamma * m);
+  return T(kernel.degree) * integer_power(gamma * m + T(kernel.coef0), kernel.degree - 1);
+}
+
+// One instance for each measure: with all three in one, float32 runs out of registers.
+template <Measure kMeasure, class T>
+__global__ void __launch_bounds__(kTileThreads, kResidentBands<T>)
     gradient_kernel(Gradient<T> op, Bands bands, double* by_x, double* by_gamma) {
   TileMemory<T>& shared = shared_memory<TileMemory<T>>();
   const T gamma = op.kernel.template checked_gamma<T>();
@@ -45,22 +47,17 @@ __global__ void __launch_bounds__(kTileThreads, 1)
     RowSums gamma_sums;
     for (Index first = band.first_column; first < band.end_column; first += kTile) {
       const Tile tile{band.first_row, first};
-      Patch<T> terms = measure_patch(op.kernel.measure, op.x, op.z, tile, shared.staged);
-      const Patch<T> factors = factor_patch(op, gamma, tile, terms);
+      Patch<T> terms = measure_patch(kMeasure, op.x, op.z, tile, shared.staged);
+      Patch<T> factors = coefficient_patch(op, tile);
       for_patch([&](int r, int c) {
+        factors.at[r][c] *= profile_slope<kMeasure>(op.kernel, gamma, terms.at[r][c]);
         // Where the entry underflows, its distance may have overflowed.
         terms.at[r][c] = factors.at[r][c] == 0 ? T(0) : factors.at[r][c] * terms.at[r][c];
       });
       gamma_sums.add(terms, tile, band);
 
       shared.tile.store(factors);
-      if (op.kernel.measure == Measure::squared_distance) {
-        add_tile_sums<Measure::squared_distance>(shared.tile, tile, band, op.x, op.z, gamma, by_x);
-      } else if (op.kernel.measure == Measure::manhattan) {
-        add_tile_sums<Measure::manhattan>(shared.tile, tile, band, op.x, op.z, gamma, by_x);
-      } else {
-        add_tile_sums<Measure::dot>(shared.tile, tile, band, op.x, op.z, gamma, by_x);
-      }
+      add_tile_sums<kMeasure>(shared.tile, tile, band, op.x, op.z, gamma, by_x);
     }
     gamma_sums.write(band, op.x.rows, by_gamma);
   }
@@ -70,10 +67,6 @@ __global__ void __launch_bounds__(kTileThreads, 1)
 
 template <class T>
 void run(const Context& context, const Gradient<T>& op) {
-  if (op.kernel.measure == Measure::stored || op.kernel.profile == Profile::identity ||
-      op.kernel.is_linear()) {
-    throw std::invalid_argument("this operation needs features and a kernel that has a gamma");
-  }
   const Index rows = op.x.rows;
   const Index entries = rows * op.x.columns;
   if (rows == 0 || op.z.rows == 0) {
@@ -86,9 +79,10 @@ void run(const Context& context, const Gradient<T>& op) {
   const Index splits = bands.splits.count;
   double* by_x = context.scratch<double>(splits * (entries + rows));
   double* by_gamma = by_x + splits * entries;
-  launch(context, gradient_kernel<T>,
-         grid_of_blocks(context, bands.count(), kTileThreads, sizeof(TileMemory<T>)), op, bands,
-         by_x, by_gamma);
+  const Grid grid = grid_of_blocks(context, bands.count(), kTileThreads, sizeof(TileMemory<T>));
+  with_measure(op.kernel.measure, [&](auto measure) {
+    launch(context, gradient_kernel<decltype(measure)::value, T>, grid, op, bands, by_x, by_gamma);
+  });
   add_splits(context, by_x, splits, entries, op.by_x);
   add_splits(context, by_gamma, splits, rows, op.by_gamma);
 }

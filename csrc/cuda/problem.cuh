@@ -62,6 +62,12 @@ struct WarpWorkspace : WarpTeam {
     if (begin <= lane() && lane() < end) body(lane());
   }
 
+  // Calls body(p, load(p)).
+  template <class Load, class Body>
+  VCFAST_DEVICE static void for_own(int begin, int end, Load load, Body body) {
+    for_own(begin, end, [&](int p) { body(p, load(p)); });
+  }
+
   template <class V>
   VCFAST_DEVICE static V fetch(Register<V> array, int p) {
     return __shfl_sync(kAllLanes, array.value, p);
@@ -103,7 +109,23 @@ struct BlockWorkspace : BlockTeam {
 
   template <class Body>
   VCFAST_DEVICE static void for_own(int begin, int end, Body body) {
-    for (int p = begin + ((rank() - begin) & (size() - 1)); p < end; p += size()) body(p);
+    for (int p = first_own(begin); p < end; p += size()) body(p);
+  }
+
+  // Calls body(p, load(p)). A step's time is mostly the latency of its loads from the matrix, so
+  // several are started before the first is used.
+  template <class Load, class Body>
+  VCFAST_DEVICE static void for_own(int begin, int end, Load load, Body body) {
+    constexpr int kInFlight = 16 / sizeof(T);
+    for (int first = first_own(begin); first < end; first += kInFlight * size()) {
+      decltype(load(0)) loaded[kInFlight];
+#pragma unroll
+      for (int k = 0; k < kInFlight; ++k) loaded[k] = load(min_of(first + k * size(), end - 1));
+#pragma unroll
+      for (int k = 0; k < kInFlight; ++k) {
+        if (first + k * size() < end) body(first + k * size(), loaded[k]);
+      }
+    }
   }
 
   // A reduction must come between the owner's write and this.
@@ -132,6 +154,10 @@ struct BlockWorkspace : BlockTeam {
   }
 
  private:
+  VCFAST_DEVICE static int first_own(int begin) {
+    return begin + ((rank() - begin) & (size() - 1));
+  }
+
   // With a list, the loop over the support has no branch, and keeps several loads in flight.
   VCFAST_DEVICE int list_support(int rows) {
     __syncthreads();  // every weight is written

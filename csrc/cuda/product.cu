@@ -7,7 +7,7 @@ namespace {
 
 // With one column of weights, a tile never leaves its registers.
 template <class T>
-__global__ void __launch_bounds__(kTileThreads, 1)
+__global__ void __launch_bounds__(kTileThreads, kResidentBands<T>)
     vector_product_kernel(Product<T> op, Bands bands, double* partials) {
   for (Index number = blockIdx.x; number < bands.count(); number += gridDim.x) {
     const Band band = bands[number];
@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(kTileThreads, 1)
 }
 
 template <class T>
-__global__ void __launch_bounds__(kTileThreads, 1)
+__global__ void __launch_bounds__(kTileThreads, kResidentBands<T>)
     matrix_product_kernel(Product<T> op, Bands bands, double* partials) {
   TileMemory<T>& shared = shared_memory<TileMemory<T>>();
   for (Index number = blockIdx.x; number < bands.count(); number += gridDim.x) {

@@ -95,6 +95,14 @@ Index most_problems(const Batch<T>& batch, Index size) {
   return batch.candidates * min_of(batch.slots(), large_classes * batch.classes.capacity);
 }
 
+// The solvers' registers leave room for about one large block's threads on a multiprocessor. Two
+// waves even out the tail; more would only add blocks that find nothing to do.
+inline Grid solver_grid(const Context& context, Index blocks, int threads,
+                        std::size_t shared_bytes) {
+  const Index enough = Index(2 * kLargeBlockThreads / threads) * multiprocessors(context);
+  return {min_of(blocks, enough), threads, shared_bytes};
+}
+
 template <class T, class Solver>
 void solve_in_blocks(const Context& context, const Solver& solver, SizeRange sizes, int threads) {
   const Index problems = most_problems(solver.op.batch, sizes.least);
@@ -104,8 +112,8 @@ void solve_in_blocks(const Context& context, const Solver& solver, SizeRange siz
   const Index fitting =
       Index((shared_memory_limit(context) - sizeof(BlockTeam::Shared)) / kRowBytes);
   Overflow overflow{min_of(most_rows, fitting), nullptr, 0};
-  Grid grid = grid_of_blocks(context, problems, threads,
-                             sizeof(BlockTeam::Shared) + overflow.shared_rows * kRowBytes);
+  Grid grid = solver_grid(context, problems, threads,
+                          sizeof(BlockTeam::Shared) + overflow.shared_rows * kRowBytes);
   if (most_rows > fitting) {
     // Each block fills a multiprocessor's shared memory, so more blocks would only cost scratch.
     grid.blocks = min_of<Index>(grid.blocks, multiprocessors(context));
@@ -122,7 +130,7 @@ void solve_batch(const Context& context, const Solver& solver, Index least_rows)
   const Index warp_blocks =
       ceil_div(most_problems(batch, least_rows), kWarpKernelThreads / kWarpSize);
   launch(context, solve_in_warps_kernel<T, Solver>,
-         grid_of_blocks(context, warp_blocks, kWarpKernelThreads), solver,
+         solver_grid(context, warp_blocks, kWarpKernelThreads, 0), solver,
          SizeRange{least_rows, kWarpSize});
   solve_in_blocks<T>(context, solver, {kWarpSize + 1, kSmallBlockRows}, kSmallBlockThreads);
   // The next power of two that keeps a thread's share at four rows, while there is one.

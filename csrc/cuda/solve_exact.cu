@@ -41,7 +41,11 @@ class Round {
         objective_(start.evaluation.objective) {
     const BySide<double> mean{start.weighted_slope.first * inverse(start.total_weight.first),
                               start.weighted_slope.second * inverse(start.total_weight.second)};
-    set_slopes([&](int p) { return T(at_.exact_slopes[p] - mean.of(rows_.is_second(p))); });
+    Survey<T> own;
+    at_.for_own(0, rows_.size(), [&](int p) {
+      set_slope(p, T(at_.exact_slopes[p] - mean.of(rows_.is_second(p))), own);
+    });
+    finish_survey(own);
   }
 
   VCFAST_DEVICE double objective() const { return objective_; }
@@ -79,10 +83,11 @@ class Round {
   VCFAST_DEVICE int choose_donor(bool second, Least<T> receiver, T receiver_diagonal) {
     Least<T> negated_gain;
     const int begin = second ? rows_.first_size() : 0;
-    at_.for_own(begin, second ? rows_.size() : rows_.first_size(), [&](int p) {
+    const int end = second ? rows_.size() : rows_.first_size();
+    const auto load = [&](int p) { return rows_.entry(receiver.position, p); };
+    at_.for_own(begin, end, load, [&](int p, T to_receiver) {
       const T excess = at_.slopes[p] - receiver.value;
-      const T curvature =
-          at_.diagonal[p] + receiver_diagonal - 2 * rows_.entry(receiver.position, p);
+      const T curvature = at_.diagonal[p] + receiver_diagonal - 2 * to_receiver;
       // Equal rows have no curvature, or less by round-off. This floor, and dividing before
       // multiplying, work at any scale of K.
       const T gain = excess * (excess / std::fmax(curvature, T(kEpsilon<T>) * excess));
@@ -92,40 +97,46 @@ class Round {
     return negated_gain.position;
   }
 
+  // Also takes off the means that the last survey found, so that the slopes stay centred.
   VCFAST_DEVICE void move_weight(int donor, int receiver, double length) {
-    const bool second = rows_.is_second(donor);
+    struct Entries {
+      T to_receiver;
+      T to_donor;
+    };
+    const auto load = [&](int p) {
+      return Entries{rows_.entry(receiver, p), rows_.entry(donor, p)};
+    };
     const BySide<T> mean{survey_.weighted.first.value * inverse_total_.first,
                          survey_.weighted.second.value * inverse_total_.second};
-    set_slopes([&](int p) {
-      T to_receiver = rows_.entry(receiver, p);
-      T to_donor = rows_.entry(donor, p);
+    const T signed_length = rows_.is_second(donor) ? -T(length) : T(length);
+    Survey<T> own;
+    at_.for_own(0, rows_.size(), load, [&](int p, Entries entries) {
       if (p == receiver) {
-        to_receiver = at_.diagonal[p];
+        entries.to_receiver = at_.diagonal[p];
         at_.weights[p] += length;
       } else if (p == donor) {
-        to_donor = at_.diagonal[p];
+        entries.to_donor = at_.diagonal[p];
         at_.weights[p] -= length;
       }
-      const T signed_length = rows_.is_second(p) == second ? T(length) : -T(length);
-      return at_.slopes[p] +
-             (signed_length * (to_receiver - to_donor) - mean.of(rows_.is_second(p)));
+      const bool second = rows_.is_second(p);
+      const T change = signed_length * (entries.to_receiver - entries.to_donor);
+      set_slope(p, at_.slopes[p] + ((second ? -change : change) - mean.of(second)), own);
     });
+    finish_survey(own);
   }
 
-  template <class NewSlope>
-  VCFAST_DEVICE void set_slopes(NewSlope new_slope) {
-    survey_ = {};
-    at_.for_own(0, rows_.size(), [&](int p) {
-      const T slope = new_slope(p);
-      at_.slopes[p] = slope;
-      survey_.add(rows_.is_second(p), p, slope, T(at_.weights[p]));
-    });
+  VCFAST_DEVICE void set_slope(int p, T slope, Survey<T>& own) {
+    at_.slopes[p] = slope;
+    own.add(rows_.is_second(p), p, slope, T(at_.weights[p]));
+  }
+
+  VCFAST_DEVICE void finish_survey(Survey<T> own) {
     if (rows_.first_size() == rows_.size()) {
-      at_.reduce(survey_.least.first, survey_.weighted.first);
+      at_.reduce(own.least.first, own.weighted.first);
     } else {
-      at_.reduce(survey_.least.first, survey_.weighted.first, survey_.least.second,
-                 survey_.weighted.second);
+      at_.reduce(own.least.first, own.weighted.first, own.least.second, own.weighted.second);
     }
+    survey_ = own;
   }
 
   const Rows<T>& rows_;

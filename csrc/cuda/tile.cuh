@@ -25,6 +25,11 @@ VCFAST_DEVICE int square_column() {
   return int(threadIdx.x % kSquare);
 }
 
+// How far it is from `first` to `end`, as far as a tile can tell. An int takes half the registers.
+VCFAST_DEVICE int within_tile(Index first, Index end) {
+  return int(min_of<Index>(kTile, end - first));
+}
+
 // A tile's place in its matrix.
 struct Tile {
   Index first_row;
@@ -99,11 +104,14 @@ struct SharedTile {
 // One column of the rows first_row + square_row() + 16 r, with zeros beyond the matrix.
 template <class T>
 VCFAST_DEVICE Strip<T> load_strip(Matrix<const T> matrix, Index first_row, Index column) {
+  const Index own_row = first_row + square_row();
+  const Index offset = own_row * matrix.columns + column;
+  const int rows_left = column < matrix.columns ? within_tile(own_row, matrix.rows) : 0;
   Strip<T> strip;
 #pragma unroll
   for (int r = 0; r < kPatch; ++r) {
-    const Index i = first_row + square_row() + kSquare * r;
-    strip.at[r] = i < matrix.rows && column < matrix.columns ? __ldg(matrix.row(i) + column) : T(0);
+    const Index at = offset + kSquare * r * matrix.columns;
+    strip.at[r] = kSquare * r < rows_left ? __ldg(matrix.data + at) : T(0);
   }
   return strip;
 }
