@@ -1,0 +1,116 @@
+// From the pairs' solutions to the loss, and to its derivative with respect to the Gram matrix.
+#include "common/loss.h"
+
+#include "cpu/backend.h"
+#include "cpu/memory.h"
+#include "cpu/parallel.h"
+
+namespace vcfast::VCFAST_ISA {
+namespace {
+
+// A row's weights against all classes lie down a column of the table. Reading this many rows'
+// columns together uses whole cache lines.
+constexpr Index kStripRows = 8;
+
+template <class T>
+class GradientStrip {
+ public:
+  void fill(const GramGradient<T>& op, const Index* class_of, Index begin, Index end) {
+    const Index classes = *op.classes.count;
+    const Index n = op.out.rows;
+    pulls_.reserve(kStripRows * classes);
+    for (Index other = 0; other < classes; ++other) {
+      for (Index i = begin; i < end; ++i) {
+        const Index own = class_of[i];
+        pulls_[(i - begin) * classes + other] =
+            own == other ? 0
+                         : op.by_distance_sq[pair_number(own, other)] * op.weights[other * n + i];
+      }
+    }
+    for (Index i = begin; i < end; ++i) fill_row(op, class_of, i, &pulls_[(i - begin) * classes]);
+  }
+
+ private:
+  // pulls[c] is row i's weight against class c, times that pair's derivative.
+  void fill_row(const GramGradient<T>& op, const Index* class_of, Index i, const double* pulls) {
+    const Index classes = *op.classes.count;
+    const Index n = op.out.rows, kept = op.classes.starts[classes];
+    const Index own_begin = op.classes.starts[class_of[i]];
+    const Index own_end = op.classes.starts[class_of[i] + 1];
+    const double* against_own = op.weights + class_of[i] * n;
+    T* out = op.out.row(i);
+
+    // The block of a row's own class holds a term from each of its pairs, so the row sums to zero.
+    double sum_of_pulls = 0;
+    for (Index c = 0; c < classes; ++c) sum_of_pulls += pulls[c];
+    for (Index j = 0; j < own_begin; ++j) out[j] = T(-pulls[class_of[j]] * against_own[j]);
+    for (Index j = own_end; j < kept; ++j) out[j] = T(-pulls[class_of[j]] * against_own[j]);
+    const Index own_size = own_end - own_begin;
+    if (own_size == 1) {
+      out[i] = T(sum_of_pulls);
+    } else {
+      double* sums = sums_.reserve(own_size);
+      std::fill_n(sums, own_size, 0.0);
+      for (Index c = 0; c < classes; ++c) {
+        if (pulls[c] == 0) continue;
+        const double* weights = op.weights + c * n + own_begin;
+        for (Index j = 0; j < own_size; ++j) sums[j] += pulls[c] * weights[j];
+      }
+      std::copy_n(sums, own_size, out + own_begin);
+    }
+    std::fill(out + kept, out + n, T(0));
+
+    if (!op.ball_weights) return;
+    const double pull = *op.by_radius_sq * op.ball_weights[i];
+    if (pull == 0) return;
+    for (Index j = 0; j < kept; ++j) out[j] -= T(pull * op.ball_weights[j]);
+    out[i] += T(pull);
+  }
+
+  Buffer<double> pulls_;
+  Buffer<double> sums_;
+};
+
+}  // namespace
+
+template <class T>
+void run(const Context&, const LossValue<T>& op) {
+  const Index kept = op.classes.starts[*op.classes.count];
+  const Index pairs = pair_count(*op.classes.count);
+  const bool finite =
+      std::all_of(op.lengths, op.lengths + kept, [](double x) { return std::isfinite(x); });
+  const double share = finite ? 1 / double(std::max<Index>(pairs, 1)) : NAN;
+  double sum = 0, by_radius_sq = 0;
+  for (Index pair = 0; pair < pairs; ++pair) {
+    double& distance_sq = op.distances_sq[pair];
+    const PairTerm term =
+        op.radius_sq ? ratio_term(distance_sq, *op.radius_sq) : margin_term(distance_sq);
+    sum += term.value;
+    by_radius_sq += term.by_radius_sq;
+    distance_sq = share * term.by_distance_sq;
+  }
+  if (op.radius_sq) *op.radius_sq = share * by_radius_sq;
+  *op.loss = T(share * sum);
+}
+
+template <class T>
+void run(const Context& context, const GramGradient<T>& op) {
+  const Index* starts = op.classes.starts;
+  const Index n = op.out.rows, kept = starts[*op.classes.count];
+  Buffer<Index> class_of(kept);
+  for (Index c = 0; c < *op.classes.count; ++c) {
+    std::fill(class_of.data() + starts[c], class_of.data() + starts[c + 1], c);
+  }
+  prefer_huge_pages(op.out.data, n * n);
+  const int threads = threads_for(context.threads, 4.0 * double(n) * double(n));
+  parallel_for_with<GradientStrip<T>>(
+      threads, ceil_div(kept, kStripRows), [&](GradientStrip<T>& strip, Index task) {
+        strip.fill(op, class_of.data(), task * kStripRows, std::min(kept, (task + 1) * kStripRows));
+      });
+  std::fill(op.out.row(kept), op.out.row(n), T(0));
+}
+
+VCFAST_INSTANTIATE(LossValue);
+VCFAST_INSTANTIATE(GramGradient);
+
+}  // namespace vcfast::VCFAST_ISA

@@ -1,0 +1,83 @@
+// Threads. With OpenMP they are torch's own.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <thread>
+#include <vector>
+
+#ifdef __SSE2__
+#include <immintrin.h>
+#endif
+
+#include "common/types.h"
+
+namespace vcfast::VCFAST_ISA {
+
+// Products with kernel values near underflow are subnormal, and a hundred times slower on x86.
+class FlushSubnormals {
+#ifdef __SSE2__
+ public:
+  FlushSubnormals() { _mm_setcsr(saved_ | _MM_FLUSH_ZERO_ON); }
+  ~FlushSubnormals() { _mm_setcsr(saved_); }
+
+ private:
+  unsigned saved_ = _mm_getcsr();
+#endif
+};
+
+// `work` counts arithmetic operations, roughly. Less than this does not repay waking a thread.
+inline int threads_for(int available, double work) {
+  constexpr double kWorkPerThread = 1e5;
+  return int(std::clamp(work / kWorkPerThread, 1.0, double(available)));
+}
+
+// Calls body(state, task) for each task. Each thread has a State of its own, and takes the next
+// task when it is free, so a result must not depend on which thread computes it.
+template <class State, class Body>
+void parallel_for_with(int threads, Index tasks, const Body& body) {
+  std::atomic<Index> next{0};
+  std::atomic_flag failed = ATOMIC_FLAG_INIT;
+  std::exception_ptr failure;
+  const auto work = [&] {
+    [[maybe_unused]] const FlushSubnormals flush;
+    try {
+      State state;
+      for (Index task = next++; task < tasks; task = next++) body(state, task);
+    } catch (...) {
+      if (!failed.test_and_set()) failure = std::current_exception();
+    }
+  };
+  if (threads <= 1 || tasks <= 1) {
+    work();
+  } else {
+#ifdef _OPENMP
+#pragma omp parallel num_threads(threads)
+    work();
+#else
+    std::vector<std::thread> others;
+    for (int thread = 1; thread < threads; ++thread) others.emplace_back(work);
+    work();
+    for (std::thread& other : others) other.join();
+#endif
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+template <class Body>
+void parallel_for(int threads, Index tasks, const Body& body) {
+  struct Stateless {};
+  parallel_for_with<Stateless>(threads, tasks, [&](Stateless&, Index task) { body(task); });
+}
+
+// Calls body(begin, end) on a few ranges for each thread, which begin at multiples of `step`.
+template <class Body>
+void parallel_ranges(int threads, Index count, Index step, const Body& body) {
+  if (count == 0) return;
+  const Index length = round_up(ceil_div(count, threads == 1 ? 1 : 4 * threads), step);
+  parallel_for(threads, ceil_div(count, length),
+               [&](Index task) { body(task * length, std::min(count, (task + 1) * length)); });
+}
+
+}  // namespace vcfast::VCFAST_ISA

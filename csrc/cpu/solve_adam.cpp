@@ -1,0 +1,106 @@
+// The paper's solver (common/softmax_adam.h). The floor is one reading of the matrix for each step.
+#include "common/softmax_adam.h"
+#include "cpu/backend.h"
+#include "cpu/exp.h"
+#include "cpu/iterate.h"
+
+namespace vcfast::VCFAST_ISA {
+namespace {
+
+template <class T>
+class AdamSolver {
+ public:
+  void solve(const SolveAdam<T>& op, const Problem<T>& problem, int threads) {
+    const Batch<T>& batch = op.batch;
+    iterate_.start(problem, batch.program, nullptr);
+    const Index before = batch.steps_taken(problem.slot);
+    Status status = kRunning;
+    Index taken = 0;
+    double value = NAN, gap = NAN;
+    for (;; ++taken) {
+      softmax(op.logits);
+      const Evaluation at = iterate_.evaluate(threads);
+      const double previous = value;
+      value = batch.program == Program::ball ? at.gap - at.objective : at.objective;
+      gap = at.gap;
+      if (batch.history) batch.history[taken] = value;
+
+      if (!std::isfinite(value + gap)) {
+        status = kNotFinite;
+      } else if (value < -kIndefiniteSlack * at.scale) {
+        status = kIndefinite;
+      } else if (std::abs(value - previous) <= op.tol) {
+        status = kConverged;
+      } else if (before + taken >= batch.max_iter) {
+        status = kStopped;
+      }
+      if (status != kRunning || taken == batch.steps) break;
+      if (batch.program == Program::ball) pull_towards_farthest(value);
+      update_logits(op, AdamStep(op.lr, before + taken + 1));
+    }
+    value = status == kNotFinite ? NAN : std::max(value, 0.0);
+    if (batch.program == Program::hulls) gap = std::min(gap, value);
+    iterate_.store_weights(batch.weights);
+    batch.report(problem.slot, status, value, gap, before + taken);
+  }
+
+ private:
+  void softmax(const double* table) {
+    for (int s = 0; s < iterate_.sides(); ++s) {
+      const Index size = iterate_.side(s).size;
+      const double* logits = table + iterate_.side(s).weights_at;
+      double* weights = &iterate_.weights[iterate_.side_begin(s)];
+      const double greatest = *std::max_element(logits, logits + size);
+      for (Index i = 0; i < size; ++i) weights[i] = logits[i] - greatest;
+      exponentiate(weights, size);
+      double sum = 0;
+      for (Index i = 0; i < size; ++i) sum += weights[i];
+      for (Index i = 0; i < size; ++i) weights[i] /= sum;
+    }
+  }
+
+  // Turns the ball's slopes into half the derivative of the farthest row's distance.
+  void pull_towards_farthest(double greatest) {
+    std::vector<double>& slopes = iterate_.slopes;
+    // A row's distance falls by twice the rise in its slope.
+    const double least = *std::min_element(slopes.begin(), slopes.end());
+    const double tied = least + (greatest - tie_threshold<T>(greatest)) / 2;
+    Index farthest = 0;
+    while (slopes[farthest] > tied) ++farthest;
+    const T* row = iterate_.matrix_row(farthest);
+    for (Index p = 0; p < iterate_.size(); ++p) slopes[p] -= iterate_.linear[p] + row[p];
+    slopes[farthest] -= iterate_.ridge(farthest);
+  }
+
+  void update_logits(const SolveAdam<T>& op, const AdamStep step) {
+    for (int s = 0; s < iterate_.sides(); ++s) {
+      const Side side = iterate_.side(s);
+      const double* weights = &iterate_.weights[iterate_.side_begin(s)];
+      const double* slopes = &iterate_.slopes[iterate_.side_begin(s)];
+      double* __restrict logits = op.logits + side.weights_at;
+      double* __restrict means = op.means + side.weights_at;
+      double* __restrict squares = op.squares + side.weights_at;
+      double mean_slope = 0;
+      for (Index i = 0; i < side.size; ++i) mean_slope += weights[i] * slopes[i];
+      for (Index i = 0; i < side.size; ++i) {
+        step.apply(2 * weights[i] * (slopes[i] - mean_slope), logits[i], means[i], squares[i]);
+      }
+    }
+  }
+
+  Iterate<T> iterate_;
+};
+
+}  // namespace
+
+template <class T>
+void run(const Context& context, const SolveAdam<T>& op) {
+  for_each_problem<AdamSolver<T>>(
+      context, op.batch, [&](AdamSolver<T>& solver, const Problem<T>& problem, int threads) {
+        solver.solve(op, problem, threads);
+      });
+}
+
+VCFAST_INSTANTIATE(SolveAdam);
+
+}  // namespace vcfast::VCFAST_ISA

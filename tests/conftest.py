@@ -1,0 +1,69 @@
+import importlib.util
+import os
+import sysconfig
+from functools import cache, partial
+from pathlib import Path
+
+import hypothesis
+import pytest
+import torch
+from sklearn.datasets import load_breast_cancer
+
+from vcfast import _native
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=30,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@cache
+def emulator():
+    folder = os.environ.get("VCFAST_EMULATOR", Path(__file__).parents[1] / "build" / "emulator")
+    path = Path(folder, "_emulated" + sysconfig.get_config_var("EXT_SUFFIX"))
+    assert path.exists(), "build the emulator first: python tests/emulator/build.py"
+    module = importlib.util.module_from_spec(
+        importlib.util.spec_from_file_location("_emulated", path)
+    )
+    module.__spec__.loader.exec_module(module)
+    return module
+
+
+@pytest.fixture(params=["cpu", "emulated", "cuda"])
+def backend(request, monkeypatch):
+    """The device to put inputs on. Under "emulated", CPU tensors go through the CUDA kernels."""
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    if request.param == "emulated":
+        module = emulator()
+        allocate = partial(torch.empty, dtype=torch.uint8)
+        queue = module.Queue(module.backends["cuda"], 1, 0, 0, allocate)
+        monkeypatch.setattr(_native, "_queue", lambda device: queue)
+        monkeypatch.setattr(_native, "reads_are_free", lambda device: False)
+    return torch.device("cuda" if request.param == "cuda" else "cpu")
+
+
+@pytest.fixture(params=[torch.float32, torch.float64], ids=["float32", "float64"])
+def dtype(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def cancer_arrays():
+    x, y = load_breast_cancer(return_X_y=True)
+    return (x - x.mean(0)) / x.std(0), y
+
+
+@pytest.fixture
+def cancer(cancer_arrays, backend):
+    return tuple(torch.tensor(array, device=backend) for array in cancer_arrays)

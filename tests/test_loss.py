@@ -1,0 +1,244 @@
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.datasets import load_digits
+
+from tests import reference
+from tests.helpers import (
+    assert_near,
+    blobs,
+    every_kernel,
+    gamma_leaf,
+    needs_clarabel,
+    value_and_gradients,
+    with_gamma,
+)
+from vcfast import (
+    Exact,
+    Gaussian,
+    Precomputed,
+    SoftmaxAdam,
+    VCHead,
+    VCLoss,
+    pairwise_hull_distances,
+    vc_loss,
+)
+
+both_objectives = pytest.mark.parametrize("objective", ["margin", "ratio"])
+FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+
+
+def loss_and_gradient(x, labels, *arguments, **options):
+    labels = torch.as_tensor(labels, device=x.device)
+    return value_and_gradients(lambda x: VCLoss(*arguments, **options)(x, labels), x)
+
+
+def test_reference_values(backend, dtype):
+    x, labels = (torch.tensor(a[:200], device=backend) for a in load_digits(return_X_y=True))
+    assert VCLoss()(x.to(dtype), labels).item() == pytest.approx(-0.2058167, rel=1e-6)
+    assert VCLoss("ratio")(x.to(dtype), labels).item() == pytest.approx(10.55297, rel=1e-6)
+
+
+@needs_clarabel
+@given(
+    sizes=st.lists(st.sampled_from([1, 1, 2, 2, 3, 4, 7, 18]), min_size=2, max_size=9),
+    kernel=st.sampled_from(reference.KERNELS),
+    objective=st.sampled_from(["margin", "ratio"]),
+    normalize=st.booleans(),
+    ridge=st.sampled_from([0.0, 0.2]),
+)
+def test_matches_the_qp_solver(backend, dtype, sizes, kernel, objective, normalize, ridge):
+    torch.manual_seed(sum(sizes))
+    labels = torch.repeat_interleave(torch.tensor(sizes))[torch.randperm(sum(sizes))].to(backend)
+    x = torch.randn(sum(sizes), 50, dtype=dtype, device=backend) / 5
+
+    def through(function, **solver):
+        return lambda x, gamma: function(
+            x,
+            labels,
+            objective,
+            kernel=with_gamma(kernel, gamma),
+            normalize=normalize,
+            ridge=ridge,
+            **solver,
+        )
+
+    gamma = gamma_leaf(kernel, backend)
+    ours = value_and_gradients(through(vc_loss, solver=Exact(1e-8)), x, gamma)
+    theirs = value_and_gradients(through(reference.vc_loss), x.double(), gamma)
+    assert_near(ours[0], theirs[0], 1e-5)
+    assert_near(ours[1], theirs[1], 1e-3)
+    assert abs(ours[2] - theirs[2]) <= 1e-3 * (abs(theirs[2]) + abs(theirs[0]))
+
+
+@both_objectives
+@every_kernel
+def test_gradcheck(backend, objective, kernel):
+    x, labels = blobs(8, 4, classes=3, device=backend)
+    labels[0] = -100
+
+    def loss(x, gamma):
+        kernel_now = with_gamma(kernel, gamma)
+        return vc_loss(x, labels, objective, kernel=kernel_now, ridge=0.1, solver=Exact(1e-12))
+
+    assert torch.autograd.gradcheck(loss, (x.requires_grad_(), gamma_leaf(kernel, backend)))
+
+
+def test_with_the_papers_solver(backend):
+    x, labels = blobs(20, 8, classes=3, device=backend)
+    ours = loss_and_gradient(x, labels, solver=SoftmaxAdam(30))
+    assert_near(ours, value_and_gradients(lambda x: reference.paper_loss(x, labels, 30), x), 1e-9)
+
+
+@both_objectives
+def test_precomputed_is_as_the_kernel(backend, objective):
+    x, labels = blobs(20, 30, classes=4, device=backend)
+    labels[3] = -100
+    options = {"objective": objective, "solver": Exact(1e-10)}
+    ours = value_and_gradients(
+        lambda x: vc_loss(x @ x.T, labels, kernel=Precomputed(), **options), x
+    )
+    assert_near(ours, loss_and_gradient(x, labels, **options), 1e-7)
+
+
+def test_is_the_mean_of_the_pairwise_distances(backend):
+    x, labels = blobs(150, 16, classes=60, device=backend)
+    distances = pairwise_hull_distances(x, labels).distance_sq
+    assert_near(vc_loss(x, labels, normalize=False), -distances.sum() / (60 * 59), 1e-6)
+
+
+@both_objectives
+@pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
+def test_half_precision(backend, objective, half):
+    x, labels = (300 * torch.randn(32, 16, device=backend)).to(half), torch.arange(32) % 4
+    loss, gradient = loss_and_gradient(x, labels, objective)
+    expected = loss_and_gradient(x.float(), labels, objective)
+    assert (loss, gradient.dtype) == (expected[0], half)
+    assert torch.equal(gradient, expected[1].to(half))
+    with torch.autocast(backend.type, half):
+        assert_near(loss_and_gradient(x.float(), labels, objective), expected, 0)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_a_row_of_zeros(backend, dtype):
+    x, labels = blobs(12, 20, classes=3, device=backend, dtype=dtype)
+    x[5] = 0
+    head = VCHead(20, 3).to(backend, dtype)
+    for loss, gradient in (
+        loss_and_gradient(x, labels),
+        value_and_gradients(lambda x: head(x).square().sum(), x),
+    ):
+        assert loss.isfinite()
+        assert gradient.isfinite().all()
+        assert gradient.any()
+        assert not gradient[5].any()
+
+
+def test_label_values_do_not_matter(backend):
+    assert VCLoss()(torch.eye(3, device=backend), [7, 10**6, 2**40]) == -2
+    assert VCLoss()(torch.eye(3, device=backend), [-(2**63), 0, 2**63 - 1]) == -2
+
+
+@both_objectives
+@pytest.mark.parametrize("labels", [[4, 4, 4], [4], [], [-100, -100], [-100, 1]], ids=str)
+@pytest.mark.parametrize("solver", [None, SoftmaxAdam()], ids=["exact", "adam"])
+def test_no_pairs(backend, objective, labels, solver):
+    x = torch.randn(len(labels), 5, device=backend)
+    loss, gradient = loss_and_gradient(x, torch.tensor(labels).long(), objective, solver=solver)
+    assert loss == 0
+    assert torch.equal(gradient, torch.zeros_like(x))
+
+
+def test_collapsed_embeddings(backend):
+    x, labels = torch.ones(4, 3, device=backend), [0, 0, 1, 1]
+    for objective, expected in (("margin", 0), ("ratio", 4e6)):
+        loss, gradient = loss_and_gradient(x, labels, objective)
+        assert loss == expected
+        assert not gradient.any()
+
+
+def test_a_ridge_gives_overlapping_hulls_a_gradient(backend):
+    x, labels = blobs(40, 2, shift=0, device=backend)
+    assert not loss_and_gradient(x, labels)[1].any()
+    assert loss_and_gradient(x, labels, ridge=0.1)[1].any()
+
+
+@both_objectives
+@pytest.mark.parametrize("bad", [math.nan, math.inf])
+@pytest.mark.parametrize("normalize", [True, False])
+@pytest.mark.parametrize("classes", [2, 9, 50])
+def test_nan_in_gives_nan_out(backend, objective, bad, normalize, classes):
+    x, labels = blobs(70, 6, classes, device=backend, dtype=torch.float32)
+    x[60, 2] = bad
+    loss, gradient = loss_and_gradient(x, labels, objective, normalize=normalize)
+    assert loss.isnan()
+    assert gradient.isnan().any()
+
+
+@both_objectives
+def test_ignored_rows_take_no_part(backend, objective):
+    x, labels = blobs(30, 16, classes=4, device=backend)
+    kept = labels != 2
+    x[~kept] = math.nan
+    loss, gradient = loss_and_gradient(x, labels, objective, ignore_index=2)
+    assert_near((loss, gradient[kept]), loss_and_gradient(x[kept], labels[kept], objective), 1e-12)
+    assert not gradient[~kept].any()
+
+
+@both_objectives
+def test_max_classes_draws_from_torchs_generator(backend, objective):
+    x, labels = blobs(24, 30, classes=6, device=backend)
+    drawn = []
+    for seed in [0, *range(40)]:
+        torch.manual_seed(seed)
+        loss, gradient = loss_and_gradient(x, labels, objective, max_classes=3)
+        drawn.append(tuple(labels[gradient.any(1)].unique().tolist()))
+        kept = torch.isin(labels, labels.new_tensor(drawn[-1]))
+        assert_near(loss, vc_loss(x[kept], labels[kept], objective), 1e-12)
+    assert drawn[0] == drawn[1]
+    assert {len(classes) for classes in drawn} == {3}
+    assert len(set(drawn)) > 12  # of 20
+    assert vc_loss(x, labels, max_classes=100) == vc_loss(x, labels)
+
+
+def test_never_warns(backend):
+    x, labels = blobs(60, 40, device=backend)
+    assert vc_loss(x, labels, solver=Exact(max_iter=1)) < vc_loss(x, labels) < 0
+
+
+@pytest.mark.parametrize(
+    "labels", [torch.tensor([0.0, 1.0]), torch.eye(2).long(), ["a", "b"], [0.5, 1.5]], ids=str
+)
+def test_labels_must_be_integers(labels):
+    with pytest.raises((TypeError, ValueError), match="integer class labels"):
+        VCLoss()(torch.eye(2), labels)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"objective": "hinge"}, "objective must be 'margin' or 'ratio'"),
+        ({"max_classes": 1}, "max_classes must be at least 2"),
+        ({"ridge": -1}, "ridge must be"),
+        ({"kernel": Precomputed(), "gather": True}, "gather=True needs embeddings"),
+    ],
+)
+def test_bad_options_fail_at_construction(options, message):
+    with pytest.raises(ValueError, match=message):
+        VCLoss(**options)
+
+
+@pytest.mark.parametrize("backend", ["emulated", "cuda"], indirect=True)
+def test_a_learned_gamma_that_turns_negative_gives_nan_on_the_device(backend):
+    x, labels = blobs(10, 3, device=backend)
+    assert vc_loss(x, labels, kernel=Gaussian(torch.tensor(-1.0, device=backend))).isnan()
+
+
+def test_head_is_unit_rows_then_linear():
+    head, x = VCHead(5, 3), torch.randn(7, 5)
+    expected = torch.nn.functional.normalize(x) @ head.weight.T + head.bias
+    assert_near(head(x), expected, 1e-6)
+    assert_near(head.half()(1000 * x.half()), expected, 1e-2)

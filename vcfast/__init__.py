@@ -1,0 +1,53 @@
+"""The radius-margin ratio of VC theory, as a fast PyTorch loss and a kernel selector."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from ._kernels import Gaussian, Laplacian, Linear, Polynomial, Precomputed, gaussian_gram
+from ._loss import VCHead, VCLoss, vc_loss
+from ._native import build_info
+from ._objectives import radius_objective, simplex_quadratic
+from ._programs import enclosing_ball, hull_distance, pairwise_hull_distances, radius_margin
+from ._solvers import Exact, SoftmaxAdam
+from ._version import __version__
+
+if _TYPE_CHECKING:
+    from ._classifier import HullClassifier
+    from ._selector import KernelSelector
+
+__all__ = [
+    "Exact",
+    "Gaussian",
+    "HullClassifier",
+    "KernelSelector",
+    "Laplacian",
+    "Linear",
+    "Polynomial",
+    "Precomputed",
+    "SoftmaxAdam",
+    "VCHead",
+    "VCLoss",
+    "__version__",
+    "build_info",
+    "enclosing_ball",
+    "gaussian_gram",
+    "hull_distance",
+    "pairwise_hull_distances",
+    "radius_margin",
+    "radius_objective",
+    "simplex_quadratic",
+    "vc_loss",
+]
+
+# These load scikit-learn, which a training script should not wait for.
+_ESTIMATORS = {"HullClassifier": "._classifier", "KernelSelector": "._selector"}
+
+
+def __getattr__(name: str) -> type:
+    if name not in _ESTIMATORS:
+        raise AttributeError(f"module 'vcfast' has no attribute {name!r}")
+    return getattr(_import_module(_ESTIMATORS[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

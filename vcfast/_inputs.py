@@ -1,0 +1,140 @@
+"""Turns what users pass into tensors, and says what is wrong with it.
+
+The `as_` functions look at types and shapes only, so torch.compile can trace them. The `require_`
+functions read values, and run inside operators.
+"""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from . import _native
+from ._native import GramFault, KernelSpec
+
+
+def as_real(values: Any, name: str) -> Tensor:
+    """float64 and numpy's integers become float64; everything else becomes float32."""
+    if not isinstance(values, Tensor):
+        array = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+        if array.dtype.kind not in "biufO":
+            raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+        dtype = np.float32 if array.dtype in (np.float16, np.float32) else np.float64
+        return torch.from_numpy(np.require(array, dtype, "CWA"))
+    if values.is_complex():
+        raise TypeError(f"{name} must hold real numbers, not {values.dtype}")
+    if values.layout != torch.strided:
+        values = values.to_dense()
+    return values if values.dtype == torch.float64 else values.float()
+
+
+def as_matrix(values: Any, name: str) -> Tensor:
+    matrix = as_real(values, name)
+    if matrix.ndim != 2:
+        raise ValueError(f"{name} must be 2-D, one row a sample, but has shape {[*matrix.shape]}")
+    return matrix
+
+
+def as_samples(values: Any) -> Tensor:
+    x = as_matrix(values, "x")
+    if x.shape[0] == 0:
+        raise ValueError("x must have at least one row")
+    return x
+
+
+def as_per_row(values: Any, name: str, x: Tensor) -> Tensor:
+    """One real number for each row of x."""
+    tensor = as_real(values, name)
+    return check_per_row(tensor if isinstance(values, Tensor) else tensor.to(x.device), name, x)
+
+
+def as_labels(labels: Any, x: Tensor) -> Tensor:
+    """Numbers that sort as the labels do."""
+    if not isinstance(labels, Tensor):
+        classes, codes = np.unique(np.asarray(labels), return_inverse=True)
+        if (classes != classes).any():
+            raise ValueError("labels contains NaN")
+        labels = torch.from_numpy(codes).to(x.device)
+    return check_per_row(labels.detach(), "labels", x)
+
+
+def check_per_row(tensor: Tensor, name: str, x: Tensor) -> Tensor:
+    if tensor.ndim != 1 or tensor.shape[0] != x.shape[0]:
+        raise ValueError(
+            f"{name} must be 1-D, of length {x.shape[0]} (one entry for each row), "
+            f"but has shape {[*tensor.shape]}"
+        )
+    return check_device(tensor, name, x)
+
+
+def check_device(tensor: Tensor, name: str, x: Tensor) -> Tensor:
+    if tensor.device != x.device:
+        raise ValueError(f"{name} is on device {tensor.device}, but the data is on {x.device}")
+    return tensor
+
+
+def check_number(value: Any, name: str, *, positive: bool = False) -> float:
+    if not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+    number = float(value)
+    if not 0 <= number < math.inf or (positive and number == 0):
+        wanted = "positive" if positive else "at least 0"
+        raise ValueError(f"{name} must be finite and {wanted}, not {value}")
+    return number
+
+
+def check_count(value: Any, name: str, least: int) -> int:
+    if not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return int(value)
+
+
+def check_choice(value: Any, name: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+
+
+def check_square(matrix: Tensor, name: str) -> None:
+    if matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(
+            f"with Precomputed(), {name} must be a square Gram matrix, not {[*matrix.shape]}"
+        )
+
+
+def require_finite(tensor: Tensor, name: str) -> None:
+    if tensor.numel() and not all(math.isfinite(end) for end in torch.aminmax(tensor.detach())):
+        raise ValueError(f"{name} contains NaN or infinity; every value must be finite")
+
+
+def require_gamma(kernel: KernelSpec) -> None:
+    check_number(kernel.gamma.item(), "gamma", positive=True)
+
+
+def require_samples(x: Tensor, kernel: KernelSpec, name: str = "x") -> None:
+    require_gamma(kernel)
+    if kernel.family != "precomputed":
+        return require_finite(x, name)
+    check_square(x, name)
+    faults = _native.gram_faults(x)
+    if faults & GramFault.NOT_FINITE:
+        require_finite(x, name)
+    if faults:
+        cause = "it is not symmetric" if faults & GramFault.ASYMMETRIC else "a minor is negative"
+        raise ValueError(f"the Gram matrix {name} must be positive semi-definite, but {cause}")
+
+
+def require_classes(labels: Tensor, expected: int) -> Tensor:
+    """Each row's class, counted from 0 in the labels' sorted order."""
+    if labels.is_floating_point():
+        require_finite(labels, "labels")
+    classes, codes = torch.unique(labels, return_inverse=True)
+    if (found := classes.shape[0]) != expected:
+        hint = "; pairwise_hull_distances takes more" if found > expected else ""
+        have = "only one class" if found == 1 else f"{found} classes"
+        raise ValueError(f"labels must have two classes, but has {have}{hint}")
+    return codes

@@ -1,0 +1,92 @@
+"""Solves the ball, or the hulls of every pair of classes, within the solver's memory budget."""
+
+import warnings
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from ._kernel_rows import KernelRows
+from ._native import Program, Status
+from ._solvers import Exact, Solver, memory_of
+from ._stored_solve import Solution, classes_from, pairs_of, solve_stored
+from ._unstored_adam import solve_by_products
+from ._unstored_program import UnstoredProgram
+from ._working_set import solve_by_working_sets
+
+
+def solve(
+    program: int,
+    rows: KernelRows,
+    sizes: list[int],
+    ridges: Tensor,
+    solver: Solver,
+    init: Tensor | None = None,
+) -> Solution:
+    """`rows` are sorted into classes of `sizes`; `init` is laid out as one candidate's weights."""
+    if rows.bytes_to_store() <= memory_of(solver):
+        classes = classes_from(sizes, ridges.device)
+        return solve_stored(program, rows.matrix(), classes, ridges[None], solver, init=init)
+    if program == Program.HULLS and len(sizes) > 2:
+        return _solve_pair_by_pair(rows, sizes, ridges, solver, init)
+    unstored = UnstoredProgram(rows, [len(rows)] if program == Program.BALL else sizes, ridges)
+    init = None if init is None else init.sum(0)
+    if isinstance(solver, Exact):
+        return solve_by_working_sets(unstored, solver, init)
+    return solve_by_products(unstored, solver, init)
+
+
+def rows_of_pairs(sizes: list[int], device: torch.device) -> list[tuple[list[int], Tensor]]:
+    """For each slot, its two classes and their rows."""
+    ends = accumulate(sizes)
+    members = [
+        torch.arange(end - n, end, device=device) for n, end in zip(sizes, ends, strict=True)
+    ]
+    pairs = torch.stack(pairs_of(len(sizes)), 1).tolist()
+    return [([a, b], torch.cat([members[a], members[b]])) for a, b in pairs]
+
+
+def _solve_pair_by_pair(
+    rows: KernelRows, sizes: list[int], ridges: Tensor, solver: Solver, init: Tensor | None
+) -> Solution:
+    weights = ridges.new_zeros(len(sizes), len(rows))
+    reports = []
+    for pair, members in rows_of_pairs(sizes, ridges.device):
+        place = members.new_tensor(pair)[:, None], members
+        start = None if init is None else init[place]
+        pair_sizes = [sizes[c] for c in pair]
+        part = solve(Program.HULLS, rows[members], pair_sizes, ridges[members], solver, start)
+        weights[place] += part.weights[0]
+        reports.append((part.values, part.gaps, part.n_iter, part.status))
+    values, gaps, n_iter, status = (torch.cat(field, 1) for field in zip(*reports, strict=True))
+    return Solution(values, weights[None], gaps, n_iter, status, ridges.new_empty(0))
+
+
+def require_solved(solution: Solution, dtype: torch.dtype) -> None:
+    if int(solution.status.max()) <= Status.STOPPED:
+        return
+    if (solution.status == Status.NOT_FINITE).any():
+        raise ValueError(f"the kernel's values on the data overflow {dtype}; scale the data down")
+    raise ValueError(
+        "the Gram matrix must be positive semi-definite, but the solver found a negative "
+        "squared distance in it"
+    )
+
+
+def warn_if_stopped(solution: Solution, solver: Solver) -> None:
+    """SoftmaxAdam is meant to stop after its steps, so only Exact warns."""
+    stopped = solution.status == Status.STOPPED
+    if not (isinstance(solver, Exact) and stopped.any()):
+        return
+    from sklearn.exceptions import ConvergenceWarning  # VCLoss must not load scikit-learn
+
+    worst = solution.gaps.masked_fill(~stopped, -1).argmax()
+    n_iter, value, gap = (
+        field.flatten()[worst].item() for field in (solution.n_iter, solution.values, solution.gaps)
+    )
+    warnings.warn(
+        f"the solver did not converge in {n_iter} steps: the optimum is within {gap:.3g} of "
+        f"{value:.6g}. Raise max_iter, or ease the problem with a larger ridge (a smaller C).",
+        ConvergenceWarning,
+        stacklevel=2,
+    )

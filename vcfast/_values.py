@@ -1,0 +1,15 @@
+"""The base of kernels and solvers: frozen values that scikit-learn can clone and search over."""
+
+import dataclasses
+from typing import Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Value:
+    def __init_subclass__(cls) -> None:
+        # Pickles then name the public path, which outlives any rearranging of private modules.
+        if cls.__module__.startswith("vcfast."):
+            cls.__module__ = "vcfast"
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
