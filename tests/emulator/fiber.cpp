@@ -24,6 +24,8 @@ char* allocate_stack() {
 #ifdef EMULATOR_FAST_FIBERS
 
 // To its caller this is an ordinary function, so only the callee-saved registers need keeping.
+// It ends with a jump because a return is predicted to go back to the fiber that called, and the
+// next one is usually waiting at another place.
 asm(R"(
   .pushsection .text
   .globl emulator_switch_stacks
@@ -38,7 +40,8 @@ emulator_switch_stacks:
   .irp register, r15, r14, r13, r12, rbp, rbx
   popq %\register
   .endr
-  ret
+  popq %rax
+  jmp *%rax
   .popsection
 )");
 

@@ -33,8 +33,8 @@ inline void __syncthreads(emulator::Site site = {}) {
 
 template <class V>
 V __shfl_sync(unsigned mask, V value, int lane, emulator::Site site = {}) {
-  const auto bits = emulator::copy_bits<std::uint64_t>(value);
-  return emulator::copy_bits<V>(emulator::shuffle(mask, bits, unsigned(lane), site));
+  emulator::shuffle(mask, emulator::copy_bits<std::uint64_t>(value), site);
+  return emulator::copy_bits<V>(emulator::last_exchange->by_lane[lane % emulator::kWarpSize]);
 }
 
 template <class V>
@@ -43,11 +43,13 @@ V __shfl_xor_sync(unsigned mask, V value, int distance, emulator::Site site = {}
 }
 
 inline unsigned __reduce_add_sync(unsigned mask, unsigned value, emulator::Site site = {}) {
-  return emulator::reduce(mask, value, [](unsigned a, unsigned b) { return a + b; }, site);
+  emulator::reduce(mask, value, [](unsigned a, unsigned b) { return a + b; }, site);
+  return emulator::last_exchange->total;
 }
 
 inline unsigned __reduce_min_sync(unsigned mask, unsigned value, emulator::Site site = {}) {
-  return emulator::reduce(mask, value, [](unsigned a, unsigned b) { return a < b ? a : b; }, site);
+  emulator::reduce(mask, value, [](unsigned a, unsigned b) { return a < b ? a : b; }, site);
+  return emulator::last_exchange->total;
 }
 
 inline unsigned __ballot_sync(unsigned mask, bool vote, emulator::Site site = {}) {

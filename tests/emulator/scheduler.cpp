@@ -33,12 +33,6 @@ struct Stop {
   }
 };
 
-// What the lanes hand each other at one stop.
-struct Exchange {
-  std::uint64_t by_lane[kWarpSize];
-  unsigned total;
-};
-
 // All that follows belongs to the launch that holds this.
 std::mutex device;
 
@@ -85,6 +79,7 @@ Fiber& first_fiber() {
 // Who runs once the last lane of a warp has stopped.
 Fiber& after_warp() {
   if (warp_stop.wait == kShuffle || warp_stop.wait == kReduction) {
+    last_exchange = &exchanges[open_exchange];
     open_exchange ^= 1;
     turn -= kWarpSize;
     return fiber_whose_turn_it_is();
@@ -146,20 +141,17 @@ void barrier(Site site) {
   wait_at({kBarrier, site});
 }
 
-std::uint64_t shuffle(unsigned mask, std::uint64_t value, unsigned source_lane, Site site) {
+void shuffle(unsigned mask, std::uint64_t value, Site site) {
   require_all_lanes(mask, site);
-  Exchange& exchange = exchanges[open_exchange];
-  exchange.by_lane[threadIdx.x % kWarpSize] = value;
+  exchanges[open_exchange].by_lane[threadIdx.x % kWarpSize] = value;
   wait_at({kShuffle, site});
-  return exchange.by_lane[source_lane % kWarpSize];
 }
 
-unsigned reduce(unsigned mask, unsigned value, unsigned (*combine)(unsigned, unsigned), Site site) {
+void reduce(unsigned mask, unsigned value, unsigned (*combine)(unsigned, unsigned), Site site) {
   require_all_lanes(mask, site);
   Exchange& exchange = exchanges[open_exchange];
   exchange.total = turn % kWarpSize == 0 ? value : combine(exchange.total, value);
   wait_at({kReduction, site});
-  return exchange.total;
 }
 
 }  // namespace emulator

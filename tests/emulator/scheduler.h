@@ -38,10 +38,20 @@ struct Site {
 void run_grid(unsigned blocks, unsigned threads, std::size_t shared_bytes,
               const std::function<void()>& kernel);
 
+// What the lanes of a warp hand each other.
+struct Exchange {
+  std::uint64_t by_lane[kWarpSize];
+  unsigned total;
+};
+
+// Holds the result when shuffle() or reduce() returns. They do not return it themselves, so that
+// the switch of fibers can be their last act (see fiber.cpp).
+inline const Exchange* last_exchange;
+
 // The process aborts unless every thread of the block, or for the other two every lane of the warp,
 // makes the same call from the same line.
 void barrier(Site site);
-std::uint64_t shuffle(unsigned mask, std::uint64_t value, unsigned source_lane, Site site);
-unsigned reduce(unsigned mask, unsigned value, unsigned (*combine)(unsigned, unsigned), Site site);
+void shuffle(unsigned mask, std::uint64_t value, Site site);
+void reduce(unsigned mask, unsigned value, unsigned (*combine)(unsigned, unsigned), Site site);
 
 }  // namespace emulator
