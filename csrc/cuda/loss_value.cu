@@ -27,7 +27,8 @@ VCFAST_DEVICE double taint_of_lengths(const LossValue<T>& op) {
 }
 
 template <class T>
-__global__ void __launch_bounds__(kBlockThreads) pair_terms_kernel(LossValue<T> op, Share* shares) {
+__global__ void __launch_bounds__(kBlockThreads, 1)
+    pair_terms_kernel(LossValue<T> op, Share* shares) {
   const Index pairs = pair_count(*op.classes.count);
   const double scale = 1 / double(max_of<Index>(pairs, 1)) + taint_of_lengths(op);
   Sum<double> loss, by_radius_sq;
