@@ -255,10 +255,14 @@ def test_solve_exact_with_fewer_than_two_classes(run, dtype, program, sizes):
     assert_same_optimum(solve_exact(run, make_batch(program, sizes, dtype, spare=2)))
 
 
-def test_solve_exact_with_more_problems_than_teams(run):
-    sizes = [1, 3, 2] * 24 + [33, 1, 35]
+@pytest.mark.parametrize("sizes", [[1, 3, 2] * 24 + [33, 1, 35], [150, 20, 20] * 4], ids=len)
+def test_solve_exact_with_more_problems_than_teams(run, sizes):
+    """A block then reuses its shared memory, for problems of very different sizes."""
     batch = make_batch(HULLS, sizes, torch.float32, spare=30)
-    assert_same_optimum(solve_exact(run, batch, tol=1e-2), tol=1e-2)
+    found = solve_exact(run, batch, tol=1e-2)
+    assert_same_optimum(found, tol=1e-2)
+    # The solver recovers from many a race, and only its path shows that there was one.
+    assert torch.equal(solve_exact(run, batch, tol=1e-2).weights, found.weights)
 
 
 @pytest.mark.heavy
