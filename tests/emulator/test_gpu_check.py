@@ -1,0 +1,52 @@
+"""The parts of tools/gpu_check.py that need no GPU."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SCRIPT = Path(__file__).parents[2] / "tools" / "gpu_check.py"
+
+
+@pytest.fixture
+def tool(tmp_path):
+    spec = importlib.util.spec_from_file_location("gpu_check", SCRIPT)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.LOGS = tmp_path
+    return module
+
+
+def test_without_a_gpu_it_says_so():
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    result = subprocess.run(
+        [sys.executable, SCRIPT], env=environment, capture_output=True, text=True, timeout=120
+    )
+    assert result.returncode == 1
+    assert "needs a GPU" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("code", "limit", "passed", "detail"),
+    [
+        ("print('12 passed in 1s')", 60, True, "12 passed"),
+        ("print('12 skipped')", 60, False, "12 skipped"),
+        ("print('1 failed, 11 passed'); exit(1)", 60, False, "1 failed, 11 passed"),
+        ("import time; time.sleep(60)", 0.1, False, "ran out of time"),
+    ],
+    ids=["passes", "skips", "fails", "hangs"],
+)
+def test_a_step_passes_only_on_evidence(tool, code, limit, passed, detail):
+    step = tool.Step("tests", [sys.executable, "-c", code], limit, evidence=(r"\d+ passed",))
+    outcome = tool.run(step)
+    assert (outcome.passed, outcome.detail) == (passed, detail)
+    assert ("FAIL" in tool.report("A card", [outcome])) != passed
+
+
+def test_a_missing_program_fails_its_step(tool, tmp_path):
+    outcome = tool.run(tool.Step("memcheck", [str(tmp_path / "absent")], 60))
+    assert not outcome.passed
+    assert "absent" in tool.report("A card", [outcome])
