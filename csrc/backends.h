@@ -1,43 +1,48 @@
 // The back ends that were built and that this machine can run.
 #pragma once
 
-#include <string>
-#include <utility>
 #include <vector>
 
 #include "operations.h"
+#include "span.h"
 
 namespace vcfast {
 
 // clang-format off
-namespace avx512 { Dispatch dispatch; }
-namespace avx2 { Dispatch dispatch; }
-namespace baseline { Dispatch dispatch; }
-namespace neon { Dispatch dispatch; }
+namespace avx512 { Dispatch dispatch; SpanDispatch dispatch_span; }
+namespace avx2 { Dispatch dispatch; SpanDispatch dispatch_span; }
+namespace baseline { Dispatch dispatch; SpanDispatch dispatch_span; }
+namespace neon { Dispatch dispatch; SpanDispatch dispatch_span; }
 namespace cuda { Dispatch dispatch; }
 // clang-format on
 
+struct Backend {
+  const char* name;
+  Dispatch* dispatch;
+  SpanDispatch* dispatch_span;
+};
+
 // The CPU's come first, from the fastest down.
-inline std::vector<std::pair<std::string, Dispatch*>> usable_backends() {
-  std::vector<std::pair<std::string, Dispatch*>> backends;
+inline std::vector<Backend> usable_backends() {
+  std::vector<Backend> backends;
 #ifdef VCFAST_WITH_CPU
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
-      backends.emplace_back("avx512", avx512::dispatch);
+      backends.push_back({"avx512", avx512::dispatch, avx512::dispatch_span});
     }
-    backends.emplace_back("avx2", avx2::dispatch);
+    backends.push_back({"avx2", avx2::dispatch, avx2::dispatch_span});
   }
 #endif
 #ifdef __aarch64__
-  backends.emplace_back("neon", neon::dispatch);
+  backends.push_back({"neon", neon::dispatch, neon::dispatch_span});
 #else
-  backends.emplace_back("baseline", baseline::dispatch);
+  backends.push_back({"baseline", baseline::dispatch, baseline::dispatch_span});
 #endif
 #endif
 #ifdef VCFAST_WITH_CUDA
-  backends.emplace_back("cuda", cuda::dispatch);
+  backends.push_back({"cuda", cuda::dispatch, nullptr});
 #endif
   return backends;
 }

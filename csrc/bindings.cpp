@@ -15,10 +15,6 @@ namespace py = pybind11;
 namespace vcfast {
 namespace {
 
-struct Backend {
-  Dispatch* dispatch;
-};
-
 using KernelArguments = std::tuple<int, int, Tensor, double, int>;  // Kernel's fields
 using ClassArguments = std::tuple<Tensor, Tensor>;                  // starts, count
 
@@ -194,6 +190,16 @@ class Queue {
     });
   }
 
+  void span(py::handle batch, Tensor out) {
+    if (!backend_.dispatch_span) throw std::invalid_argument("only the CPU has a native span");
+    const SpanOperation operation =
+        field(batch, "matrices").item_size == sizeof(double)
+            ? SpanOperation(Span<double>{batch_from<double>(batch), out.data<double>()})
+            : SpanOperation(Span<float>{batch_from<float>(batch), out.data<double>()});
+    const py::gil_scoped_release released;
+    backend_.dispatch_span(context_, operation);
+  }
+
  private:
   // Keeps the scratch tensors of one call alive.
   struct Scratch {
@@ -251,12 +257,13 @@ void define(py::module_& module) {
       .def("group_rows", &Queue::group_rows)
       .def("ungroup_gradient", &Queue::ungroup_gradient)
       .def("loss_value", &Queue::loss_value)
-      .def("gram_gradient", &Queue::gram_gradient);
+      .def("gram_gradient", &Queue::gram_gradient)
+      .def("span", &Queue::span);
 
   module.def("judge", &judge_evaluation);
 
   py::dict backends;
-  for (const auto& [name, dispatch] : usable_backends()) backends[name.c_str()] = Backend{dispatch};
+  for (const Backend& backend : usable_backends()) backends[backend.name] = backend;
   module.attr("backends") = backends;
   module.attr("cuda_architectures") = VCFAST_CUDA_ARCHITECTURES;
 }

@@ -182,7 +182,7 @@ def test_iteration_cap_warns_once_and_the_gap_is_true(cancer):
 
 @pytest.mark.parametrize("steps_per_call", [7, 200_000])
 def test_history(backend, monkeypatch, steps_per_call):
-    monkeypatch.setattr("vcfast._stored_solve._MOST_STEPS_PER_CALL", steps_per_call)
+    monkeypatch.setattr("vcfast._solving.stored._MOST_STEPS_PER_CALL", steps_per_call)
     x, labels = blobs(80, 3, device=backend)
     result = radius_margin(x, labels, kernel=Gaussian(0.5), ridge=0.1, solver=Exact(history=True))
     ball, hulls = result.ball, result.hulls

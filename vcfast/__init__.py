@@ -12,8 +12,8 @@ from ._solvers import Exact, SoftmaxAdam
 from ._version import __version__
 
 if _TYPE_CHECKING:
-    from ._classifier import HullClassifier
-    from ._selector import KernelSelector
+    from ._estimators.classifier import HullClassifier
+    from ._estimators.selector import KernelSelector
 
 __all__ = [
     "Exact",
@@ -40,7 +40,10 @@ __all__ = [
 ]
 
 # These load scikit-learn, which a training script should not wait for.
-_ESTIMATORS = {"HullClassifier": "._classifier", "KernelSelector": "._selector"}
+_ESTIMATORS = {
+    "HullClassifier": "._estimators.classifier",
+    "KernelSelector": "._estimators.selector",
+}
 
 
 def __getattr__(name: str) -> type:

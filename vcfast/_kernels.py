@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from ._gram import gram
 from ._inputs import as_matrix, check_count, check_device, check_number
 from ._native import KernelSpec
+from ._operators.gram import gram
 from ._values import Value
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from . import _loss_operator
 from ._gather import gather_batches
 from ._inputs import as_matrix, check_choice, check_count, check_number, check_per_row, check_square
 from ._kernels import Kernel, Precomputed, check_kernel, spec_of
+from ._operators.loss import fused_loss
 from ._solvers import Solver, check_solver, to_numbers
 
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool)
@@ -42,7 +42,7 @@ def vc_loss(
 
     spec = spec_of(kernel, x.device)
     with_gradient = torch.is_grad_enabled() and (x.requires_grad or spec.gamma.requires_grad)
-    return _loss_operator.loss(
+    return fused_loss(
         x,
         *spec,
         labels,
@@ -68,10 +68,12 @@ class VCLoss(nn.Module):
             between their hulls. "ratio" is the mean of 4R²/D², with one ball around all rows and
             each term at most 4e6.
         normalize: Scale rows to unit length first. Without it "margin" has no lower bound.
-        kernel: Linear() by default. A gamma that is an `nn.Parameter` becomes this module's.
+        kernel: Linear() by default. A gamma that is an `nn.Parameter` becomes this module's. Any
+            other tensor should be on the embeddings' device, or each call waits for its copy.
         ridge: Added to the Gram matrix's diagonal. Without one, hulls that overlap get no gradient.
         solver: Exact() by default.
-        max_classes: Use a random subset of at most this many classes in each call.
+        max_classes: Use a random subset of at most this many classes in each call. On CUDA it
+            also saves memory, which is otherwise set aside for as many classes as rows.
         ignore_index: Rows with this label take no part.
         gather: Use the rows of all ranks of the default process group, if there is one.
     """

@@ -151,6 +151,9 @@ def new_matrix(like: Tensor, rows: int, columns: int) -> Tensor:
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """a @ b in the operands' dtype: autocast leaves a call with `out` alone."""
+    if a.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32":
+        # Gradients are small differences of such products, and TF32 would round them away.
+        return (a.double() @ b.double()).to(a.dtype)
     return torch.mm(a, b, out=a.new_empty(a.shape[0], b.shape[1]))
 
 
@@ -240,6 +243,13 @@ def solve_exact(
 def solve_adam(batch: Batch, lr: float, tol: float, state: Tensor) -> None:
     """`state` stacks the logits and Adam's two moments."""
     _queue(batch.matrices.device).solve_adam(batch, lr, tol, *state.unbind())
+
+
+def span(batch: Batch) -> Tensor:
+    """On the CPU only."""
+    out = torch.zeros_like(batch.weights)
+    _queue(out.device).span(batch, out)
+    return out
 
 
 def judge(program: int, dtype: torch.dtype, tol: float, evaluation: list[float]) -> Verdict:

@@ -15,10 +15,10 @@ from ._inputs import (
     require_finite,
     require_samples,
 )
-from ._kernel_gradients import form_backward
 from ._kernels import Kernel, spec_of
-from ._library import define_differentiable
 from ._native import KernelSpec
+from ._operators.kernel_gradients import form_backward
+from ._operators.library import define_differentiable
 
 
 def simplex_quadratic(

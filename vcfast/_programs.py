@@ -14,10 +14,10 @@ from torch import Tensor
 from ._bounds import feature_dimension
 from ._inputs import as_labels, as_per_row, as_samples, check_number
 from ._kernels import Kernel, spec_of
-from ._optimum import optimum
+from ._operators.optimum import optimum
 from ._results import Ball, Hulls, PairwiseHulls, RadiusMargin
 from ._solvers import Solver, check_solver, to_numbers
-from ._stored_solve import pairs_of
+from ._solving.stored import pairs_of
 
 
 def enclosing_ball(

@@ -95,6 +95,8 @@ def to_numbers(solver: Solver) -> list[float]:
 
 
 def from_numbers(numbers: list[float]) -> Solver:
+    if numbers == _DEFAULT_NUMBERS:
+        return _DEFAULT
     is_adam, history, tol, steps, last = numbers
     if is_adam:
         return SoftmaxAdam(int(steps), last, tol, history=bool(history))
@@ -102,3 +104,4 @@ def from_numbers(numbers: list[float]) -> Solver:
 
 
 _DEFAULT = Exact()
+_DEFAULT_NUMBERS = to_numbers(_DEFAULT)

@@ -19,6 +19,7 @@ template <class T>
 class Descent {
  public:
   double objective = 0;
+  double relaxation = 1;  // steps go this many times as far as the minimum along their line
 
   // Works on all rows, reading the matrix where it lies.
   void start(const Iterate<T>& iterate) {
@@ -152,7 +153,7 @@ class Descent {
     const double excess = double(slopes_[from]) - slopes_[to];
     const double curvature =
         double(diagonal_[from]) + diagonal_[to] - 2.0 * receiver_row[part.column + donor];
-    const double length = step_length(excess, curvature, weights_[from]);
+    const double length = step_length(relaxation * excess, curvature, weights_[from]);
     objective -= length * (2 * excess - length * curvature);
     rounded_weights_[to] = T(weights_[to] += length);
     rounded_weights_[from] = T(weights_[from] -= length);

@@ -122,14 +122,20 @@ class Iterate {
   std::vector<Term> terms_;
 };
 
+template <class T>
+int threads_for(int available, const Batch<T>& batch) {
+  constexpr double kWorkPerEntry = 20;
+  const double rows = double(batch.rows);
+  return threads_for(available, kWorkPerEntry * double(batch.candidates) * rows * rows);
+}
+
 // Calls body(state, problem, threads) for each problem that is still running. A lone problem gets
 // the threads to itself.
 template <class State, class T, class Body>
 void for_each_problem(const Context& context, const Batch<T>& batch, const Body& body) {
   const Index slots = batch.slots_in_use();
   const Index problems = slots * batch.candidates;
-  const double work = 10.0 * double(batch.candidates) * double(batch.rows) * double(batch.rows);
-  const int threads = threads_for(context.threads, work);
+  const int threads = threads_for(context.threads, batch);
   const Index run = std::clamp<Index>(problems / (16 * threads), 1, 4096);
   parallel_for_with<State>(threads, ceil_div(problems, run), [&](State& state, Index task) {
     Index candidate = task * run / slots;

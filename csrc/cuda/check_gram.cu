@@ -35,7 +35,7 @@ VCFAST_DEVICE int faults_of_pair(double entry, double mirror, double bound, doub
 // Visits the tiles on and above the diagonal.
 template <class T>
 __global__ void __launch_bounds__(kTileThreads)
-    entries_kernel(CheckGram<T> op, Index tiles, const double* roots, const double* slack) {
+    check_entries_kernel(CheckGram<T> op, Index tiles, const double* roots, const double* slack) {
   SharedTile<T>& shared = shared_memory<SharedTile<T>>();
   int faults = 0;
   for (Index number = blockIdx.x; number < tiles; number += gridDim.x) {
@@ -61,7 +61,7 @@ void run(const Context& context, const CheckGram<T>& op) {
   launch(context, diagonal_kernel<T>, Grid{1, kBlockThreads, sizeof(BlockTeam::Shared)}, op, roots,
          slack);
   const Index tiles = upper_tile_count(op.matrix.rows);
-  launch(context, entries_kernel<T>,
+  launch(context, check_entries_kernel<T>,
          grid_of_blocks(context, tiles, kTileThreads, sizeof(SharedTile<T>)), op, tiles, roots,
          slack);
 }

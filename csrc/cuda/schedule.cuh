@@ -75,6 +75,12 @@ struct Overflow {
 template <class T, class Solver>
 __global__ void __launch_bounds__(kLargeBlockThreads, 1)
     solve_in_blocks_kernel(Solver solver, SizeRange sizes, Overflow overflow) {
+  // With a class for nearly every row no pair can be this large, and looking would take long.
+  const Classes classes = solver.op.batch.classes;
+  if (solver.op.batch.program == Program::hulls &&
+      classes.starts[*classes.count] - (*classes.count - 2) < sizes.least) {
+    return;
+  }
   for_own_problems(solver.op.batch, sizes, blockIdx.x, gridDim.x, [&](const Rows<T>& rows) {
     void* memory = &shared_memory<BlockTeam::Shared>() + 1;
     if (rows.size() > overflow.shared_rows) {
@@ -111,11 +117,16 @@ void solve_in_blocks(const Context& context, const Solver& solver, SizeRange siz
   const Index most_rows = min_of(sizes.most, solver.op.batch.rows);
   const Index fitting =
       Index((shared_memory_limit(context) - sizeof(BlockTeam::Shared)) / kRowBytes);
-  Overflow overflow{min_of(most_rows, fitting), nullptr, 0};
+  if (sizes.least <= fitting && fitting < most_rows) {
+    // Problems that do not fit get a launch without shared memory, which leaves it to the cache.
+    solve_in_blocks<T>(context, solver, {sizes.least, fitting}, threads);
+    return solve_in_blocks<T>(context, solver, {fitting + 1, most_rows}, threads);
+  }
+  Overflow overflow{most_rows <= fitting ? most_rows : 0, nullptr, 0};
   Grid grid = solver_grid(context, problems, threads,
                           sizeof(BlockTeam::Shared) + overflow.shared_rows * kRowBytes);
   if (most_rows > fitting) {
-    // Each block fills a multiprocessor's shared memory, so more blocks would only cost scratch.
+    // Each block fills a multiprocessor's registers, so more blocks would only cost scratch.
     grid.blocks = min_of<Index>(grid.blocks, multiprocessors(context));
     overflow.doubles_per_block = ceil_div(most_rows * kRowBytes, sizeof(double));
     overflow.memory = context.scratch<double>(grid.blocks * overflow.doubles_per_block);

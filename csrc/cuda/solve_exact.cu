@@ -227,6 +227,7 @@ __global__ void __launch_bounds__(kBlockThreads) single_rows_kernel(ExactSolver<
     const double aa = rows.entry(0, 0), ab = rows.entry(0, 1), bb = rows.entry(1, 1);
     const double linear = a * linear_term(Program::hulls, rows, op.linear, 0) +
                           b * linear_term(Program::hulls, rows, op.linear, 1);
+    // The fields of an Evaluation, written out for two rows.
     const double objective = a * (a * (aa + rows.ridge(0)) - b * ab) +
                              b * (b * (bb + rows.ridge(1)) - a * ab) + 2 * linear;
     const double scale = 2 * a * std::fabs(aa) + b * (std::fabs(bb) + std::fabs(ab));

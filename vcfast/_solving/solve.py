@@ -6,13 +6,15 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from ._kernel_rows import KernelRows
-from ._native import Program, Status
-from ._solvers import Exact, Solver, memory_of
-from ._stored_solve import Solution, classes_from, pairs_of, solve_stored
-from ._unstored_adam import solve_by_products
-from ._unstored_program import UnstoredProgram
-from ._working_set import solve_by_working_sets
+from .._native import Program, Status
+from .._solvers import Exact, SoftmaxAdam, Solver, memory_of
+from .kernel_rows import KernelRows
+from .stored import Solution, classes_from, pairs_of, solve_stored
+from .unstored import UnstoredProgram
+from .unstored_adam import solve_by_products
+from .working_set import solve_by_working_sets
+
+_ONE_BLOCK_ROWS = 4096
 
 
 def solve(
@@ -24,7 +26,9 @@ def solve(
     init: Tensor | None = None,
 ) -> Solution:
     """`rows` are sorted into classes of `sizes`; `init` is laid out as one candidate's weights."""
-    if rows.bytes_to_store() <= memory_of(solver):
+    # A GPU gives one stored problem to one multiprocessor, but a product to all of them.
+    spread = isinstance(solver, SoftmaxAdam) and ridges.is_cuda and max(sizes) > _ONE_BLOCK_ROWS
+    if rows.bytes_to_store() <= memory_of(solver) and not spread:
         classes = classes_from(sizes, ridges.device)
         return solve_stored(program, rows.matrix(), classes, ridges[None], solver, init=init)
     if program == Program.HULLS and len(sizes) > 2:

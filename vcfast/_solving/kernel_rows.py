@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from . import _native
-from ._native import KernelSpec
+from .. import _native
+from .._native import KernelSpec
 
 # Entries times features that one native call may take on: a few tenths of a second.
 _WORK_PER_CALL = 10_000_000_000
@@ -56,16 +56,16 @@ class KernelRows:
         whole = self.is_precomputed and len(self) == len(self.x)
         return whole and bool((self.index.diff() > 0).all())
 
-    def matrix(self) -> Tensor:
+    def matrix(self, form: _native.Form = "relative") -> Tensor:
         if self.is_precomputed:
             return self.x if self._is_stored() else _native.submatrix(self.x, self.index)
         x = self.features()
         step = _rows_per_call(x)
         if len(x) <= 6 * step:  # one call can use the symmetry, and is worth a longer wait
-            return _native.gram(self.kernel, "relative", x)
+            return _native.gram(self.kernel, form, x)
         matrix = _native.new_matrix(x, len(x), len(x))
         for part, out in zip(x.split(step), matrix.split(step), strict=True):
-            _native.gram(self.kernel, "relative", part, x, out)
+            _native.gram(self.kernel, form, part, x, out)
         return matrix
 
     def diagonal(self) -> Tensor:
@@ -81,7 +81,7 @@ class KernelRows:
         if not self.is_precomputed:
             x, z = self.features().to(dtype), others.features().to(dtype)
             return kernel_product(self.kernel, x, z, weights[:, None])[:, 0]
-        # The native product rounds weights to the matrix's dtype, so the remainder goes beside them.
+        # The native product rounds weights to the matrix's dtype, so a remainder goes with them.
         spread = self.x.new_zeros(len(self.x), 2)
         rounded = weights.to(self.x.dtype)
         spread[others.index] = torch.stack([rounded, (weights - rounded).to(self.x.dtype)], 1)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from . import _native
-from ._native import Batch, Classes, Program, Status
-from ._solvers import Exact, Solver, iteration_cap
+from .. import _native
+from .._native import Batch, Classes, Program, Status
+from .._solvers import Exact, Solver, iteration_cap
 
 # One native call reads about this many matrix entries, in a few tenths of a second, and then
 # returns so that Python can see a Ctrl-C. Counting work and not time keeps the bits repeatable.
@@ -83,8 +83,12 @@ def solve_stored(
     init: Tensor | None = None,
     piece_gap: float = 0.0,
     linear: Tensor | None = None,
+    is_hopeless: Callable[[Tensor], Tensor] | None = None,
 ) -> Solution:
-    """`ridges` is [candidates, rows], and `init` is laid out as the solution's weights."""
+    """`ridges` is [candidates, rows], and `init` is laid out as the solution's weights.
+
+    `is_hopeless(values)` is asked at growing intervals which candidates to stop early.
+    """
     batch = _new_batch(program, matrices, classes, ridges)
     batch.matrix_of = matrix_of
     batch.gaps = gaps = torch.empty_like(batch.values)
@@ -113,7 +117,8 @@ def solve_stored(
         def take_steps(warm: bool) -> None:
             _native.solve_adam(batch, solver.lr, solver.tol, state)
 
-    batch.steps = min(batch.steps, _MOST_STEPS_PER_CALL, batch.max_iter)
+    most_steps = min(batch.steps, _MOST_STEPS_PER_CALL, batch.max_iter)
+    batch.steps = min(rows, most_steps) if is_hopeless else most_steps
     history: list[Tensor] = []
     warm = init is not None
     while True:
@@ -122,6 +127,9 @@ def solve_stored(
             history.append(batch.history)
         take_steps(warm)
         warm = True
+        if is_hopeless:
+            status[is_hopeless(batch.values)[:, None] & (status == Status.RUNNING)] = Status.STOPPED
+            batch.steps = min(2 * batch.steps, most_steps)
         if int(status.min()) != Status.RUNNING:
             break
 

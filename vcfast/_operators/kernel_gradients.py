@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from . import _native
-from ._library import define
-from ._native import KernelSpec
+from .. import _native
+from .._native import KernelSpec
+from .library import define
 
 
 def through_gram(

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from ._kernel_rows import KernelRows
-from ._native import Program
-from ._stored_solve import Solution
+from .._native import Program
+from .kernel_rows import KernelRows
+from .stored import Solution
 
 
 class UnstoredProgram:

@@ -2,11 +2,11 @@
 
 from torch import Tensor
 
-from . import _native
-from ._inputs import require_finite, require_gamma
-from ._kernel_gradients import gram_backward
-from ._library import define_differentiable
-from ._native import KernelSpec
+from .. import _native
+from .._inputs import require_finite, require_gamma
+from .._native import KernelSpec
+from .kernel_gradients import gram_backward
+from .library import define_differentiable
 
 
 def _gram(

@@ -8,15 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _native
-from ._inputs import require_classes, require_finite, require_samples
-from ._kernel_gradients import fake_gradients, through_ball, through_form, through_programs
-from ._kernel_rows import KernelRows
-from ._library import define, define_differentiable
-from ._native import KernelSpec, Program, Status
-from ._solve import require_solved, rows_of_pairs, solve, warn_if_stopped
-from ._solvers import from_numbers, memory_of
-from ._stored_solve import classes_from
+from .. import _native
+from .._inputs import require_classes, require_finite, require_samples
+from .._native import KernelSpec, Program, Status
+from .._solvers import from_numbers, memory_of
+from .._solving.kernel_rows import KernelRows
+from .._solving.solve import require_solved, rows_of_pairs, solve, warn_if_stopped
+from .._solving.stored import classes_from
+from .kernel_gradients import fake_gradients, through_ball, through_form, through_programs
+from .library import define, define_differentiable
 
 
 def _sort_by_class(x: Tensor, labels: Tensor | None, n_classes: int) -> tuple[Tensor, list[int]]:

@@ -1,10 +1,12 @@
 """Registers Python functions as torch operators, with fake-tensor and autograd rules."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 _LIBRARY = torch.library.Library("vcfast", "DEF")
 
@@ -52,14 +54,20 @@ def define_differentiable(
 
     torch.library.register_autograd(operator, pull_back, setup_context=save, lib=_LIBRARY)
 
+    def run(*inputs: Any) -> Any:
+        return function(*inputs)
+
+    # Function.apply works out the signature on every call, which takes as long as a small loss.
+    run.__signature__ = inspect.signature(run)  # type: ignore[attr-defined]
+
     # In eager mode a Function skips two trips through the dispatcher, and serves torch.func.grad.
     class Eager(torch.autograd.Function):
-        forward = staticmethod(function)
+        forward = staticmethod(run)
         setup_context = staticmethod(save)
         backward = staticmethod(pull_back)
 
     def call(*inputs: Any) -> Any:
-        return operator(*inputs) if torch.compiler.is_compiling() else Eager.apply(*inputs)
+        return operator(*inputs) if is_compiling() else Eager.apply(*inputs)
 
     return call
 

@@ -8,10 +8,10 @@ import math
 import torch
 from torch import Tensor
 
-from ._native import Program, Status
-from ._solvers import SoftmaxAdam
-from ._stored_solve import Solution
-from ._unstored_program import UnstoredProgram
+from .._native import Program, Status
+from .._solvers import SoftmaxAdam
+from .stored import Solution
+from .unstored import UnstoredProgram
 
 
 def solve_by_products(

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _native
-from ._inputs import require_gamma
-from ._kernel_gradients import through_programs
-from ._library import define_differentiable
-from ._native import Classes, Grouping, KernelSpec, Program
-from ._solvers import from_numbers
-from ._stored_solve import solve_in_one_call
+from .. import _native
+from .._inputs import require_gamma
+from .._native import Classes, Grouping, KernelSpec, Program
+from .._solvers import from_numbers
+from .._solving.stored import solve_in_one_call
+from .kernel_gradients import through_programs
+from .library import define_differentiable
 
 
 def _trim(grouping: Grouping) -> Grouping:
@@ -87,4 +87,4 @@ def _backward(upstream: Tensor, needed: tuple[bool, ...], *saved: Any) -> tuple[
     return upstream * by_x if needed[0] else None, upstream * by_gamma if needed[1] else None
 
 
-loss = define_differentiable(_loss, _fake, _backward)
+fused_loss = define_differentiable(_loss, _fake, _backward)

@@ -11,12 +11,12 @@ import math
 import torch
 from torch import Tensor
 
-from . import _native
-from ._kernel_rows import KernelRows
-from ._native import Program, Status
-from ._solvers import Exact, iteration_cap
-from ._stored_solve import Solution, classes_from, solve_stored
-from ._unstored_program import UnstoredProgram
+from .. import _native
+from .._native import Program, Status
+from .._solvers import Exact, iteration_cap
+from .kernel_rows import KernelRows
+from .stored import Solution, classes_from, solve_stored
+from .unstored import UnstoredProgram
 
 _MOST_PIECE_ROWS = 2048
 # A piece is solved to this share of its gap: what lies outside it is about to change anyway.

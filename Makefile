@@ -1,0 +1,43 @@
+PYTHON ?= python3
+DEV := .venv/bin
+DEMO := .venv-demo/bin
+# The builds look for ninja on PATH.
+IN_DEV := PATH="$(CURDIR)/$(DEV):$$PATH"
+
+.PHONY: demo test build sanitize lint gpu-check
+
+# Installs the package as a user would.
+demo: $(DEMO)/.installed
+	$(DEMO)/python examples/demo.py
+
+test: build
+	$(IN_DEV) python tests/emulator/build.py
+	$(IN_DEV) python -m pytest -q
+
+build: $(DEV)/.installed
+	$(IN_DEV) python setup.py --quiet build_ext --inplace
+
+# The CUDA sources on the emulator, under AddressSanitizer and UndefinedBehaviorSanitizer.
+sanitize: build
+	$(IN_DEV) python tests/emulator/build.py --sanitize --run pytest -q -k emulated -m "not heavy and not slow"
+
+lint: $(DEV)/.installed
+	$(DEV)/ruff check .
+	$(DEV)/ruff format --check .
+	$(DEV)/mypy
+	find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh' \
+		| xargs $(DEV)/clang-format --dry-run --Werror
+
+# Offline, with the torch that is already there.
+gpu-check:
+	$(PYTHON) tools/gpu_check.py
+
+$(DEV)/.installed: requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(DEV)/pip install --quiet --requirement requirements-dev.txt
+	touch $@
+
+$(DEMO)/.installed: setup.py pyproject.toml $(shell find csrc vcfast -type f -not -name '*.pyc' -not -name '*.so')
+	$(PYTHON) -m venv .venv-demo
+	$(DEMO)/pip install --quiet --constraint requirements-dev.txt .
+	touch $@

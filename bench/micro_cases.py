@@ -1,0 +1,217 @@
+"""What the microbenchmarks run: each piece of vcfast, its fastest peers, and its floor."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import torch
+from sklearn.datasets import load_breast_cancer
+from sklearn.preprocessing import scale
+from sklearn.svm import SVC
+from torch import Tensor
+
+import vcfast
+from bench.measure import Work
+from tests import reference
+
+EXP = 11  # multiply-adds in one float32 exponential
+
+
+@dataclass
+class Case:
+    name: str
+    ours: Work
+    peers: dict[str, Work]
+    truth: Work  # what `ours` must return
+    tolerance: float = 1e-3  # relative to the largest entry
+    compared: Callable[[Tensor], Tensor] = lambda result: result
+    target: float | None = None  # the least speed-up over the fastest peer that we aim at
+    # The floor is the longer of the times that these take at the machine's measured rates.
+    multiply_adds: float = 0
+    bytes_moved: float = 0
+
+
+@dataclass
+class Settings:
+    device: torch.device
+    quick: bool
+    data: Path | None
+
+
+def gradient_of(function: Callable[..., Tensor], *inputs: Tensor) -> Work:
+    """Forward and backward; returns the gradient to the first input."""
+    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+    return lambda: torch.autograd.grad(function(*leaves), leaves)[0]
+
+
+def gram_cases(settings: Settings) -> Iterator[Case]:
+    n = 4096
+    for d, target in ((10, 2), (256, 1)):
+        x = torch.randn(n, d, device=settings.device)
+        yield Case(
+            f"gaussian_gram, n = {n}, d = {d}",
+            partial(vcfast.gaussian_gram, x, gamma=1 / d),
+            {"addmm + exp_": partial(reference.gaussian_gram_by_product, x, 1 / d)},
+            partial(reference.gram, vcfast.Gaussian(1 / d), x[-8:].double(), x.double()),
+            1e-5,
+            lambda matrix: matrix[-8:],
+            target,
+            multiply_adds=n * n / 2 * (d + EXP),
+            bytes_moved=4 * n * n,
+        )
+
+
+def _plain_gram(x: Tensor, gamma: float) -> Tensor:
+    """One product makes the whole exponent, which leaves autograd the fewest passes."""
+    length_sq, ones = x.square().sum(1, keepdim=True), torch.ones_like(x[:, :1])
+    return (
+        gamma * torch.cat([2 * x, -length_sq, -ones], 1) @ torch.cat([x, ones, length_sq], 1).T
+    ).exp()
+
+
+def objective_cases(settings: Settings) -> Iterator[Case]:
+    n, d, gamma = 2048 if settings.quick else 8192, 10, 0.1
+    x, logits = torch.randn(n, d, device=settings.device), torch.randn(n, device=settings.device)
+    labels, kernel = (x[:, 0] > 0).long(), vcfast.Gaussian(gamma)
+
+    def plain_radius(x: Tensor, logits: Tensor) -> Tensor:
+        weights = logits.softmax(0)
+        products = _plain_gram(x, gamma) @ weights
+        return (1 - 2 * products + weights @ products).max()
+
+    for name, ours, plain in (
+        (
+            "simplex_quadratic",
+            lambda x, logits: vcfast.simplex_quadratic(x, labels, logits, kernel=kernel),
+            lambda x, logits: reference.simplex_quadratic(_plain_gram(x, gamma), labels, logits),
+        ),
+        ("radius_objective", partial(vcfast.radius_objective, kernel=kernel), plain_radius),
+    ):
+        peers = {"torch": gradient_of(plain, x, logits)}
+        if not settings.quick:
+            peers["compiled torch"] = gradient_of(torch.compile(plain), x, logits)
+        yield Case(
+            f"{name} with gradients, n = {n}, d = {d}",
+            gradient_of(ours, x, logits),
+            peers,
+            peers["torch"],
+            target=5,
+            multiply_adds=n * n * (3 * d + 2 * EXP + 3),
+        )
+
+
+def adam_cases(settings: Settings) -> Iterator[Case]:
+    n, steps = 100, 300
+    x = torch.randn(n, 10, device=settings.device)
+    labels, kernel = (x[:, 0] > 0).long(), vcfast.Gaussian(0.1)
+    solver = vcfast.SoftmaxAdam(steps)
+
+    def plain() -> Tensor:
+        objective = partial(reference.simplex_quadratic, _plain_gram(x, 0.1), labels)
+        return reference.adam(objective, x, steps)[1][-1]
+
+    yield Case(
+        f"SoftmaxAdam, {steps} steps, n = {n}",
+        lambda: vcfast.hull_distance(x, labels, kernel=kernel, solver=solver).distance_sq,
+        {"torch.optim.Adam": plain},
+        plain,
+        target=50,
+        multiply_adds=steps * n * (n + 3 * EXP),
+    )
+
+
+def clarabel_cases(settings: Settings) -> Iterator[Case]:
+    if not find_spec("clarabel"):
+        return
+    features, classes = load_breast_cancer(return_X_y=True)
+    x = torch.tensor(scale(features), dtype=torch.float32, device=settings.device)
+    labels, kernel = torch.tensor(classes, device=settings.device), vcfast.Gaussian(1 / 32)
+    matrix = reference.gram(kernel, x.double())
+    solved = vcfast.radius_margin(x, labels, kernel=kernel)
+
+    def clarabel() -> Tensor:
+        return 4 * reference.radius_sq(matrix, None) / reference.distance_sq(matrix, labels, None)
+
+    yield Case(
+        "radius_margin, breast cancer",
+        lambda: vcfast.radius_margin(x, labels, kernel=kernel).ratio,
+        {"Clarabel": clarabel},
+        clarabel,
+        target=100,
+        multiply_adds=len(x) ** 2 * (30 + EXP) / 2,
+        bytes_moved=8 * len(x) * (solved.ball.n_iter + solved.hulls.n_iter),
+    )
+
+
+def libsvm_cases(settings: Settings) -> Iterator[Case]:
+    if settings.data is None:
+        return
+    table = np.load(settings.data / "tabular" / "phoneme.npz")
+    chosen = np.random.default_rng(0).permutation(len(table["y"]))[:4000]
+    labels = table["y"][chosen]
+    for dtype in (torch.float32, torch.float64):
+        x = torch.tensor(table["X"][chosen], dtype=dtype, device=settings.device)
+        matrix = reference.with_ridge(vcfast.gaussian_gram(x, gamma=2), 0.25)
+        solve = partial(vcfast.hull_distance, matrix, labels, kernel=vcfast.Precomputed())
+
+        def libsvm(matrix: np.ndarray = matrix.double().cpu().numpy()) -> Tensor:  # noqa: B008
+            # At the optimum the multipliers sum to |w|², and the hulls are 2 / |w| apart.
+            svc = SVC(kernel="precomputed", C=1e10).fit(matrix, labels)
+            return torch.tensor(4 / np.abs(svc.dual_coef_).sum())
+
+        yield Case(
+            f"hull_distance, phoneme, n = 4000, {str(dtype).removeprefix('torch.')}",
+            lambda solve=solve: solve().distance_sq,
+            {"LIBSVM": libsvm},
+            libsvm,
+            target=3,
+            bytes_moved=matrix.nbytes + 2 * matrix[0].nbytes * solve().n_iter,
+        )
+
+
+def _loss_in_float64(x: Tensor, labels: Tensor) -> Tensor:
+    """By the outside solver where the pairs are few, and else by ours in float64 on the CPU."""
+    if len(labels.unique()) <= 10 and find_spec("clarabel"):
+        return gradient_of(lambda x: reference.vc_loss(x, labels), x.double())()
+    loss = vcfast.VCLoss(solver=vcfast.Exact(1e-10))
+    return gradient_of(lambda x: loss(x, labels.cpu()), x.double().cpu())()
+
+
+def loss_cases(settings: Settings) -> Iterator[Case]:
+    shapes = [(100, 10, 256), (600, 10, 256), (256, 100, 128), (1024, 100, 256), (1024, 1000, 256)]
+    for n, classes, d in shapes:
+        x = torch.randn(n, d, device=settings.device)
+        labels = torch.randint(classes, (n,), device=settings.device)
+        losses = {"VCLoss": vcfast.VCLoss()}
+        if find_spec("pytorch_metric_learning"):
+            from pytorch_metric_learning.losses import SupConLoss
+
+            losses["SupConLoss"] = SupConLoss()
+        works = {
+            name: gradient_of(partial(loss, labels=labels), x) for name, loss in losses.items()
+        }
+        case = partial(
+            Case,
+            ours=works.pop("VCLoss"),
+            truth=partial(_loss_in_float64, x, labels),
+            tolerance=1e-2,
+            multiply_adds=2 * n * n * d,
+        )
+        yield case(f"VCLoss, {n} × {d}, {classes} classes", peers=works, target=1)
+        if n == 100 and not settings.quick:
+            paper = gradient_of(partial(reference.paper_loss, labels=labels), x)
+            name = f"VCLoss, {n} × {d}, {classes} classes, against the paper"
+            yield case(name, peers={"the paper's loop": paper}, target=1000)
+
+
+GROUPS = {
+    "gram": gram_cases,
+    "objectives": objective_cases,
+    "adam": adam_cases,
+    "clarabel": clarabel_cases,
+    "libsvm": libsvm_cases,
+    "loss": loss_cases,
+}

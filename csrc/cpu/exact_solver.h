@@ -1,0 +1,105 @@
+// One problem by the exact solver: rounds of cheap steps, each judged by an evaluation in float64.
+#pragma once
+
+#include "cpu/descent.h"
+#include "operations.h"
+
+namespace vcfast::VCFAST_ISA {
+
+// A round is long enough to repay its evaluation, and short enough to keep round-off small.
+inline constexpr Index kRoundStepsPerRow = 16;
+// A shrunk round cannot see the rows that come to matter, so it ends at this share of the gap.
+inline constexpr double kShrunkProgress = 0.05;
+inline constexpr Index kLeastShrinkableRows = 64;
+inline constexpr Index kMostShrunkRows = 1024;  // bounds each thread's copy
+
+// Copying an entry costs about as much as a step spends on four. Shrinking waits until the steps
+// so far have cost as much as the copy will.
+inline bool shrinking_pays(Index active, Index size, Index steps) {
+  return active <= std::min(size / 2, kMostShrunkRows) && 4 * active * active <= steps * size;
+}
+
+// Overshooting saves a quarter to a half of the steps of a hard problem, and slows an easy one. So
+// it grows with the steps that a problem has needed so far.
+inline double relaxation_after(Index steps, Index size) {
+  return size < kLeastShrinkableRows ? 1 : 1 + 0.5 * double(steps) / double(steps + size);
+}
+
+template <class T>
+class ExactSolver {
+ public:
+  void solve(const SolveExact<T>& op, const Problem<T>& problem, bool warm, int threads) {
+    const Batch<T>& batch = op.batch;
+    iterate_.start(problem, batch.program, op.linear);
+    if (warm) {
+      iterate_.load_weights(batch.weights);
+    } else {
+      start_cold();
+    }
+    const Index before = batch.steps_taken(problem.slot);
+    const Index limit = std::min(batch.steps, batch.max_iter - before);
+    taken_ = 0;
+    shrink_ = false;
+
+    Verdict verdict;
+    for (bool stalled = false;;) {
+      const Evaluation evaluation = iterate_.evaluate(threads);
+      verdict = judge<T>(batch.program, op.rule, evaluation);
+      if (batch.history) batch.history[taken_] = verdict.value;
+      if (verdict.status != kRunning) break;
+      if (stalled || before + taken_ >= batch.max_iter) verdict.status = kStopped;
+      if (stalled || taken_ >= limit) break;
+
+      const Index round_begin = taken_;
+      take_round(op, evaluation.objective, verdict,
+                 std::min(limit, taken_ + kRoundStepsPerRow * (iterate_.size() + 64)));
+      stalled = taken_ == round_begin;
+      if (batch.history && batch.program == Program::ball) {
+        for (Index t = round_begin + 1; t <= taken_; ++t) batch.history[t] *= -1;
+      }
+    }
+    iterate_.store_weights(batch.weights);
+    batch.report(problem.slot, verdict.status, verdict.value, verdict.gap, before + taken_);
+  }
+
+ private:
+  void start_cold() {
+    for (int s = 0; s < iterate_.sides(); ++s) {
+      const Index size = iterate_.side(s).size;
+      for (Index i = 0; i < size; ++i) {
+        iterate_.weights[iterate_.side_begin(s) + i] = cold_weight(i, size, iterate_.size());
+      }
+    }
+  }
+
+  void take_round(const SolveExact<T>& op, double objective, const Verdict& verdict, Index end) {
+    const Index size = iterate_.size();
+    // A little past the rule, so that round-off in the steps seldom costs another round.
+    Goal goal{0.9 * op.rule.tol, 0.9 * verdict.gap_floor, verdict.touching / 2};
+    descent_.objective = objective;
+    descent_.start(iterate_);
+    const bool shrunk = shrink_ && shrinking_pays(descent_.count_active(), size, taken_);
+    if (shrunk) {
+      descent_.start_shrunk(iterate_);
+      goal.gap_floor = std::max(goal.gap_floor, kShrunkProgress * verdict.gap);
+    }
+    const bool may_shrink = !shrunk && size >= kLeastShrinkableRows;
+    while (taken_ < end) {
+      const Index stretch = may_shrink ? std::min(end - taken_, size / 2 + 64) : end - taken_;
+      double* history = op.batch.history ? op.batch.history + taken_ + 1 : nullptr;
+      descent_.relaxation = relaxation_after(taken_, size);
+      const Index steps = descent_.descend(stretch, goal, history);
+      taken_ += steps;
+      if (steps < stretch) break;
+      if (may_shrink && (shrink_ = shrinking_pays(descent_.count_active(), size, taken_))) break;
+    }
+    descent_.finish(iterate_);
+  }
+
+  Iterate<T> iterate_;
+  Descent<T> descent_;
+  Index taken_ = 0;
+  bool shrink_ = false;
+};
+
+}  // namespace vcfast::VCFAST_ISA

@@ -1,0 +1,207 @@
+// Hulls of small classes, one pair to a vector lane, by linear solves.
+//
+// Pairwise steps on a few rows spend their time waiting for reductions across lanes. Here nothing
+// crosses lanes. Guess the support, and minimise over its affine hulls; drop the rows that came out
+// negative, or if none did, add those of lesser slope; repeat. That takes a few rounds as a rule,
+// but promises nothing, so the caller checks the gap and gives the failures to the usual solver.
+#pragma once
+
+#include <algorithm>
+
+#include "common/program.h"
+#include "cpu/memory.h"
+#include "cpu/simd.h"
+
+namespace vcfast::VCFAST_ISA {
+
+// Beyond this the cubic cost of a factor overtakes the steps.
+inline constexpr Index kSmallClassRows = 24;
+inline constexpr Index kSmallPairRounds = 8;
+
+class SmallPairs {
+ public:
+  using Lanes = Vec<double>;
+  static constexpr int kPairs = kLanes<double>;
+
+  // One class against a class in each lane. Rows are numbered as in a problem of the shared class
+  // and then the lane's own, which is padded to the largest with rows that never get weight.
+  Lanes weights[2 * kSmallClassRows];
+  Lanes objective, gap;  // NaN where the weights are not feasible
+  Lanes scale;           // the greatest squared distance from the first row
+  Index rounds;
+
+  template <class T>
+  void set_lanes(const T* matrix, Index stride, const double* ridges, const Side (&sides)[kPairs]) {
+    own_rows_ = 0;
+    for (const Side& side : sides) own_rows_ = std::max(own_rows_, side.size);
+    own_block_.reserve(triangle(own_rows_));
+    for (int lane = 0; lane < kPairs; ++lane) {
+      own_sizes_[lane] = double(sides[lane].size);
+      Index* rows = rows_[lane];
+      for (Index i = 0; i < own_rows_; ++i) {
+        rows[i] = sides[lane].begin + std::min(i, sides[lane].size - 1);
+        for (Index j = 0; j <= i; ++j) {
+          own_block_[triangle(i) + j][lane] = matrix[rows[i] * stride + rows[j]];
+        }
+        own_block_[triangle(i) + i][lane] += ridges[rows[i]];
+      }
+    }
+  }
+
+  template <class T>
+  void solve(const T* matrix, Index stride, const double* ridges, Side shared) {
+    split_ = shared.size;
+    size_ = split_ + own_rows_;
+    gather(matrix, stride, ridges, shared.begin);
+    for (Index i = 0; i < size_; ++i) in_support_[i] = exists(i);
+    for (rounds = 1;; ++rounds) {
+      factorise();
+      minimise_on_support();
+      if (!update_support() || rounds == kSmallPairRounds) return;
+    }
+  }
+
+ private:
+  using Mask = decltype(Lanes{} < Lanes{});
+
+  static Index triangle(Index rows) { return rows * (rows + 1) / 2; }
+  Mask exists(Index i) const { return double(i - split_) < own_sizes_; }
+
+  // Leaves the lower triangle of the signed Gram matrix of the rows' differences from the first.
+  // Unlike a relative form, that is positive semi-definite.
+  template <class T>
+  void gather(const T* matrix, Index stride, const double* ridges, Index begin) {
+    Lanes* gram = gram_.reserve(triangle(size_));
+    for (Index i = 0; i < split_; ++i) {
+      const T* row = matrix + (begin + i) * stride + begin;
+      for (Index j = 0; j <= i; ++j) gram[triangle(i) + j] = splat<double>(row[j]);
+      gram[triangle(i) + i] += ridges[begin + i];
+    }
+    for (Index i = 0; i < own_rows_; ++i) {
+      Lanes* out = gram + triangle(split_ + i);
+      for (Index j = 0; j < split_; ++j) {
+        Lanes entries{};
+        VCFAST_UNROLL
+        for (int lane = 0; lane < kPairs; ++lane) {
+          entries[lane] = matrix[rows_[lane][i] * stride + begin + j];
+        }
+        out[j] = entries;
+      }
+      for (Index j = 0; j <= i; ++j) out[split_ + j] = own_block_[triangle(i) + j];
+    }
+
+    Lanes to_first[2 * kSmallClassRows];
+    scale = Lanes{};
+    for (Index i = 0; i < size_; ++i) {
+      Lanes* row = gram + triangle(i);
+      to_first[i] = row[0];
+      const Lanes shift = to_first[0] - to_first[i];
+      for (Index j = 0; j <= i; ++j) {
+        const Lanes entry = row[j] - to_first[j] + shift;
+        row[j] = j < split_ && i >= split_ ? -entry : entry;
+      }
+      scale = greater(scale, row[i]);
+    }
+  }
+
+  // L D L' of the support's matrix. Adding `scale` within each side changes nothing for weights
+  // that sum to one, and makes it definite unless the rows are affinely dependent; a little on the
+  // diagonal serves then. Rows outside the support get an inverse pivot of zero, which drops them.
+  void factorise() {
+    Lanes* factor = factor_.reserve(triangle(size_));
+    Lanes unscaled[2 * kSmallClassRows];
+    for (Index i = 0; i < size_; ++i) {
+      const Lanes* row = &gram_[triangle(i)];
+      const Index side_begin = i < split_ ? 0 : split_;
+      for (Index j = 0; j <= i; ++j) unscaled[j] = j < side_begin ? row[j] : row[j] + scale;
+      Lanes pivot = unscaled[i] + 1e-11 * scale;
+      // Each step updates the whole rest of the row, so the multiply-adds are independent.
+      for (Index k = 0; k < i; ++k) {
+        const Lanes entry = unscaled[k];
+        Lanes* column = factor + column_at(k);
+        for (Index j = k + 1; j < i; ++j) unscaled[j] -= entry * column[j];
+        column[i] = entry * inverse_pivots_[k];
+        pivot -= entry * column[i];
+      }
+      inverse_pivots_[i] = in_support_[i] ? 1 / pivot : Lanes{};
+    }
+  }
+
+  // L is kept by columns, below its diagonal: entry (i, k) is at column_at(k) + i.
+  Index column_at(Index k) const { return k * size_ - triangle(k); }
+
+  // The minimum has  (L D L') w = a 1_first + b 1_second,  with a and b such that each side sums
+  // to one.
+  void minimise_on_support() {
+    Lanes first[2 * kSmallClassRows], second[2 * kSmallClassRows];
+    for (Index i = 0; i < size_; ++i) {
+      first[i] = splat(i < split_ ? 1.0 : 0.0);
+      second[i] = 1 - first[i];
+    }
+    Lanes ff{}, fs{}, ss{};
+    for (Index k = 0; k < size_; ++k) {
+      const Lanes* column = &factor_[column_at(k)];
+      const Lanes f = first[k], s = second[k];
+      for (Index i = k + 1; i < size_; ++i) {
+        first[i] -= f * column[i];
+        second[i] -= s * column[i];
+      }
+      ff += f * f * inverse_pivots_[k];
+      fs += f * s * inverse_pivots_[k];
+      ss += s * s * inverse_pivots_[k];
+    }
+    // Up to a common factor, which the division by each side's sum takes out.
+    const Lanes a = ss - fs, b = ff - fs;
+    Lanes sums[2] = {};
+    for (Index k = size_ - 1; k >= 0; --k) {
+      const Lanes* column = &factor_[column_at(k)];
+      Lanes weight = (a * first[k] + b * second[k]) * inverse_pivots_[k];
+      for (Index i = size_ - 1; i > k; --i) weight -= column[i] * weights[i];
+      weights[k] = weight;
+      sums[k >= split_] += weight;
+    }
+    const Lanes inverse_sums[2] = {1 / sums[0], 1 / sums[1]};
+    for (Index i = 0; i < size_; ++i) weights[i] *= inverse_sums[i >= split_];
+  }
+
+  // Also sets the objective and the gap. Returns whether any lane's support changed.
+  bool update_support() {
+    Lanes slopes[2 * kSmallClassRows];
+    Mask feasible = ~Mask{};
+    for (Index i = 0; i < size_; ++i) {
+      const Lanes* row = &gram_[triangle(i)];
+      Lanes slope = row[i] * weights[i];
+      for (Index j = 0; j < i; ++j) {
+        slope += row[j] * weights[j];
+        slopes[j] += row[j] * weights[i];
+      }
+      slopes[i] = slope;
+      feasible &= weights[i] >= 0;
+    }
+    objective = gap = feasible ? Lanes{} : splat<double>(NAN);
+    Mask changed{};
+    for (const auto& [begin, end] : {std::pair{Index(0), split_}, std::pair{split_, size_}}) {
+      Lanes mean{}, least = splat(DBL_MAX);
+      for (Index i = begin; i < end; ++i) mean += weights[i] * slopes[i];
+      for (Index i = begin; i < end; ++i) {
+        least = exists(i) ? lesser(slopes[i], least) : least;
+        const Mask joins = feasible & exists(i) & (slopes[i] < mean - 1e-9 * scale);
+        const Mask next = (in_support_[i] & (weights[i] >= 0)) | joins;
+        changed |= next ^ in_support_[i];
+        in_support_[i] = next;
+      }
+      objective += mean;
+      gap += 2 * (mean - least);
+    }
+    return lane_bits(changed);
+  }
+
+  Index own_rows_, split_, size_;
+  Lanes own_sizes_;
+  Index rows_[kPairs][kSmallClassRows];
+  Mask in_support_[2 * kSmallClassRows];
+  Lanes inverse_pivots_[2 * kSmallClassRows];
+  Buffer<Lanes> own_block_, gram_, factor_;
+};
+
+}  // namespace vcfast::VCFAST_ISA

@@ -1,0 +1,41 @@
+"""The other tests use this machine's best instruction set; these hold the rest to its results."""
+
+import pytest
+import torch
+
+import vcfast
+from tests.helpers import assert_near, blobs, every_kernel, value_and_gradients
+from vcfast import _native
+
+
+def everything(x, labels, kernel):
+    def total(x):
+        options = {"kernel": kernel, "ridge": 0.1}
+        exact = {**options, "solver": vcfast.Exact(1e-8)}
+        return (
+            kernel(x).mean()
+            + kernel(x[:, :5], x[:21, :5]).mean()
+            + vcfast.radius_objective(x, x[:, 0], **options)
+            + vcfast.simplex_quadratic(x, labels % 2, x[:, 0], **options)
+            + vcfast.radius_margin(x, labels % 2, **exact).ratio.log()
+            + vcfast.enclosing_ball(
+                x @ x.T, kernel=vcfast.Precomputed(), solver=exact["solver"]
+            ).radius_sq
+            + vcfast.hull_distance(x, labels % 2, solver=vcfast.SoftmaxAdam(5)).distance_sq
+            + vcfast.vc_loss(x, labels, **exact)
+            + vcfast.vc_loss(x, torch.arange(len(x)) // 3, **exact)
+        )
+
+    selector = vcfast.KernelSelector([kernel], [1], solver=vcfast.Exact(1e-8)).fit(x, labels)
+    scores = torch.tensor(selector.decision_function(x))
+    return *value_and_gradients(total, x), scores, torch.tensor(selector.best_criterion_)
+
+
+@every_kernel
+@pytest.mark.parametrize("name", [name for name in _native._C.backends if name != "cuda"])
+def test_agrees_with_the_best_in_float64(monkeypatch, name, dtype, kernel):
+    x, labels = blobs(141, 37, classes=5, shift=0.3)
+    expected = everything(x / 4, labels, kernel)
+    monkeypatch.setattr(_native, "_INSTRUCTION_SET", name)
+    assert vcfast.build_info()["instruction_set"] == name
+    assert_near(everything((x / 4).to(dtype), labels, kernel), expected, 1e-4)

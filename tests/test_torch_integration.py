@@ -1,0 +1,127 @@
+"""Every operator as torch's own machinery meets it."""
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import vcfast
+from tests.helpers import assert_near, blobs, value_and_gradients
+from vcfast import Gaussian, Laplacian, Polynomial, Precomputed
+
+
+def logits_for(x):
+    return x[:, 0].sin()
+
+
+OPERATORS = {
+    "gram": lambda x, y, g: vcfast.gaussian_gram(x, x[:3] + 1, gamma=g).square().sum(),
+    "linear_gram": lambda x, y, g: vcfast.Linear()(x).square().sum(),
+    "quadratic": lambda x, y, g: vcfast.simplex_quadratic(x, y, logits_for(x), kernel=Laplacian(g)),
+    "radius": lambda x, y, g: vcfast.radius_objective(x, logits_for(x), kernel=Polynomial(2, g)),
+    "stored": lambda x, y, g: vcfast.radius_objective(x @ x.T, logits_for(x), kernel=Precomputed()),
+    "ratio": lambda x, y, g: vcfast.radius_margin(x, y, kernel=Gaussian(g), ridge=0.1).ratio,
+    "loss": lambda x, y, g: vcfast.vc_loss(x, y, ridge=0.1),
+    "kernel_loss": lambda x, y, g: vcfast.vc_loss(x, y, "ratio", kernel=Gaussian(g)),
+}
+
+
+@pytest.fixture(params=OPERATORS)
+def operator(request, backend):
+    """A function of x and gamma, and those two."""
+    x, labels = blobs(12, 4, device=backend, dtype=torch.float32)
+    function = OPERATORS[request.param]
+    return (lambda x, gamma: function(x, labels, gamma)), x, torch.tensor(0.3, device=backend)
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        if function.namespace == "vcfast":
+            self.calls.append((function, arguments))
+        return function(*arguments, **(options or {}))
+
+
+real_devices = pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+
+
+@real_devices
+def test_opcheck(operator, monkeypatch):
+    with monkeypatch.context() as patch, Recorder() as recorder:
+        patch.setattr("vcfast._operators.library.is_compiling", lambda: True)
+        value_and_gradients(*operator)
+    assert recorder.calls
+    for function, arguments in recorder.calls:
+        differentiable = "backward" not in function.name()
+        arguments = [
+            a.detach().requires_grad_(differentiable and a.is_floating_point())
+            if isinstance(a, torch.Tensor)
+            else a
+            for a in arguments
+        ]
+        torch.library.opcheck(function, arguments)
+
+
+@real_devices
+def test_compiles_into_one_graph(operator):
+    function, *inputs = operator
+    torch.compiler.reset()
+    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+    assert_near(value_and_gradients(compiled, *inputs), value_and_gradients(*operator), 1e-6)
+
+
+@real_devices
+def test_inductor_with_dynamic_shapes(backend):
+    def everything(x, labels, gamma):
+        return (
+            torch.stack([function(x, labels, gamma) for function in OPERATORS.values()])
+            .abs()
+            .log()
+            .sum()
+        )
+
+    compiled = torch.compile(everything, fullgraph=True, dynamic=True)
+    for rows in (12, 17):
+        x, labels = blobs(rows, 4, device=backend)
+        inputs = x.T.contiguous().T, x.new_tensor(0.3)
+        ours, eager = (
+            value_and_gradients(lambda x, gamma: f(x, labels, gamma), *inputs)  # noqa: B023
+            for f in (compiled, everything)
+        )
+        assert_near(ours, eager, 1e-9)
+
+
+def test_func_grad(operator):
+    function, *inputs = operator
+    gradient = torch.func.grad(function)(*inputs)
+    assert_near(gradient, value_and_gradients(*operator)[1], 0)
+
+
+def test_a_second_derivative_is_an_error(operator):
+    function, x, gamma = operator
+    (gradient,) = torch.autograd.grad(function(x.requires_grad_(), gamma), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="first derivatives only"):
+        torch.autograd.grad(gradient.square().sum(), x)
+
+
+def test_inference_mode(operator):
+    function, *inputs = operator
+    with torch.inference_mode():
+        value = function(*inputs)
+    assert value == function(*inputs)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", OPERATORS)
+def test_the_same_bits_from_run_to_run(backend, name):
+    x, labels = blobs(300, 40, device=backend, dtype=torch.float32)
+    inputs, threads = (x / 6, torch.tensor(0.3, device=backend)), torch.get_num_threads()
+    results = []
+    for count in (threads, threads, 1):
+        torch.set_num_threads(count)
+        results.append(value_and_gradients(lambda x, g: OPERATORS[name](x, labels, g), *inputs))
+    torch.set_num_threads(threads)
+    assert all(map(torch.equal, results[0], results[1]))
+    assert_near(results[2], results[0], 1e-5)  # torch's own sums depend on the threads

@@ -1,0 +1,1 @@
+"""The scikit-learn estimators. Nothing outside this folder imports scikit-learn at load time."""

@@ -1,0 +1,99 @@
+"""Shows a search to people: a progress bar, a table and a picture."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from .lattice import Lattice, Point, family_of
+from .scoring import Score
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_SKIPPED = Score(math.nan, math.nan, 0, 0)
+
+
+@contextmanager
+def progress(verbose: int, total: int | None) -> Iterator[Callable[[int, int], None]]:
+    with tqdm(total=total, desc="KernelSelector", unit=" candidates", disable=not verbose) as bar:
+
+        def advance(candidates: int, rows: int) -> None:
+            bar.set_postfix_str(f"on {rows} rows", refresh=False)
+            if bar.total:  # a default range may have grown
+                bar.total = max(bar.total, bar.n + candidates)
+            bar.update(candidates)
+
+        yield advance
+
+
+def results_of(scores: dict[Lattice, dict[Point, Score]]) -> dict[str, Any]:
+    """Each candidate that was on offer or was tried."""
+    candidates, found = [], []
+    for lattice, by_point in scores.items():
+        for point in sorted({*lattice.window(), *by_point}):
+            candidates.append(lattice.candidate(point))
+            found.append(by_point.get(point, _SKIPPED))
+    status = np.array(
+        ["dropped" if s.dropped else "scored" if s.rows else "skipped" for s in found]
+    )
+    scored = np.flatnonzero(status == "scored")
+    rank = np.full(len(found), len(scored) + 1)
+    rank[sorted(scored, key=lambda i: found[i].key)] = np.arange(1, len(scored) + 1)
+    return {
+        "params": [candidate._asdict() for candidate in candidates],
+        "param_kernel": np.array([candidate.kernel for candidate in candidates], dtype=object),
+        "param_gamma": np.array([getattr(c.kernel, "gamma", math.nan) for c in candidates]),
+        "param_C": np.array([candidate.C for candidate in candidates]),
+        "criterion": np.where(status == "scored", [s.criterion for s in found], math.nan),
+        "rank": rank,
+        "n_rows": np.array([score.rows for score in found]),
+        "status": status,
+    }
+
+
+def plot_results(results: dict[str, Any], label: str, ax: "Axes | None") -> "Axes":
+    from matplotlib import pyplot  # optional
+
+    ax = ax or pyplot.subplots(layout="constrained")[1]
+    best = results["rank"].argmin()
+    kernel, gammas, Cs = results["param_kernel"][best], results["param_gamma"], results["param_C"]
+    criteria = results["criterion"]
+    shown = np.array([family_of(other) == family_of(kernel) for other in results["param_kernel"]])
+    scored = shown & np.isfinite(criteria)
+    final = scored & (results["n_rows"] == results["n_rows"][best])
+    C_values = np.unique(Cs[shown])
+    C_places, C_labels = np.searchsorted(C_values, Cs), [f"{C:g}" for C in C_values]
+
+    if len(C_values) == 1 and hasattr(kernel, "gamma"):
+        x, y = gammas, criteria
+        ax.plot(x[final], y[final], ".-")
+        ax.set(xscale="log", xlabel="γ", ylabel=label)
+    elif len(np.unique(gammas[shown])) == 1:
+        x, y = C_places, criteria
+        ax.plot(x[final], y[final], ".-")
+        ax.set_xticks(range(len(C_values)), C_labels)
+        ax.set(xlabel="C", ylabel=label)
+    else:
+        x, y = gammas, C_places
+        # The worst candidates would otherwise use up the whole range of colours.
+        ceiling = min(criteria[scored].max(), 3 * criteria[best] + 0.01)
+        colours: dict[str, Any] = {"vmin": criteria[scored].min(), "vmax": ceiling, "marker": "s"}
+        squares = ax.scatter(x[final], y[final], 300, criteria[final], **colours)
+        if (early := scored & ~final).any():
+            ax.scatter(x[early], y[early], 60, criteria[early], label="on fewer rows", **colours)
+        if (rest := shown & ~scored).any():
+            ax.scatter(x[rest], y[rest], 8, "lightgrey", label="no score")
+        ax.figure.colorbar(squares, ax=ax, label=label, extend="max")
+        ax.set_yticks(range(len(C_values)), C_labels)
+        ax.set(xscale="log", xlabel="γ", ylabel="C", ymargin=0.1)
+    ax.scatter(
+        x[best], y[best], 200, "red", marker="*", edgecolors="white", label="choice", zorder=3
+    )
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=3, frameon=False)
+    gamma = f", γ = {gammas[best]:.3g}" if hasattr(kernel, "gamma") else ""
+    ax.set_title(f"{type(kernel).__name__}{gamma}, C = {Cs[best]:g}")
+    return ax

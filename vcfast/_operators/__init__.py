@@ -1,0 +1,1 @@
+"""The torch operators behind the public functions, with their fake-tensor and autograd rules."""

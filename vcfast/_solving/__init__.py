@@ -1,0 +1,1 @@
+"""Drives the native solvers, on a stored Gram matrix or within a memory budget."""
