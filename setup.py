@@ -124,6 +124,7 @@ def ninja_plan(module: Path) -> str:
         for source in sorted(SOURCES.glob("cpu/*.cpp")):
             objects[f"{name}/{source.stem}.o"] = (source, [*command, f"-DVCFAST_ISA={name}"])
 
+    libraries = cuda.link_flags() if cuda else []
     lines = [
         "rule compile",
         "  command = $run -MD -MF $out.d -c $in -o $out",
@@ -131,7 +132,7 @@ def ninja_plan(module: Path) -> str:
         "  depfile = $out.d",
         "  deps = gcc",
         "rule link",
-        f"  command = {shlex.join(link)} $in -o $out {shlex.join(cuda.link_flags() if cuda else [])}",
+        f"  command = {shlex.join(link)} $in -o $out {shlex.join(libraries)}",
         "  description = $out",
         f"build {ninja_path(module)}: link {' '.join(objects)}",
     ]

@@ -23,7 +23,7 @@ from tqdm import tqdm
 
 import vcfast
 from bench.measure import markdown_table
-from bench.networks import Images, draw, fcnet3, lenet, load_images
+from bench.networks import Images, draw, lenet, load_images
 from bench.records import Records
 
 TUNING_SEEDS, FIRST_TEST_SEED = (0, 1), 2
@@ -79,7 +79,6 @@ TASKS = {
     "MNIST 10 a class, LeNet": Task("mnist", lenet, 10, 200),
     "MNIST 40, LeNet, augmented batches of 64": Task("mnist", lenet, 40, 500, 64, augment=True),
     "CIFAR-10 20, frozen ResNet18": Task("cifar10", _projection, 20, 150, pretrained=True),
-    "MNIST 10 a class, FCNet3": Task("mnist", fcnet3, 10, 200),
 }
 
 

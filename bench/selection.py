@@ -44,12 +44,20 @@ def _intelex() -> GridSearchCV:
     return GridSearchCV(IntelSVC(), GRID, cv=FOLDS, n_jobs=CORES)
 
 
+def _torchkm() -> Any:
+    """It searches C itself, at a gamma that it estimates. Two classes only."""
+    from torchkm.estimators import TorchKMSVC
+
+    return TorchKMSVC(cv=FOLDS, device="cpu", random_state=0)
+
+
 MODELS: dict[str, Callable[[], Any]] = {
     "vcfast": vcfast.KernelSelector,
     "grid": lambda: GridSearchCV(SVC(), GRID, cv=FOLDS, n_jobs=CORES),
     "halving": lambda: HalvingGridSearchCV(SVC(), GRID, cv=FOLDS, n_jobs=CORES, random_state=0),
     "untuned": SVC,
     "intelex": _intelex,
+    "torchkm": _torchkm,
 }
 METHODS = [*MODELS, "grid_estimate"]
 

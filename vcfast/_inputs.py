@@ -23,7 +23,7 @@ def as_real(values: Any, name: str) -> Tensor:
         if array.dtype.kind not in "biufO":
             raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
         dtype = np.float32 if array.dtype in (np.float16, np.float32) else np.float64
-        return torch.from_numpy(np.require(array, dtype, "CWA"))
+        return torch.from_numpy(np.require(array, dtype, ["C", "W", "A"]))
     if values.is_complex():
         raise TypeError(f"{name} must hold real numbers, not {values.dtype}")
     if values.layout != torch.strided:

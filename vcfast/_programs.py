@@ -29,8 +29,7 @@ def enclosing_ball(
     init: Any = None,
 ) -> Ball:
     """The least ball around the rows of x in feature space. `init` is weights to start from."""
-    radius_sq, *report = _solve_one(as_samples(x), None, kernel, ridge, solver, init)
-    return Ball(*report, radius_sq)
+    return Ball(*_solve_one(as_samples(x), None, kernel, ridge, solver, init))
 
 
 def hull_distance(
@@ -47,8 +46,7 @@ def hull_distance(
     `init` is weights to start from, such as those of an earlier result.
     """
     x = as_samples(x)
-    distance_sq, *report = _solve_one(x, as_labels(labels, x), kernel, ridge, solver, init)
-    return Hulls(*report, distance_sq)
+    return Hulls(*_solve_one(x, as_labels(labels, x), kernel, ridge, solver, init))
 
 
 def pairwise_hull_distances(
@@ -85,11 +83,11 @@ def radius_margin(
     x = as_samples(x)
     hulls = hull_distance(x, labels, kernel=kernel, ridge=ridge, solver=solver)
     # If the hulls have warned already, one warning is enough.
-    radius_sq, *report = _solve_one(x, None, kernel, ridge, solver, None, hulls._converged)
+    ball = Ball(*_solve_one(x, None, kernel, ridge, solver, None, hulls._converged))
     apart = hulls.distance_sq > 0
     # Dividing by zero in the branch not taken would still put NaN in the gradient.
-    ratio = torch.where(apart, 4 * radius_sq / torch.where(apart, hulls.distance_sq, 1), math.inf)
-    ball = Ball(*report, radius_sq)
+    divisor = torch.where(apart, hulls.distance_sq, 1)
+    ratio = torch.where(apart, 4 * ball.radius_sq / divisor, math.inf)
     return RadiusMargin(ratio, ball, hulls, ridge, feature_dimension(kernel, x.shape[1]))
 
 
@@ -119,10 +117,10 @@ def _solve_one(
     init: Any,
     may_warn: Tensor | None = None,
 ) -> tuple[Any, ...]:
-    """The value, followed by the other fields of a Ball or of Hulls."""
+    """The fields of a Ball or of Hulls."""
     init = None if init is None else as_per_row(init, "init", x).detach()
     values, weights, gaps, n_iter, converged, history = _solve(
         x, labels, 1 if labels is None else 2, kernel, ridge, solver, init, may_warn
     )
     recorded = history if check_solver(solver).history else None
-    return values[0], weights.sum(0).to(x.dtype), gaps[0], recorded, n_iter[0], converged[0]
+    return weights.sum(0).to(x.dtype), gaps[0], recorded, n_iter[0], converged[0], values[0]

@@ -1,4 +1,4 @@
-"""Candidates as lattices: kernels that differ in gamma only along one axis, and C along the other."""
+"""Candidates as lattices: kernels that differ in gamma only on one axis, and C on the other."""
 
 import math
 from bisect import bisect_left

@@ -75,7 +75,7 @@ class Scorer:
     def score(
         self, candidates: list[Candidate], starts: list[Start] | None, to_beat: float
     ) -> list[tuple[Score, Start]]:
-        """Candidates share launches, as far as their matrices fit the budget beside the distances."""
+        """Candidates share launches, as far as their matrices and the distances fit the budget."""
         room = max(memory_of(self.solver) // (len(self.data) ** 2 * self.data.x.itemsize) - 1, 1)
         kernels = list(dict.fromkeys(candidate.kernel for candidate in candidates))
         results: dict[int, tuple[Score, Start]] = {}

@@ -107,7 +107,7 @@ class KernelSelector(KernelEstimator):
 
         self._choose(data, kernels, Cs)
         self.classes_ = data.classes
-        vars(self).pop("best_estimator_", None)
+        self.__dict__.pop("best_estimator_", None)
         if self.refit:
             best = HullClassifier(
                 **self.best_params_,
@@ -141,7 +141,7 @@ class KernelSelector(KernelEstimator):
                 "every candidate's criterion is infinite: no kernel separates the classes, as "
                 "happens when equal rows have different labels. Use a finite C, such as Cs=[1]."
             )
-        self.best_params_ = {"kernel": kernel, "C": C}
+        self.best_params_: dict[str, Any] = {"kernel": kernel, "C": C}
         self.best_criterion_ = criterion
         self.results_ = results_of(search.scores)
 

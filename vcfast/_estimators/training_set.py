@@ -75,7 +75,7 @@ def check_C(C: Any, name: str) -> float:
 
 
 def prepare(estimator: Any, X: Any, y: Any, sample_weight: Any, precomputed: bool) -> TrainingSet:
-    """Also records the features' number and names on the estimator. Rows of weight 0 are dropped."""
+    """Drops rows of weight 0, and records the features' number and names on the estimator."""
     X, y = validate_data(estimator, X, y, **FEATURE_CHECKS)
     check_classification_targets(y)
     sample_weights = _check_sample_weight(

@@ -11,7 +11,7 @@ from torch.compiler import is_compiling
 _LIBRARY = torch.library.Library("vcfast", "DEF")
 
 
-def define(function: Callable[..., Any], fake: Callable[..., Any]) -> Callable[..., Any]:
+def define(function: Callable[..., Any], fake: Callable[..., Any]) -> Any:
     """An operator named after `function`. `fake` makes empty outputs of the right shapes."""
     name = function.__name__.lstrip("_")
     _LIBRARY.define(name + torch.library.infer_schema(function, mutates_args=()))

@@ -32,7 +32,9 @@ class UnstoredProgram:
         """The fields of an Evaluation. An infinite slope marks a row that is left out."""
         support = weights.nonzero()[:, 0]
         least = torch.cat([side.min().expand(len(side)) for side in slopes.split(self.sizes)])
-        pivot = self.row(weights[: self.sizes[0]].argmax())
+        heaviest, one = self.rows[weights[: self.sizes[0]].argmax()[None]], weights.new_ones(1)
+        pivot = torch.zeros_like(weights)
+        pivot[support] = self.rows[support].times(heaviest, one, self.rows.x.dtype)
         terms = torch.stack(
             [slopes + self.linear, 2 * (slopes - least), weights, self.diagonal.abs() + pivot.abs()]
         )

@@ -30,7 +30,8 @@ def solve_by_products(
         if converged or n_iter == solver.steps or not math.isfinite(history[-1]):
             break
         if is_ball:
-            farthest = slopes.argmin()
+            slack = 2 * torch.finfo(program.rows.x.dtype).eps * history[-1]  # as tie_threshold
+            farthest = (slopes <= slopes.min() + slack).int().argmax()
             slopes -= program.linear + program.row(farthest)
             slopes[farthest] -= program.ridges[farthest]
         sides = zip(weights.split(program.sizes), slopes.split(program.sizes), strict=True)

@@ -1,6 +1,6 @@
 """The exact solver within a memory budget.
 
-Each round gives the native solver a piece of the program, the rows that most violate optimality,
+Each round gives the native solver a piece of the program, rows that badly violate optimality,
 and then brings all slopes up to date in one product that fills every core or the whole GPU. Rows
 that cannot matter are left out until the rest has converged (shrinking), and what remains of the
 budget caches rows of the Gram matrix. Only slopes computed afresh in float64 end the solve.
@@ -19,9 +19,14 @@ from .stored import Solution, classes_from, solve_stored
 from .unstored import UnstoredProgram
 
 _MOST_PIECE_ROWS = 2048
-# A piece is solved to this share of its gap: what lies outside it is about to change anyway.
-_PIECE_PROGRESS = 0.1
-_PIECE_STEPS_PER_ROW = 50
+# A piece is solved to this share of its gap at most: what lies outside it is about to change.
+_PIECE_PROGRESS = 0.01
+# Steps for each row of a piece. Each row that moves costs a row of K, so an easy problem gets only
+# the few most useful. The more steps a problem has needed, the more it gets.
+_LEAST_STEPS, _MOST_STEPS = 0.25, 50
+# How much of a row's violation is remembered a round later. Without that, two groups of rows can
+# take turns for ever, each satisfied at the other's cost and never in one piece together.
+_RECALL = 0.7
 # Shrinking empties the cache, so it waits until it would drop this share of the rows.
 _SHRINK_SHARE = 0.25
 _BAGS = 16  # embedding_bag spreads bags, but not one bag, over threads
@@ -33,6 +38,7 @@ class _RowCache:
 
     def __init__(self, active: KernelRows, storage: Tensor) -> None:
         self.active = active
+        self.features = None if active.is_precomputed else active.features()
         capacity = min(len(storage) // len(active), len(active))
         self.table = storage[: capacity * len(active)].view(capacity, len(active))
         self.slots = torch.full_like(active.index, -1)
@@ -44,7 +50,7 @@ class _RowCache:
         new = rows[self.slots[rows] < 0][: len(self.table) - self.used]
         if len(new):
             out = self.table[self.used : self.used + len(new)]
-            _native.gram(active.kernel, "relative", active[new].features(), active.features(), out)
+            _native.gram(active.kernel, "relative", active[new].features(), self.features, out)
             self.slots[new] = torch.arange(self.used, self.used + len(new), device=new.device)
             self.used += len(new)
 
@@ -71,6 +77,8 @@ class _WorkingSetSolver:
         x, n = program.rows.x, len(program.rows)
         self.cap = iteration_cap(solver, n)
         self.n_iter = 0
+        self.recent_violations = torch.zeros_like(weights)
+        self.random = torch.Generator().manual_seed(0)  # leaves the user's generator alone
         self.history: list[Tensor] = []
         entries = int(solver.memory) // x.itemsize
         self.piece_rows = min(_MOST_PIECE_ROWS, math.isqrt(entries // 4))
@@ -112,7 +120,7 @@ class _WorkingSetSolver:
         cache = _RowCache(program.rows, self.storage)
         while verdict.status == Status.RUNNING and self.n_iter < self.cap:
             keep = self._can_move()
-            if int(keep.sum()) < (1 - _SHRINK_SHARE) * len(active) and self.n_iter > len(active):
+            if int(keep.sum()) < (1 - _SHRINK_SHARE) * len(active) and verdict.gap < verdict.value:
                 self.slopes[~keep] = math.inf
                 active = keep.nonzero()[:, 0]
                 cache = _RowCache(program.rows[active], self.storage)
@@ -137,17 +145,25 @@ class _WorkingSetSolver:
         return torch.cat([slopes <= slopes[weights > 0].max() for weights, slopes in self._sides()])
 
     def _choose_piece(self) -> Tensor:
-        """Donors of greatest slope and receivers of least slope, in equal numbers, sorted."""
+        """Sorted. On each side, the worst donor and receiver and a draw of the other violators.
+
+        The very worst rows lie close together, and a few steps would use up all that they offer.
+        """
         chosen = []
-        for weights, slopes in self._sides():
+        recent = self.recent_violations.split(self.program.sizes)
+        for (weights, slopes), violations in zip(self._sides(), recent, strict=True):
             share = max(self.piece_rows * len(weights) // len(self.weights), self.piece_rows // 4)
-            donors = torch.where(weights > 0, slopes, -math.inf).argsort(
-                descending=True, stable=True
-            )
-            side = torch.zeros_like(weights, dtype=torch.bool)
-            side[donors[: min(share // 2, int((weights > 0).sum()))]] = True
-            receivers = slopes.masked_fill(side, math.inf).argsort(stable=True)
-            side[receivers[: share - int(side.sum())]] = True
+            has_weight = weights > 0
+            excess = slopes - (weights * slopes)[has_weight].sum()
+            excess = excess.masked_fill_(~has_weight & (excess > 0), 0)
+            luck = torch.empty(len(weights)).exponential_(generator=self.random).to(weights)
+            torch.maximum(violations * _RECALL, excess.abs(), out=violations)
+            urgency = (violations / luck.sqrt()).masked_fill_(slopes.isinf(), 0)
+            if has_weight.sum() <= share // 2:
+                urgency[has_weight] = math.inf
+            urgency[torch.stack([excess.argmin(), excess.argmax(), weights.argmax()])] = math.inf
+            side = torch.zeros_like(has_weight)
+            side[urgency.topk(min(share, len(weights))).indices] = True
             chosen.append(side & slopes.isfinite())
         return torch.cat(chosen).nonzero()[:, 0]
 
@@ -168,7 +184,9 @@ class _WorkingSetSolver:
         inner = UnstoredProgram(stored, sizes, ridges)
         outside = slopes - inner.slopes(weights)
         _, gap, *_ = inner.evaluate(weights, slopes)
-        remaining = min(_PIECE_STEPS_PER_ROW * len(piece), self.cap - self.n_iter)
+        hardness = self.n_iter / (8 * int(self.weights.count_nonzero()))
+        steps = len(piece) * min(max(hardness, _LEAST_STEPS), _MOST_STEPS)
+        remaining = min(math.ceil(steps), self.cap - self.n_iter)
         solution = solve_stored(
             program.kind,
             matrix,
