@@ -21,7 +21,7 @@ def measure_rates(device: torch.device) -> dict[str, float]:
     a, product = torch.randn(2, n, n, device=device)
     source, copy = torch.randn(2, 2**25, device=device)
     works = {"product": lambda: torch.mm(a, a, out=product), "copy": lambda: copy.copy_(source)}
-    times = measure.quantiles(works, device, 0.3)
+    times = measure.quantiles(works, device, 2.0)
     return {
         "multiply_adds": n**3 / times["product"][0],
         "bytes_moved": 2 * source.nbytes / times["copy"][0],

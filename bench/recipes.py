@@ -9,7 +9,6 @@ import argparse
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -92,7 +91,6 @@ def _resnet_features(images: Tensor) -> Tensor:
     return torch.cat([backbone(nn.functional.interpolate(p, 128, mode="bilinear")) for p in parts])
 
 
-@cache
 def load(task: Task, data: Path, scratch: Path) -> tuple[Images, Images]:
     pool, test = load_images(data / "images" / f"{task.file}.npz")
     if not task.pretrained:

@@ -237,7 +237,7 @@ py::tuple judge_evaluation(int program, bool is_double, double tol, double objec
                            double weight_norm_sq, double scale) {
   const auto rule = is_double ? judge<double> : judge<float>;
   const Verdict verdict = rule(Program(program), {tol, 0}, {objective, gap, weight_norm_sq, scale});
-  return py::make_tuple(int(verdict.status), verdict.value, verdict.gap, verdict.gap_floor);
+  return py::make_tuple(int(verdict.status), verdict.value, verdict.gap);
 }
 
 void define(py::module_& module) {

@@ -136,3 +136,8 @@ def test_the_papers_solver_without_steps_is_the_nearest_mean(wine):
 def test_refusals(options, y, message):
     with pytest.raises(ValueError, match=message):
         HullClassifier(**options).fit([[0], [0], [1]], y)
+
+
+def test_a_ridge_lost_in_round_off_is_named():
+    with pytest.raises(ValueError, match=r"lost in torch\.float32 round-off; scale the features"):
+        HullClassifier(Linear()).fit(np.float32([[0], [1e5], [2e5]]), [0, 1, 0])

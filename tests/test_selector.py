@@ -1,4 +1,5 @@
 import math
+import warnings
 from itertools import combinations
 
 import joblib
@@ -10,6 +11,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_iris, make_classification, make_moons
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -31,6 +33,7 @@ from vcfast import (
     pairwise_hull_distances,
     radius_margin,
 )
+from vcfast._estimators.training_set import prepare
 
 pytestmark = pytest.mark.filterwarnings("error:the best", "error:the data is noisy")
 GAUSSIANS = [Gaussian(2.0**power) for power in range(-6, 9)]
@@ -147,7 +150,7 @@ def test_large_data_is_searched_on_growing_subsets(monkeypatch):
     assert selector.results_["n_rows"][selector.results_["rank"].argmin()] == 3000
     assert clone(selector).fit(x, y).best_params_ == selector.best_params_
 
-    monkeypatch.setattr("vcfast._estimators.search._MOST_SUPPORT", 300)
+    monkeypatch.setattr("vcfast._estimators.search.MOST_SUPPORT", 300)
     assert KernelSelector().fit(x, y).results_["n_rows"].max() < 1500
     assert KernelSelector([Linear()], search="grid").fit(x, y).results_["n_rows"].max() == 300
 
@@ -197,6 +200,45 @@ def test_the_hard_margin_on_noisy_data_is_explained():
         KernelSelector([Gaussian(50)], [math.inf]).fit(x, y)
 
 
+def test_an_unfinished_solve_is_charged_for_its_errors(backend, moons):
+    x, y = moons
+    for solver in (Exact(max_iter=3), SoftmaxAdam(5)):
+        selector = KernelSelector([Gaussian(0.5)], [1], solver=solver, device=backend)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            selector.fit(x, y)
+        training_error = 1 - selector.score(x, y)
+        assert 0.1 < training_error <= selector.best_criterion_ + 1e-9 < training_error + 0.05
+
+
+@pytest.mark.parametrize("criterion", ["span", "radius_margin"])
+def test_a_candidate_that_overflows_loses(backend, moons, criterion):
+    selector = KernelSelector([Polynomial(9), Gaussian(1e-6)], [1], criterion=criterion)
+    selector.set_params(device=backend).fit(np.float32(1e3 * moons[0]), moons[1])
+    assert selector.best_params_["kernel"] == Gaussian(1e-6)
+
+
+def test_a_candidate_with_too_much_support_is_dropped(moons, monkeypatch):
+    for module in ("scoring", "leave_one_out"):
+        monkeypatch.setattr(f"vcfast._estimators.{module}.TOO_MUCH_SUPPORT", 150)
+    results = KernelSelector([Gaussian(2), Gaussian(1e5)], [4]).fit(*moons).results_
+    assert results["status"].tolist() == ["scored", "dropped"]
+
+
+def test_a_subset_keeps_each_class_its_share_of_the_weight():
+    y = np.arange(20_000) < 10
+    data = prepare(KernelSelector(class_weight="balanced"), y[:, None], y, None, False)
+    subset = data.subset(1000, seed=0)
+    assert subset.sizes == [999, 5]
+    assert [part.sum() for part in subset.weights.split(subset.sizes)] == pytest.approx([500, 500])
+
+
+def test_sparse_input_too_large_to_make_dense_is_refused():
+    x = sparse.csr_array((1000, 10**9))
+    with pytest.raises(MemoryError, match=r"X would take 7450\.6 GiB.*TruncatedSVD"):
+        KernelSelector().fit(x, np.arange(1000) % 2)
+
+
 def test_tiny_classes_and_constant_data():
     x, y = load_iris(return_X_y=True)
     y[[0, 1]], y[50] = 3, 4
@@ -236,7 +278,7 @@ def test_precomputed(moons):
 
 def test_jobs_and_a_dask_cluster_agree(moons):
     distributed = pytest.importorskip("distributed")
-    selector = KernelSelector(search="grid", solver=Exact(1e-6))
+    selector = KernelSelector(search="grid")
     expected = clone(selector).fit(*moons).results_["criterion"]
     assert np.array_equal(selector.set_params(n_jobs=2).fit(*moons).results_["criterion"], expected)
     cluster = {"n_workers": 2, "host": "127.0.0.1", "dashboard_address": None}

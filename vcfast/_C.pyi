@@ -20,7 +20,7 @@ def judge(
     weight_norm_sq: float,
     scale: float,
     /,
-) -> tuple[int, float, float, float]: ...
+) -> tuple[int, float, float]: ...
 
 class Queue:
     def __init__(

@@ -19,7 +19,7 @@ from ._native import GramFault, KernelSpec
 def as_real(values: Any, name: str) -> Tensor:
     """float64 and numpy's integers become float64; everything else becomes float32."""
     if not isinstance(values, Tensor):
-        array = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+        array = _made_dense(values, name) if hasattr(values, "toarray") else np.asarray(values)
         if array.dtype.kind not in "biufO":
             raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
         dtype = np.float32 if array.dtype in (np.float16, np.float32) else np.float64
@@ -29,6 +29,16 @@ def as_real(values: Any, name: str) -> Tensor:
     if values.layout != torch.strided:
         values = values.to_dense()
     return values if values.dtype == torch.float64 else values.float()
+
+
+def _made_dense(sparse: Any, name: str) -> np.ndarray:
+    needed = math.prod(sparse.shape) * max(sparse.dtype.itemsize, 4)
+    if needed > _native.MACHINE_BYTES / 6:  # a fit makes several copies
+        raise MemoryError(
+            f"vcfast makes sparse input dense, and {name} would take {needed / 2**30:.1f} GiB, "
+            "over a sixth of this machine's memory; reduce its columns first, as with TruncatedSVD"
+        )
+    return sparse.toarray()
 
 
 def as_matrix(values: Any, name: str) -> Tensor:

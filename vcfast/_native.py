@@ -65,7 +65,6 @@ class Verdict(NamedTuple):
     status: int
     value: float
     gap: float
-    gap_floor: float
 
 
 @dataclass
@@ -87,6 +86,7 @@ class Batch:
     history: Tensor | None = None
 
 
+MACHINE_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 _INSTRUCTION_SET = next(iter(_C.backends))
 
 
@@ -141,10 +141,10 @@ def _describe(kernel: KernelSpec, form: Form) -> tuple[int, int, Tensor, float, 
 def new_matrix(like: Tensor, rows: int, columns: int) -> Tensor:
     """The system would grant more than it has, and end the process once that was written to."""
     needed = rows * columns * like.itemsize
-    if like.is_cpu and needed > (have := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+    if like.is_cpu and needed > MACHINE_BYTES:
         raise MemoryError(
             f"a {rows} x {columns} matrix of {like.dtype} needs {needed / 2**30:.1f} GiB, "
-            f"and this machine has {have / 2**30:.1f} GiB"
+            f"and this machine has {MACHINE_BYTES / 2**30:.1f} GiB"
         )
     return like.new_empty(rows, columns)
 

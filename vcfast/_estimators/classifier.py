@@ -1,6 +1,7 @@
 """The classifier that bisects the shortest segment between two classes' hulls."""
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -76,9 +77,13 @@ class HullClassifier(KernelEstimator):
         if solution.values.min() == 0:
             pair = solution.values.argmin()
             a, b = data.classes[[int(first[pair]), int(second[pair])]].tolist()
+            remedy = (
+                "no hyperplane separates them; use a finite C"
+                if math.inf == self.C
+                else f"1/C is lost in {data.x.dtype} round-off; scale the features, or lower C"
+            )
             raise ValueError(
-                f"the hulls of classes {a!r} and {b!r} overlap under {kernel} with C={self.C}, so "
-                "no hyperplane separates them; use a smaller, finite C"
+                f"the hulls of classes {a!r} and {b!r} overlap under {kernel}: {remedy}"
             )
         warn_if_stopped(solution, solver)
 

@@ -1,6 +1,7 @@
 """Scores a batch of candidates on one set of rows."""
 
 import math
+import threading
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,13 +12,10 @@ from .. import _native
 from .._kernels import Gaussian, Kernel, Laplacian
 from .._native import Batch, Program, Status
 from .._solvers import Exact, Solver, memory_of
-from .._solving.solve import require_solved
-from .._solving.stored import Solution, classes_from, pairs_of, solve_stored
-from .span import spans_sq
+from .._solving.solve import require_definite
+from .._solving.stored import Solution, classes_from, solve_stored
+from .leave_one_out import TOO_MUCH_SUPPORT, LeaveOneOut
 from .training_set import TrainingSet
-
-# Of the sigmoid that stands in for the count of errors, in units of the margin.
-_STEEPNESS = 5.0
 
 
 class Candidate(NamedTuple):
@@ -35,7 +33,6 @@ class Start(NamedTuple):
 @dataclass(frozen=True)
 class Score:
     criterion: float
-    """For a candidate that was dropped, a lower bound."""
     smooth: float
     """Falls and rises with the criterion, but has no plateaus; searches follow it."""
     rows: int
@@ -62,15 +59,12 @@ class Scorer:
         self.data, self.criterion, self.solver = data, criterion, solver
         self._classes = classes_from(data.sizes, data.x.device)
         self._distances: tuple[type, Tensor] | None = None
-        k = len(data.sizes)
-        first, second = pairs_of(k, data.x.device)
-        own_class = torch.repeat_interleave(first.new_tensor(data.sizes))
-        slots = first.new_zeros(k, k)
-        slots[first, second] = slots[second, first] = torch.arange(len(first), device=first.device)
-        self._slots = slots[:, own_class]  # the pair that each weight belongs to
+        self._distances_lock = threading.Lock()
+        self._leave_one_out = LeaveOneOut(data)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_distances": None}  # quicker to compute than to send to a worker
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The distances are quicker to compute than to send to a worker.
+        return Scorer, (self.data, self.criterion, self.solver)
 
     def score(
         self, candidates: list[Candidate], starts: list[Start] | None, to_beat: float
@@ -95,13 +89,19 @@ class Scorer:
     def _matrices(self, kernels: list[Any]) -> Tensor:
         family, n = type(kernels[0]), len(self.data)
         if family not in (Gaussian, Laplacian) or {type(kernel) for kernel in kernels} != {family}:
-            return torch.stack([self.data.rows(kernel).matrix() for kernel in kernels])
-        shared = self._distances
-        if shared is None or shared[0] is not family:
-            self._distances = None
-            shared = self._distances = family, self.data.rows(kernels[0]).matrix("measure")
+            if len(kernels) == 1:
+                return self.data.rows(kernels[0]).matrix()[None]
+            matrices = self.data.x.new_empty(len(kernels), n, n)
+            for kernel, matrix in zip(kernels, matrices, strict=True):
+                self.data.rows(kernel).matrix(out=matrix)
+            return matrices
+        with self._distances_lock:
+            if self._distances is None or self._distances[0] is not family:
+                self._distances = None  # frees the old matrix first
+                self._distances = family, self.data.rows(kernels[0]).matrix("measure")
+            distances = self._distances[1]
         gammas = self.data.weights.new_tensor([kernel.gamma for kernel in kernels])
-        return _native.decay(shared[1], gammas, shared[1].new_empty(len(kernels), n, n))
+        return _native.decay(distances, gammas, distances.new_empty(len(kernels), n, n))
 
     def _score_on(
         self,
@@ -111,9 +111,11 @@ class Scorer:
         starts: list[Start] | None,
         to_beat: float,
     ) -> list[tuple[Score, Start]]:
+        is_exact = isinstance(self.solver, Exact)
+
         def solve(program: int, **options: Any) -> Solution:
             init = None
-            if starts and isinstance(self.solver, Exact):  # the paper's solver always starts equal
+            if starts and is_exact:  # the paper's solver always starts equal
                 init = torch.stack([getattr(s, Program(program).name.lower()) for s in starts])
             solution = solve_stored(
                 program,
@@ -125,7 +127,7 @@ class Scorer:
                 init=init,
                 **options,
             )
-            require_solved(solution, matrices.dtype)
+            require_definite(solution)  # a candidate that overflows merely loses
             return solution
 
         if self.criterion == "span":
@@ -133,18 +135,17 @@ class Scorer:
             weights, values = hulls.weights, hulls.values
             batch = Batch(Program.HULLS, matrices, ridges, self._classes, weights, values, 0, 0)
             batch.matrix_of = matrix_of
-            return [
-                (score, Start(tables, None))
-                for score, tables in zip(self._leave_one_out(batch), weights, strict=True)
-            ]
+            unfinished = (hulls.status == Status.STOPPED).any(1) | (not is_exact)
+            scores = self._span_scores(batch, unfinished)
+            return [(score, Start(w, None)) for score, w in zip(scores, weights, strict=True)]
 
         ball = solve(Program.BALL)
 
         def ratios(distances_sq: Tensor) -> Tensor:
-            return torch.where(distances_sq > 0, 4 * ball.values / distances_sq, math.inf).mean(1)
+            apart = (distances_sq > 0) & ball.values.isfinite()
+            return torch.where(apart, 4 * ball.values / distances_sq, math.inf).mean(1)
 
         # Until it converges the exact solver's D² is too large, so the ratio can only rise.
-        is_exact = isinstance(self.solver, Exact)
         may_drop = is_exact and to_beat < math.inf
         hulls = solve(
             Program.HULLS, is_hopeless=(lambda d: ratios(d) > to_beat) if may_drop else None
@@ -160,24 +161,12 @@ class Scorer:
             )
         ]
 
-    def _leave_one_out(self, solved: Batch) -> list[Score]:
-        """Left out, a row falls short of its margin by its multiplier times its squared span."""
-        shortfalls = (solved.weights * spans_sq(solved)).mul_(2 / solved.values[:, self._slots])
-        shortfalls = shortfalls.amax(1).nan_to_num_(nan=2.0)  # where the factor failed: an error
-        shares = self.data.weights / self.data.weights.sum()
-        errors = torch.stack([shortfalls > 1, (_STEEPNESS * (shortfalls - 1)).sigmoid()])
-        counted, smooth = (errors * shares).sum(2).tolist()
-        in_support = (solved.weights > 0).flatten(1).double()
-        supports = torch.zeros_like(solved.values).index_add_(1, self._slots.flatten(), in_support)
+    def _span_scores(self, solved: Batch, unfinished: Tensor) -> list[Score]:
+        counted, smooth, supports = self._leave_one_out.estimate(solved, unfinished)
+        rows = len(self.data)
         return [
-            _error_score(count, soft, len(self.data), support)
-            if apart
-            else Score(math.inf, math.inf, len(self.data), support)
-            for count, soft, support, apart in zip(
-                counted,
-                smooth,
-                supports.amax(1).long().tolist(),
-                (solved.values.amin(1) > 0).tolist(),
-                strict=True,
-            )
+            Score(math.inf, math.inf, rows, support, dropped=support > TOO_MUCH_SUPPORT)
+            if math.isnan(count)
+            else _error_score(count, soft, rows, support)
+            for count, soft, support in zip(counted, smooth, supports, strict=True)
         ]

@@ -9,12 +9,10 @@ from joblib import Parallel, delayed, effective_n_jobs
 
 from .._solvers import Solver, memory_of
 from .lattice import Lattice, Point
+from .leave_one_out import MOST_SUPPORT
 from .scoring import Score, Scorer, Start
 from .training_set import TrainingSet
 
-# The span of m support vectors costs m³/3 multiply-adds, so rows are limited to keep a pair of
-# classes near this many.
-_MOST_SUPPORT = 4096
 _FIRST_ROWS = 1000  # a walk is cheap up to here
 _GROWTH = 4
 _KEPT_STARTS = 32
@@ -70,7 +68,7 @@ class Search:
 
     def _row_limit(self, data: TrainingSet, support_share: float) -> int:
         fitting = math.isqrt(memory_of(self.solver) // (2 * data.x.itemsize))
-        return int(min(len(data), fitting, _MOST_SUPPORT / max(support_share, 1e-9)))
+        return int(min(len(data), fitting, MOST_SUPPORT / max(support_share, 1e-9)))
 
     def _use(self, data: TrainingSet) -> None:
         self.scorer = Scorer(data, self.criterion, self.solver)
@@ -136,7 +134,8 @@ class Search:
         scores, rows = self.scores[lattice], len(self.scorer.data)
         points = [p for p in dict.fromkeys(points) if p not in scores or scores[p].rows < rows]
         # Enough to fill the cores or a GPU, and few enough that each starts near a solved one.
-        batch_size = (64 if self.scorer.data.x.is_cuda else 8) * self.jobs
+        # The starts shape the scores' last digits, so this must not depend on the jobs.
+        batch_size = 64 if self.scorer.data.x.is_cuda else 16
         for at in range(0, len(points), batch_size):
             batch = points[at : at + batch_size]
             rivals = (s.criterion for s in scores.values() if s.rows == rows and not s.dropped)

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -67,8 +67,8 @@ class KernelSelector(KernelEstimator):
 
     def __init__(
         self,
-        kernels: Iterable[Kernel] | None = None,
-        Cs: Iterable[float] | None = None,
+        kernels: Collection[Kernel] | None = None,
+        Cs: Collection[float] | None = None,
         *,
         criterion: Literal["span", "radius_margin"] = "span",
         search: Literal["guided", "grid"] = "guided",
@@ -93,17 +93,16 @@ class KernelSelector(KernelEstimator):
         self.verbose = verbose
 
     def _is_precomputed(self) -> bool:
-        return isinstance(self.kernels, (list, tuple)) and Precomputed() in self.kernels
+        return isinstance(self.kernels, Collection) and Precomputed() in self.kernels
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "KernelSelector":
         check_choice(self.criterion, "criterion", ("span", "radius_margin"))
         check_choice(self.search, "search", ("guided", "grid"))
         kernels = _as_list(self.kernels, "kernels", plain_kernel)
         Cs = _as_list(self.Cs, "Cs", check_C)
-        precomputed = Precomputed() in (kernels or ())
-        if precomputed and len(set(kernels or ())) > 1:
+        if self._is_precomputed() and len(set(kernels or ())) > 1:
             raise ValueError("Precomputed() cannot be mixed with other kernels: X is its matrix")
-        data = prepare(self, X, y, sample_weight, precomputed)
+        data = prepare(self, X, y, sample_weight, self._is_precomputed())
 
         self._choose(data, kernels, Cs)
         self.classes_ = data.classes
@@ -139,7 +138,8 @@ class KernelSelector(KernelEstimator):
         if criterion == math.inf:
             raise ValueError(
                 "every candidate's criterion is infinite: no kernel separates the classes, as "
-                "happens when equal rows have different labels. Use a finite C, such as Cs=[1]."
+                "happens when equal rows have different labels. Use a finite C, such as Cs=[1]. "
+                "If you did, the kernels' values are too large: scale the features."
             )
         self.best_params_: dict[str, Any] = {"kernel": kernel, "C": C}
         self.best_criterion_ = criterion
@@ -177,10 +177,9 @@ class KernelSelector(KernelEstimator):
 def _as_list(values: Any, name: str, check: Any) -> list[Any] | None:
     if values is None:
         return None
-    checked = [check(v, f"each of {name}") for v in values] if np.iterable(values) else []
-    if not checked:
+    if not (np.iterable(values) and isinstance(values, Collection) and len(values)):
         raise ValueError(f"{name} must be a list with at least one entry, not {values!r}")
-    return checked
+    return [check(value, f"each of {name}") for value in values]
 
 
 def _narrowed(data: TrainingSet, lattice: Lattice) -> TrainingSet:

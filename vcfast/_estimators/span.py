@@ -1,5 +1,7 @@
 """Vapnik and Chapelle's span: a support vector's distance to the affine hull of the others."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -7,15 +9,23 @@ from .. import _native
 from .._native import Batch
 from .._solving.stored import pairs_of
 
+_MULTIPLY_ADDS_PER_CALL = 20_000_000_000  # bounds the wait for a Ctrl-C
 _ENTRIES_PER_FACTORING = 2**25  # bounds the memory of the batched factors
 
 
 def spans_sq(solved: Batch) -> Tensor:
     """Laid out as the weights, and 0 where a row has none."""
-    # On the CPU torch's batched factors take several times as long, mostly in padding and copies.
-    return (
-        _native.span(solved) if _native.reads_are_free(solved.weights.device) else by_torch(solved)
+    if not _native.reads_are_free(solved.weights.device):
+        return by_torch(solved)
+    assert solved.matrix_of is not None
+    rows = solved.weights.shape[2]
+    step = max(3 * _MULTIPLY_ADDS_PER_CALL // rows**3, torch.get_num_threads())
+    fields = (field.split(step) for field in (solved.weights, solved.ridges, solved.matrix_of))
+    parts = (
+        replace(solved, weights=weights, ridges=ridges, matrix_of=matrix_of)
+        for weights, ridges, matrix_of in zip(*fields, strict=True)
     )
+    return torch.cat([_native.span(part) for part in parts])
 
 
 def by_torch(solved: Batch) -> Tensor:
@@ -30,6 +40,8 @@ def by_torch(solved: Batch) -> Tensor:
     most = int((counts + counts.mT).max())
 
     out = torch.zeros_like(weights)
+    if most == 0:
+        return out
     step = max(_ENTRIES_PER_FACTORING // max(most * most, n), 1)
     for c, a, b in zip(*(part.split(step) for part in (candidate, first, second)), strict=True):
         in_a, in_b = own_class == a[:, None], own_class == b[:, None]

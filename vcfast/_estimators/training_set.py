@@ -59,11 +59,16 @@ class TrainingSet:
             for size, end in zip(self.sizes, accumulate(self.sizes), strict=True)
         ]
         kept = self.index.new_tensor(np.concatenate(parts))
+        # A rare class has more than its share of rows, and must not get more of the weight.
+        shares = [
+            size * rows / len(self) / len(p) for size, p in zip(self.sizes, parts, strict=True)
+        ]
+        corrections = self.weights.new_tensor(np.repeat(shares, [len(part) for part in parts]))
         return replace(
             self,
             index=self.index[kept],
             sample_weights=self.sample_weights[kept],
-            weights=self.weights[kept],
+            weights=self.weights[kept] * corrections,
             sizes=[len(part) for part in parts],
         )
 

@@ -114,11 +114,14 @@ def _optimum_backward(
     def place(rows: Tensor) -> tuple[Tensor, ...]:
         return (rows[:, None], rows) if family == "precomputed" else (rows,)
 
+    def features(rows: Tensor) -> Tensor:
+        return x[:0] if family == "precomputed" else x[rows]  # its gradient does not depend on K
+
     if len(sizes) > 2 and len(x) ** 2 * x.itemsize <= memory:
         classes = classes_from(sizes, x.device)
         by_gram = _native.new_matrix(x, len(x), len(x))
         _native.gram_gradient(classes, weights, upstream.double(), by_gram)
-        by_x[place(order)], by_gamma = through_programs(kernel, x[order], by_gram)
+        by_x[place(order)], by_gamma = through_programs(kernel, features(order), by_gram)
         return by_x, by_gamma
 
     pairs = rows_of_pairs(sizes, x.device) or [([0], torch.arange(len(x), device=x.device))]
@@ -127,7 +130,7 @@ def _optimum_backward(
         u = weights[0] if labels is None else weights[pair[1], members] - weights[pair[0], members]
         support, u = order[members[u != 0]], u[u != 0].to(x.dtype)
         through = through_ball if labels is None else through_form
-        part_by_x, part_by_gamma = through(kernel, x[place(support)], u)
+        part_by_x, part_by_gamma = through(kernel, features(support), u)
         by_x[place(support)] += factor * part_by_x
         by_gamma += factor * part_by_gamma
     return by_x, by_gamma

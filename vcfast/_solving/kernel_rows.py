@@ -10,11 +10,19 @@ from .._native import KernelSpec
 
 # Entries times features that one native call may take on: a few tenths of a second.
 _WORK_PER_CALL = 10_000_000_000
+_ENTRIES_PER_COPY = 2**18
 
 
 def _rows_per_call(z: Tensor, columns: int = 0) -> int:
     work_per_row = z.shape[0] * (z.shape[1] + columns + 16) * z.itemsize // 4
     return max(_WORK_PER_CALL // max(work_per_row, 1), 64)
+
+
+def fill_gram(kernel: KernelSpec, form: _native.Form, x: Tensor, z: Tensor, out: Tensor) -> Tensor:
+    step = _rows_per_call(z)
+    for part, into in zip(x.split(step), out.split(step), strict=True):
+        _native.gram(kernel, form, part, z, into)
+    return out
 
 
 def kernel_product(kernel: KernelSpec, x: Tensor, z: Tensor, weights: Tensor) -> Tensor:
@@ -56,17 +64,14 @@ class KernelRows:
         whole = self.is_precomputed and len(self) == len(self.x)
         return whole and bool((self.index.diff() > 0).all())
 
-    def matrix(self, form: _native.Form = "relative") -> Tensor:
+    def matrix(self, form: _native.Form = "relative", out: Tensor | None = None) -> Tensor:
         if self.is_precomputed:
             return self.x if self._is_stored() else _native.submatrix(self.x, self.index)
         x = self.features()
-        step = _rows_per_call(x)
-        if len(x) <= 6 * step:  # one call can use the symmetry, and is worth a longer wait
-            return _native.gram(self.kernel, form, x)
-        matrix = _native.new_matrix(x, len(x), len(x))
-        for part, out in zip(x.split(step), matrix.split(step), strict=True):
-            _native.gram(self.kernel, form, part, x, out)
-        return matrix
+        out = _native.new_matrix(x, len(x), len(x)) if out is None else out
+        if len(x) <= 6 * _rows_per_call(x):  # one call can use the symmetry, and is worth a wait
+            return _native.gram(self.kernel, form, x, out=out)
+        return fill_gram(self.kernel, form, x, x, out)
 
     def diagonal(self) -> Tensor:
         if self.is_precomputed:
@@ -81,8 +86,8 @@ class KernelRows:
         if not self.is_precomputed:
             x, z = self.features().to(dtype), others.features().to(dtype)
             return kernel_product(self.kernel, x, z, weights[:, None])[:, 0]
-        # The native product rounds weights to the matrix's dtype, so a remainder goes with them.
-        spread = self.x.new_zeros(len(self.x), 2)
-        rounded = weights.to(self.x.dtype)
-        spread[others.index] = torch.stack([rounded, (weights - rounded).to(self.x.dtype)], 1)
-        return kernel_product(self.kernel, self.x, self.x, spread).sum(1)[self.index]
+        total = weights.new_zeros(len(self.x))
+        step = max(_ENTRIES_PER_COPY // len(self.x), 1)
+        for rows, part in zip(others.index.split(step), weights.split(step), strict=True):
+            total += part @ self.x[rows].double()  # by symmetry, rows serve for columns
+        return total[self.index]

@@ -66,15 +66,18 @@ def _solve_pair_by_pair(
     return Solution(values, weights[None], gaps, n_iter, status, ridges.new_empty(0))
 
 
+def require_definite(solution: Solution) -> None:
+    if int(solution.status.max()) == Status.INDEFINITE:
+        raise ValueError(
+            "the Gram matrix must be positive semi-definite, but the solver found a negative "
+            "squared distance in it"
+        )
+
+
 def require_solved(solution: Solution, dtype: torch.dtype) -> None:
-    if int(solution.status.max()) <= Status.STOPPED:
-        return
-    if (solution.status == Status.NOT_FINITE).any():
+    require_definite(solution)
+    if int(solution.status.max()) == Status.NOT_FINITE:
         raise ValueError(f"the kernel's values on the data overflow {dtype}; scale the data down")
-    raise ValueError(
-        "the Gram matrix must be positive semi-definite, but the solver found a negative "
-        "squared distance in it"
-    )
 
 
 def warn_if_stopped(solution: Solution, solver: Solver) -> None:

@@ -14,7 +14,7 @@ from torch import Tensor
 from .. import _native
 from .._native import Program, Status
 from .._solvers import Exact, iteration_cap
-from .kernel_rows import KernelRows
+from .kernel_rows import KernelRows, fill_gram
 from .stored import Solution, classes_from, solve_stored
 from .unstored import UnstoredProgram
 
@@ -38,7 +38,7 @@ class _RowCache:
 
     def __init__(self, active: KernelRows, storage: Tensor) -> None:
         self.active = active
-        self.features = None if active.is_precomputed else active.features()
+        self.features = storage[:0] if active.is_precomputed else active.features()
         capacity = min(len(storage) // len(active), len(active))
         self.table = storage[: capacity * len(active)].view(capacity, len(active))
         self.slots = torch.full_like(active.index, -1)
@@ -50,7 +50,7 @@ class _RowCache:
         new = rows[self.slots[rows] < 0][: len(self.table) - self.used]
         if len(new):
             out = self.table[self.used : self.used + len(new)]
-            _native.gram(active.kernel, "relative", active[new].features(), self.features, out)
+            fill_gram(active.kernel, "relative", active[new].features(), self.features, out)
             self.slots[new] = torch.arange(self.used, self.used + len(new), device=new.device)
             self.used += len(new)
 
@@ -156,9 +156,9 @@ class _WorkingSetSolver:
             has_weight = weights > 0
             excess = slopes - (weights * slopes)[has_weight].sum()
             excess = excess.masked_fill_(~has_weight & (excess > 0), 0)
-            luck = torch.empty(len(weights)).exponential_(generator=self.random).to(weights)
+            luck = torch.empty(len(weights), device="cpu").exponential_(generator=self.random)
             torch.maximum(violations * _RECALL, excess.abs(), out=violations)
-            urgency = (violations / luck.sqrt()).masked_fill_(slopes.isinf(), 0)
+            urgency = (violations / luck.sqrt().to(weights)).masked_fill_(slopes.isinf(), 0)
             if has_weight.sum() <= share // 2:
                 urgency[has_weight] = math.inf
             urgency[torch.stack([excess.argmin(), excess.argmax(), weights.argmax()])] = math.inf

@@ -1,0 +1,39 @@
+"""The code that the README, the guides and examples/ show."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+BLOCKS = {
+    f"{page.stem}-{number}": block
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for number, block in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+}
+
+
+@pytest.mark.parametrize("block", BLOCKS.values(), ids=BLOCKS)
+def test_code_in_the_pages_runs_and_prints(block, capsys):
+    exec(block, {})
+    printed = capsys.readouterr().out
+    assert printed
+    assert "nan" not in printed
+
+
+def test_learned_scales_switch_noise_off():
+    found = runpy.run_path(str(ROOT / "examples" / "feature_scales.py"))
+    assert found["noise"].max() < 0.15 * found["signal"].min()
+
+
+def test_probabilities():
+    found = runpy.run_path(str(ROOT / "examples" / "probabilities.py"))
+    assert found["log_loss"](found["y_test"], found["probabilities"]) < 0.3
+
+
+def test_demo(capsys):
+    runpy.run_path(str(ROOT / "examples" / "demo.py"), run_name="__main__")
+    accuracies = re.findall(r"([\d.]+)%", capsys.readouterr().out)
+    assert len(accuracies) == 5
+    assert min(map(float, accuracies)) > 85

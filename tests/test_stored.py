@@ -1,0 +1,41 @@
+"""What each release stored opens and gives the answers that it gave then."""
+
+import pickle
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import vcfast
+
+FOLDER = Path(__file__).parent / "stored"
+every_release = pytest.mark.parametrize("release", sorted(p.stem for p in FOLDER.glob("*.pickle")))
+
+
+@every_release
+def test_pickles(release):
+    stored = pickle.loads((FOLDER / f"{release}.pickle").read_bytes())
+    x, y = stored["x"], stored["y"]
+    for estimator, scores in stored["estimators"]:
+        assert estimator.decision_function(x) == pytest.approx(scores, abs=1e-9)
+        assert estimator.fit(x, y).score(x, y) > 0.8
+    loss, value = stored["loss"]
+    assert loss(torch.tensor(x), y).item() == pytest.approx(value, rel=1e-4)
+
+
+@every_release
+def test_state_dicts(release):
+    stored = torch.load(FOLDER / f"{release}.pt")
+    loss = vcfast.VCLoss(kernel=vcfast.Gaussian(nn.Parameter(torch.ones(()))))
+    model = nn.ModuleDict({"head": vcfast.VCHead(4, 3), "loss": loss})
+    model.load_state_dict(stored["state"])
+    torch.testing.assert_close(model["head"](stored["x"]), stored["logits"])
+    assert loss.gamma == 0.5
+
+
+def test_pickles_name_no_private_module():
+    x, y = torch.eye(4).numpy(), [0, 1, 0, 1]
+    selector = vcfast.KernelSelector(solver=vcfast.Exact()).fit(x, y)
+    everything = selector, vcfast.VCLoss(kernel=vcfast.Linear()), vcfast.VCHead(2, 2)
+    assert b"vcfast._" not in pickle.dumps(everything)

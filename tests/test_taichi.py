@@ -1,0 +1,53 @@
+"""The paper's first experiment, whose wide kernels make the hardest problems that we know."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from vcfast import Exact, Gaussian, KernelSelector, hull_distance, radius_margin
+
+GAMMAS = np.linspace(1e-5, 200, 2000)
+pytestmark = pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+
+
+@pytest.fixture
+def taichi(backend):
+    """The authors' 1,257 training points, on a lattice of step 0.2 in the disc of radius 4."""
+    a, b = np.mgrid[-20:21, -20:21].reshape(2, -1)
+    to_upper, to_lower = a**2 + (b - 10) ** 2, a**2 + (b + 10) ** 2
+    body = np.where(b >= 0, (a >= 0) & (to_upper > 100), (a >= 0) | (to_lower <= 100))
+    # In their file the innermost point of each eye's rim lies outside the eye.
+    in_eye = (np.minimum(to_upper, to_lower) <= 16) & (abs(b) > 6)
+    inside = a**2 + b**2 <= 400
+    x, y = np.c_[a, b][inside] / 5, np.where(in_eye, b > 0, body)[inside]
+    return torch.tensor(x, device=backend), torch.tensor(y, device=backend)
+
+
+def test_the_best_of_2000_candidates(backend, taichi):
+    best, *neighbours = (
+        radius_margin(*taichi, kernel=Gaussian(gamma), solver=Exact(1e-7)).ratio.item()
+        for gamma in GAMMAS[[192, 191, 193]]
+    )
+    assert (best, min(neighbours)) == pytest.approx((542.2156, 542.2237), abs=1e-4)
+    kernels = [Gaussian(gamma) for gamma in GAMMAS]
+    selector = KernelSelector(kernels, [math.inf], criterion="radius_margin", device=backend)
+    selector.fit(*(part.cpu() for part in taichi))
+    assert selector.best_params_["kernel"].gamma == pytest.approx(19.20961384)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("gamma", [0.5, 0.05])
+def test_wide_kernels_end_with_a_true_gap(taichi, dtype, gamma):
+    x, y = taichi
+    hulls = hull_distance(x.to(dtype), y, kernel=Gaussian(gamma))
+    signs = 2.0 * y - 1
+    u = signs * hulls.weights.double()
+    slopes = signs * (torch.exp(-gamma * torch.cdist(x, x).square()) @ u)
+    upper = (slopes @ u.abs()).item()
+    lower = max(2 * (slopes[y].min() + slopes[~y].min()).item() - upper, 0)
+    slack = torch.finfo(dtype).eps * (1 if dtype == torch.float32 else 1000)
+    assert hulls.distance_sq - hulls.gap - slack <= lower
+    assert upper <= hulls.distance_sq + hulls.gap + slack
+    assert hulls.gap < 1e-6
