@@ -59,7 +59,7 @@ def as_row(result: dict[str, Any]) -> list[str]:
         format_seconds(result["floor"]),
         f"{peer}: {format_seconds(times[peer][1])}" if peer else "not installed",
         format_ratio(result["speed_up"]) if peer else "",
-        format_ratio(result["target"]),
+        format_ratio(result["target"]) if result["target"] else "",
         " / ".join(f"{memory[name] / 1e6:.0f}" for name in ("vcfast", peer) if name),
     ]
 

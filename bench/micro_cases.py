@@ -16,6 +16,9 @@ from torch import Tensor
 import vcfast
 from bench.measure import Work
 from tests import reference
+from vcfast._estimators import span
+from vcfast._native import Batch, Program
+from vcfast._solving.stored import classes_from
 
 EXP = 11  # multiply-adds in one float32 exponential
 
@@ -62,6 +65,46 @@ def gram_cases(settings: Settings) -> Iterator[Case]:
             multiply_adds=n * n / 2 * (d + EXP),
             bytes_moved=4 * n * n,
         )
+
+
+def other_gram_cases(settings: Settings) -> Iterator[Case]:
+    n, d = 4096, 64
+    x = torch.randn(n, d, device=settings.device) / d**0.5
+    for kernel, name, plain in (
+        (vcfast.Linear(), "mm", lambda: x @ x.T),
+        (vcfast.Polynomial(), "addmm + pow_", lambda: torch.addmm(x.new_ones(()), x, x.T).pow_(3)),
+        (vcfast.Laplacian(1), "cdist + exp_", lambda: torch.cdist(x, x, p=1).neg_().exp_()),
+    ):
+        yield Case(
+            f"{type(kernel).__name__} Gram matrix, n = {n}, d = {d}",
+            partial(kernel, x),
+            {name: plain},
+            partial(reference.gram, kernel, x[-8:].double(), x.double()),
+            1e-5,
+            lambda matrix: matrix[-8:],
+            multiply_adds=n * n / 2 * d,
+            bytes_moved=4 * n * n,
+        )
+
+
+def span_cases(settings: Settings) -> Iterator[Case]:
+    """Why the CPU has a factorisation of its own. This one reaches into private modules."""
+    if settings.device.type != "cpu":
+        return
+    candidates, n = 6, 500
+    x = torch.randn(n, 10)
+    matrices = torch.stack([vcfast.gaussian_gram(x, gamma=2.0**-i) for i in range(candidates)])
+    weights = torch.eye(2).flip(0).repeat_interleave(n // 2, 1).repeat(candidates, 1, 1).double()
+    ridges, classes = torch.ones(candidates, n).double(), classes_from([n // 2] * 2, x.device)
+    batch = Batch(Program.HULLS, matrices, ridges, classes, weights, ridges[:, 0].clone(), 0, 0)
+    batch.matrix_of = torch.arange(candidates)
+    yield Case(
+        f"Spans of {candidates} candidates, {n} support vectors",
+        partial(span.spans_sq, batch),
+        {"torch.linalg, float64": partial(span.by_torch, batch)},
+        partial(span.by_torch, batch),
+        multiply_adds=candidates * n**3 / 3,
+    )
 
 
 def _plain_gram(x: Tensor, gamma: float) -> Tensor:
@@ -209,6 +252,8 @@ def loss_cases(settings: Settings) -> Iterator[Case]:
 
 GROUPS = {
     "gram": gram_cases,
+    "kernels": other_gram_cases,
+    "span": span_cases,
     "objectives": objective_cases,
     "adam": adam_cases,
     "clarabel": clarabel_cases,

@@ -60,12 +60,13 @@ def test_bad_arguments(function, x, options, message):
         ([0, 1, 0], "labels must be 1-D, of length 4"),
         ([[0], [1], [0], [1]], "labels must be 1-D"),
         ([0, 1, math.nan, 1], "labels contains NaN"),
+        (["a", "b", None, "a"], "labels must be of one type, with none missing"),
         (torch.tensor([0, 1, math.nan, 1]), "labels contains NaN"),
         (torch.zeros(4, device="meta"), "labels is on device meta"),
     ],
 )
 def test_bad_labels(function, labels, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((ValueError, TypeError), match=message):
         function(torch.eye(4), labels)
 
 

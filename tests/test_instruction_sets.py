@@ -4,8 +4,13 @@ import pytest
 import torch
 
 import vcfast
+from tests import test_gram
 from tests.helpers import assert_near, blobs, every_kernel, value_and_gradients
 from vcfast import _native
+
+every_set = pytest.mark.parametrize(
+    "name", [name for name in _native._C.backends if name != "cuda"]
+)
 
 
 def everything(x, labels, kernel):
@@ -31,8 +36,14 @@ def everything(x, labels, kernel):
     return *value_and_gradients(total, x), scores, torch.tensor(selector.best_criterion_)
 
 
+@every_set
+def test_exponential(monkeypatch, name, dtype):
+    monkeypatch.setattr(_native, "_INSTRUCTION_SET", name)
+    test_gram.test_exponential_is_accurate_down_to_underflow("cpu", dtype)
+
+
 @every_kernel
-@pytest.mark.parametrize("name", [name for name in _native._C.backends if name != "cuda"])
+@every_set
 def test_agrees_with_the_best_in_float64(monkeypatch, name, dtype, kernel):
     x, labels = blobs(141, 37, classes=5, shift=0.3)
     expected = everything(x / 4, labels, kernel)

@@ -239,6 +239,6 @@ def test_a_learned_gamma_that_turns_negative_gives_nan_on_the_device(backend):
 
 def test_head_is_unit_rows_then_linear():
     head, x = VCHead(5, 3), torch.randn(7, 5)
-    expected = torch.nn.functional.normalize(x) @ head.weight.T + head.bias
+    expected = torch.nn.functional.normalize(x) @ head.linear.weight.T + head.linear.bias
     assert_near(head(x), expected, 1e-6)
     assert_near(head.half()(1000 * x.half()), expected, 1e-2)

@@ -64,7 +64,10 @@ def as_per_row(values: Any, name: str, x: Tensor) -> Tensor:
 def as_labels(labels: Any, x: Tensor) -> Tensor:
     """Numbers that sort as the labels do."""
     if not isinstance(labels, Tensor):
-        classes, codes = np.unique(np.asarray(labels), return_inverse=True)
+        try:
+            classes, codes = np.unique(np.asarray(labels), return_inverse=True)
+        except TypeError as error:
+            raise TypeError(f"labels must be of one type, with none missing: {error}") from None
         if (classes != classes).any():
             raise ValueError("labels contains NaN")
         labels = torch.from_numpy(codes).to(x.device)

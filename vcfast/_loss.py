@@ -13,8 +13,6 @@ from ._kernels import Kernel, Precomputed, check_kernel, spec_of
 from ._operators.loss import fused_loss
 from ._solvers import Solver, check_solver, to_numbers
 
-_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool)
-
 
 def vc_loss(
     embeddings: Tensor,
@@ -127,18 +125,20 @@ class VCLoss(nn.Module):
         return ", ".join([repr(self.objective), *(f"{n}={getattr(self, n)!r}" for n in names)])
 
 
-class VCHead(nn.Linear):
+class VCHead(nn.Module):
     """Scales rows to unit length, as `VCLoss` does, and then applies a linear layer."""
 
     __module__ = "vcfast"
 
     def __init__(self, in_features: int, n_classes: int) -> None:
-        super().__init__(in_features, n_classes)
+        super().__init__()
+        # Not a base class: tools that swap out every nn.Linear would drop the scaling with it.
+        self.linear = nn.Linear(in_features, n_classes)
 
-    def forward(self, input: Tensor) -> Tensor:
-        wide = torch.promote_types(input.dtype, torch.float32)  # squares overflow in float16
-        length_sq = input.to(wide).square().sum(-1, keepdim=True)
-        return super().forward((input * _inverse_root(length_sq)).to(input.dtype))
+    def forward(self, embeddings: Tensor) -> Tensor:
+        wide = torch.promote_types(embeddings.dtype, torch.float32)  # squares overflow in float16
+        length_sq = embeddings.to(wide).square().sum(-1, keepdim=True)
+        return self.linear((embeddings * _inverse_root(length_sq)).to(embeddings.dtype))
 
 
 def _inverse_root(length_sq: Tensor) -> Tensor:
@@ -172,7 +172,7 @@ def _as_class_labels(labels: Any, x: Tensor) -> Tensor:
         if array.size and array.dtype.kind not in "biu":
             raise TypeError(f"labels must be integer class labels, not {array.dtype}")
         labels = torch.tensor(array.astype(np.int64), device=x.device)
-    if labels.dtype not in _INTEGERS:
+    if labels.is_floating_point() or labels.is_complex():
         raise TypeError(f"labels must be integer class labels, not {labels.dtype}")
     if labels.ndim != 1:
         raise ValueError(

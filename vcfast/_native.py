@@ -6,7 +6,7 @@ The operations, and the layout of their arguments, are described in csrc/operati
 import os
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
 import torch  # before _C, which then shares torch's OpenMP threads
@@ -100,17 +100,16 @@ def build_info() -> dict[str, Any]:
     }
 
 
-def _use_one_thread() -> None:
+@cache
+def _guard_forks() -> None:
     """OpenMP's threads do not survive a fork: a child that waits for them, in our code or in the
-    torch operations around it, hangs. torch's data loader does the same in its workers."""
-    torch.set_num_threads(1)
-
-
-os.register_at_fork(after_in_child=_use_one_thread)
+    torch operations around it, hangs. Until we have started any, children are left alone."""
+    os.register_at_fork(after_in_child=partial(torch.set_num_threads, 1))
 
 
 def _queue(device: torch.device) -> _C.Queue:
     if device.type == "cpu":
+        _guard_forks()
         return _C.Queue(_C.backends[_INSTRUCTION_SET], torch.get_num_threads(), 0, 0, None)
     if device.type != "cuda":
         raise ValueError(f"vcfast runs on the CPU and on CUDA, but the input is on {device}")

@@ -179,7 +179,8 @@ class Descent {
           load(diagonal + i) + receiver_diagonal - 2 * load_up_to(receiver_row + i, size - i);
       // No step is longer than 1. That also covers equal rows, whose curvature is zero.
       const Vec<T> length = excess / greater(curvature, excess);
-      const Vec<T> gain = (load(weights + i) > 0) & (excess > 0) ? excess * length : Vec<T>{};
+      const auto can_give = (load(weights + i) > 0) & (excess > 0);
+      const Vec<T> gain = can_give ? excess * length : Vec<T>{};
       store(gains + i, gain);
       best = greater(gain, best);
     }

@@ -31,7 +31,7 @@ struct Exponential {
     excess = r + r * r * taylor_from<2, kDegree>(r, 0.5);
   }
 
-  VCFAST_INLINE Vec<T> value() const { return power * excess + power; }
+  VCFAST_INLINE Vec<T> value() const { return power * (excess + 1); }  // never via a subnormal
   VCFAST_INLINE Vec<T> minus_one() const { return power * excess + (power - 1); }
 
  private:

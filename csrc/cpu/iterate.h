@@ -75,7 +75,7 @@ class Iterate {
     const T* row;
     double coefficient;
   };
-  static constexpr int kTermsAtOnce = 4;
+  static constexpr int kTermsAtOnce = 8;
 
   // Sets slopes[begin, end) to K (s w).
   void combine_rows(Index begin, Index end) {
@@ -87,14 +87,17 @@ class Iterate {
         const Index stop = std::min(end, side_end(s));
         const Index to_column = side(s).begin - side_begin(s);
         double* sums = slopes.data();
-        for (Index p = std::max(begin, side_begin(s)); p < stop; p += kLanes<double>) {
-          Vec<double> sum = load_up_to(sums + p, stop - p);
+        const auto add_terms = [&](Index p, Index count) {
+          Vec<double> parts[2] = {load_up_to(sums + p, count), {}};  // two chains hide the latency
           VCFAST_UNROLL
-          for (const Term& term : terms) {
-            sum += term.coefficient * load_wide(term.row + (p + to_column), stop - p);
+          for (int i = 0; i < kTermsAtOnce; ++i) {
+            parts[i % 2] += terms[i].coefficient * load_wide(terms[i].row + (p + to_column), count);
           }
-          store_up_to(sums + p, sum, stop - p);
-        }
+          store_up_to(sums + p, parts[0] + parts[1], count);
+        };
+        Index p = std::max(begin, side_begin(s));
+        for (; p + kLanes<double> <= stop; p += kLanes<double>) add_terms(p, kLanes<double>);
+        if (p < stop) add_terms(p, stop - p);
       }
     }
   }
