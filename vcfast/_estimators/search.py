@@ -15,6 +15,7 @@ from .training_set import TrainingSet
 
 _FIRST_ROWS = 1000  # a walk is cheap up to here
 _GROWTH = 4
+_LEAST_GROWTH = 1.25  # less is not worth another walk
 _KEPT_STARTS = 32
 _LEARNED_LITTLE = 0.9  # of the error of always answering the commonest class
 # A walk's steps, in (gamma, C). Good candidates lie along a valley on which a wider kernel trades
@@ -50,6 +51,7 @@ class Search:
     def guided(self, data: TrainingSet, seed: int) -> None:
         """Walks on a subset, and again from there on larger ones: the best gamma moves."""
         here: dict[Lattice, Point] = {}
+        # Start where whole growths lead to the limit.
         rows = limit = self._row_limit(data, 0)
         while rows > _FIRST_ROWS:
             rows = -(-rows // _GROWTH)
@@ -62,9 +64,9 @@ class Search:
             lattice, point = self.best()
             best = self.scores[lattice][point]
             limit = self._row_limit(data, best.largest_support / best.rows)
-            if limit < 1.25 * rows and not rows < limit == len(data):
+            if rows == len(data) or limit < min(_LEAST_GROWTH * rows, len(data)):
                 return
-            rows = limit if limit < 1.25 * _GROWTH * rows else _GROWTH * rows
+            rows = limit if limit < _LEAST_GROWTH * _GROWTH * rows else _GROWTH * rows
 
     def _row_limit(self, data: TrainingSet, support_share: float) -> int:
         fitting = math.isqrt(memory_of(self.solver) // (2 * data.x.itemsize))
