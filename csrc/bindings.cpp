@@ -127,8 +127,9 @@ class Queue {
   void submatrix(Tensor matrix, Tensor rows, Tensor out) {
     run(matrix, [&](auto real) {
       using T = decltype(real);
+      const bool narrows = out.item_size < sizeof(T);
       return Submatrix<T>{matrix.matrix<const T>(), rows.data<Index>(), rows.size(0),
-                          out.data<T>()};
+                          narrows ? nullptr : out.data<T>(), narrows ? out.data<float>() : nullptr};
     });
   }
 

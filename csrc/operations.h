@@ -91,6 +91,7 @@ struct Submatrix {
   const Index* rows;
   Index count;
   T* out;
+  float* narrow_out;  // written instead if `out` is null
 };
 
 // Pairwise steps until judge() says that a problem is done (program.h). What is reported always

@@ -162,6 +162,29 @@ def test_precomputed_is_as_the_kernel(backend, dtype):
     assert_near(ours.ratio, radius_margin(x, labels, kernel=kernel, ridge=0.1).ratio, 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("unit", "offset", "tol"), [(1, 0, 1e-4), (1, 0, 1e-12), (1, 1e9, 1e-4), (1e40, 0, 1e-4)]
+)
+@pytest.mark.parametrize("precomputed", [False, True])
+def test_a_float32_first_pass_costs_no_accuracy(
+    backend, monkeypatch, unit, offset, tol, precomputed
+):
+    x, labels = blobs(60, 3, device=backend)
+    x, kernel = unit * x + offset, Gaussian(0.5 / unit**2)
+    if precomputed:
+        x, kernel = unit * kernel(x) + offset**0.5, Precomputed()
+    options = {"kernel": kernel, "ridge": 0.1 * (unit if precomputed else 1)}
+    optimum = radius_margin(x, labels, solver=Exact(0), **options)
+    monkeypatch.setattr("vcfast._solving.solve._FLOAT32_FIRST_ROWS", 1)
+    ours = radius_margin(x, labels, solver=Exact(tol), **options)
+    for part, name in (("ball", "radius_sq"), ("hulls", "distance_sq")):
+        found, expected = getattr(ours, part), getattr(getattr(optimum, part), name)
+        slack = 1e-13 * (x.max() if precomputed else 1)
+        assert (
+            abs(getattr(found, name) - expected) <= found.gap + slack <= tol * expected + 2 * slack
+        )
+
+
 def test_warm_start(backend):
     x, labels = blobs(100, 4, device=backend)
     for solve in (enclosing_ball, lambda x, **options: hull_distance(x, labels, **options)):

@@ -227,8 +227,8 @@ def gram_faults(matrix: Tensor) -> int:
     return int(faults)
 
 
-def submatrix(matrix: Tensor, rows: Tensor) -> Tensor:
-    out = new_matrix(matrix, rows.shape[0], rows.shape[0])
+def submatrix(matrix: Tensor, rows: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    out = new_matrix(matrix.new_empty(0, dtype=dtype), rows.shape[0], rows.shape[0])
     _queue(matrix.device).submatrix(matrix.contiguous(), rows.contiguous(), out)
     return out
 

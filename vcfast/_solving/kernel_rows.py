@@ -73,6 +73,11 @@ class KernelRows:
             return _native.gram(self.kernel, form, x, out=out)
         return fill_gram(self.kernel, form, x, x, out)
 
+    def matrix_in_float32(self) -> Tensor:
+        if self.is_precomputed:
+            return _native.submatrix(self.x, self.index, torch.float32)
+        return KernelRows(self.kernel, self.x.float(), self.index).matrix()
+
     def diagonal(self) -> Tensor:
         if self.is_precomputed:
             return self.x.diagonal()[self.index].double()
@@ -86,6 +91,9 @@ class KernelRows:
         if not self.is_precomputed:
             x, z = self.features().to(dtype), others.features().to(dtype)
             return kernel_product(self.kernel, x, z, weights[:, None])[:, 0]
+        if self.x.dtype == torch.float64 and 4 * len(others) > len(self.x):  # cheaper than copying
+            spread = weights.new_zeros(len(self.x)).index_copy_(0, others.index, weights)
+            return kernel_product(self.kernel, self.x, self.x, spread[:, None])[self.index, 0]
         total = weights.new_zeros(len(self.x))
         step = max(_ENTRIES_PER_COPY // len(self.x), 1)
         for rows, part in zip(others.index.split(step), weights.split(step), strict=True):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._native import Program, Status
-from .._solvers import Exact, SoftmaxAdam, Solver, memory_of
+from .._solvers import Exact, SoftmaxAdam, Solver, iteration_cap, memory_of
 from .kernel_rows import KernelRows
 from .stored import Solution, classes_from, pairs_of, solve_stored
 from .unstored import UnstoredProgram
@@ -15,6 +15,8 @@ from .unstored_adam import solve_by_products
 from .working_set import solve_by_working_sets
 
 _ONE_BLOCK_ROWS = 4096
+_FLOAT32_FIRST_ROWS = 2048  # from here on a float64 matrix outgrows a processor's cache
+_FLOAT32_STEPS_PER_ROW = 20  # a problem that needs more is likely to need the digits too
 
 
 def solve(
@@ -29,6 +31,8 @@ def solve(
     # A GPU gives one stored problem to one multiprocessor, but a product to all of them.
     spread = isinstance(solver, SoftmaxAdam) and ridges.is_cuda and max(sizes) > _ONE_BLOCK_ROWS
     if rows.bytes_to_store() <= memory_of(solver) and not spread:
+        if isinstance(solver, Exact) and _gains_from_float32(rows, sizes, solver):
+            return _solve_in_float32_first(program, rows, sizes, ridges, solver, init)
         classes = classes_from(sizes, ridges.device)
         return solve_stored(program, rows.matrix(), classes, ridges[None], solver, init=init)
     if program == Program.HULLS and len(sizes) > 2:
@@ -38,6 +42,36 @@ def solve(
     if isinstance(solver, Exact):
         return solve_by_working_sets(unstored, solver, init)
     return solve_by_products(unstored, solver, init)
+
+
+def _gains_from_float32(rows: KernelRows, sizes: list[int], solver: Exact) -> bool:
+    """Steps on one large matrix wait for memory, and a float32 copy halves that."""
+    is_large = rows.x.dtype == torch.float64 and len(rows) >= _FLOAT32_FIRST_ROWS
+    return (
+        is_large and len(sizes) <= 2 and 4 * len(rows) ** 2 <= solver.memory and not solver.history
+    )
+
+
+def _solve_in_float32_first(
+    program: int,
+    rows: KernelRows,
+    sizes: list[int],
+    ridges: Tensor,
+    solver: Exact,
+    init: Tensor | None,
+) -> Solution:
+    """The weights are judged in float64, and are a warm start if they fall short."""
+    classes, cap = classes_from(sizes, ridges.device), iteration_cap(solver, len(rows))
+    brief = Exact(solver.tol, min(cap, _FLOAT32_STEPS_PER_ROW * len(rows)))
+    rough = solve_stored(program, rows.matrix_in_float32(), classes, ridges[None], brief, init=init)
+    if int(rough.status) <= Status.STOPPED:
+        init = rough.weights[0]
+        judged = UnstoredProgram(rows, sizes, ridges).judge(init.sum(0), solver.tol)
+        if int(judged.status) == Status.CONVERGED:
+            return judged._replace(n_iter=rough.n_iter)
+    rest = Exact(solver.tol, cap - int(rough.n_iter))
+    solution = solve_stored(program, rows.matrix(), classes, ridges[None], rest, init=init)
+    return solution._replace(n_iter=solution.n_iter + rough.n_iter)
 
 
 def rows_of_pairs(sizes: list[int], device: torch.device) -> list[tuple[list[int], Tensor]]:

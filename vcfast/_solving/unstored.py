@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from .. import _native
 from .._native import Program
 from .kernel_rows import KernelRows
 from .stored import Solution
@@ -39,6 +40,12 @@ class UnstoredProgram:
             [slopes + self.linear, 2 * (slopes - least), weights, self.diagonal.abs() + pivot.abs()]
         )
         return (terms[:, support] * weights[support]).sum(1).tolist()
+
+    def judge(self, weights: Tensor, tol: float) -> Solution:
+        """What the weights are worth as they stand."""
+        evaluation = self.evaluate(weights, self.slopes(weights))
+        status, value, gap = _native.judge(self.kind, self.rows.x.dtype, tol, evaluation)
+        return self.solution(weights, value, gap, 0, status, weights.new_empty(0))
 
     def solution(
         self, weights: Tensor, value: float, gap: float, n_iter: int, status: int, history: Tensor
