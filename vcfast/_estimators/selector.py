@@ -25,8 +25,8 @@ from .training_set import TrainingSet, check_C, prepare
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# The span only asks on which side of the boundary a row would fall, which needs few digits.
-_SPAN_SOLVER = Exact(tol=1e-2)
+# Enough to rank the default candidates by their spans: a count is then off by a row or so.
+_RANKING_SOLVER = Exact(tol=1e-2)
 # Data is called noisy when this share of rows has a nearest neighbour of another class.
 _NOISY_SHARE = 0.1
 _NOISE_ROWS = 2000
@@ -48,7 +48,8 @@ class KernelSelector(KernelEstimator):
             to 256, which grow likewise.
         criterion: "span" estimates the leave-one-out error rate. "radius_margin" is 4R²/D².
         search: "guided" walks downhill, on growing subsets of large data. "grid" scores all.
-        solver: For the search and the fit. By default Exact(), and a looser one for the span.
+        solver: For the search and the fit. By default Exact(), which is loosened for ranking
+            the default candidates.
         class_weight: A dict by label, or "balanced". It weighs the criterion as well as the fit.
         refit: Whether to fit `best_estimator_` on all rows.
         random_state: Draws the subsets.
@@ -122,10 +123,11 @@ class KernelSelector(KernelEstimator):
     def _choose(
         self, data: TrainingSet, kernels: list[Kernel] | None, Cs: list[float] | None
     ) -> None:
-        solver = check_solver(self.solver or (_SPAN_SOLVER if self.criterion == "span" else None))
-        lattices = make_lattices(kernels, Cs, data)
+        solver, lattices = check_solver(self.solver), make_lattices(kernels, Cs, data)
         if kernels is None and Cs is None:
             data = _narrowed(data, lattices[0])
+            if self.solver is None and self.criterion == "span":
+                solver = _RANKING_SOLVER
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         total = sum(len(lattice.window()) for lattice in lattices)
         with progress(self.verbose, total if self.search == "grid" else None) as on_scored:
