@@ -1,4 +1,4 @@
-"""The small networks of the paper's third experiment, up to their embedding, and their data."""
+"""A small network up to its embedding, and the images that it trains on."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -35,17 +35,6 @@ def draw(pool: Images, per_class: int, seed: int) -> tuple[Images, Images]:
     for label in pool.y.unique():
         chosen[order[pool.y[order] == label][:per_class]] = True
     return pool.rows(chosen), pool.rows(~chosen)
-
-
-def fcnet3(shape: torch.Size) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Flatten(),
-        nn.Linear(shape.numel(), 1024),
-        nn.ReLU(),
-        nn.Linear(1024, 512),
-        nn.ReLU(),
-        nn.Linear(512, 256),
-    )
 
 
 def lenet(shape: torch.Size) -> nn.Sequential:

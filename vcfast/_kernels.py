@@ -29,6 +29,11 @@ class Kernel(Value):
         return gram(x, z, *spec_of(self, x.device))
 
 
+def _hash_set_fields(kernel: Any) -> int:
+    """torch 2.11 hashes a kernel that is made in a compiled function before it has its gamma."""
+    return hash(tuple(vars(kernel).values()))
+
+
 def _check_gamma(gamma: float | Tensor) -> None:
     # A tensor's value changes as it is learned, so operators check it when they use it.
     if not isinstance(gamma, Tensor):
@@ -50,6 +55,7 @@ class Gaussian(Kernel):
 
     _family = "gaussian"
     gamma: float | Tensor
+    __hash__ = _hash_set_fields
 
     def __post_init__(self) -> None:
         _check_gamma(self.gamma)
@@ -61,6 +67,7 @@ class Laplacian(Kernel):
 
     _family = "laplacian"
     gamma: float | Tensor
+    __hash__ = _hash_set_fields
 
     def __post_init__(self) -> None:
         _check_gamma(self.gamma)
