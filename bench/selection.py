@@ -9,7 +9,7 @@ import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 from typing import Any
 
 import numpy as np
@@ -95,10 +95,6 @@ def run(method: str, split: Split) -> dict[str, Any]:
     return {**result, "error": 100 * float(np.mean(model.predict(split.x_test) != split.y_test))}
 
 
-def _mean(values: list[float]) -> float:
-    return float(np.mean(values))
-
-
 def by_set(records: list[dict[str, Any]]) -> dict[tuple[str, int], dict[str, dict[str, float]]]:
     """Mean error and time over the seeds, by set and training rows, and then by method."""
     table: dict[tuple[str, int], dict[str, dict[str, Any]]] = {}
@@ -108,7 +104,7 @@ def by_set(records: list[dict[str, Any]]) -> dict[tuple[str, int], dict[str, dic
             if r[field] is not None:
                 entry.setdefault(field, []).append(r[field])
     return {
-        key: {m: {field: _mean(v) for field, v in entry.items()} for m, entry in methods.items()}
+        key: {m: {field: fmean(v) for field, v in entry.items()} for m, entry in methods.items()}
         for key, methods in table.items()
     }
 
@@ -137,7 +133,7 @@ def summarise(records: list[dict[str, Any]]) -> str:
         rows.append(
             [
                 method,
-                f"{_mean(values):+.2f} ± {spread:.2f} ({len(values)} sets)" if values else "",
+                f"{fmean(values):+.2f} ± {spread:.2f} ({len(values)} sets)" if values else "",
                 f"{tested[worst]:+.2f} ({worst})" if worst else "",
                 *(
                     f"{format_ratio(geometric_mean(r.values()))} ({len(r)} sets)" if r else ""

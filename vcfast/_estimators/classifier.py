@@ -88,7 +88,7 @@ class HullClassifier(KernelEstimator):
         warn_if_stopped(solution, solver)
 
         support = solution.weights[0].any(0).nonzero()[:, 0]
-        own_class = torch.repeat_interleave(support.new_tensor(data.sizes))[support]
+        own_class = data.class_of_rows()[support]
         weights = solution.weights[0][:, support]
         distances_sq = ridges.new_ones(k, k)
         distances_sq[first, second] = distances_sq[second, first] = solution.values[0]

@@ -22,7 +22,7 @@ class LeaveOneOut:
     def __init__(self, data: TrainingSet) -> None:
         self.sizes, self.shares = data.sizes, data.weights / data.weights.sum()
         first, second = pairs_of(len(data.sizes), data.x.device)
-        self.own_class = torch.repeat_interleave(first.new_tensor(data.sizes))
+        self.own_class = data.class_of_rows()
         slots = first.new_zeros(len(data.sizes), len(data.sizes))
         slots[first, second] = slots[second, first] = torch.arange(len(first), device=first.device)
         self.slots = slots[:, self.own_class]  # the pair that each weight belongs to

@@ -87,8 +87,9 @@ class Scorer:
         return [results[i] for i in range(len(candidates))]
 
     def _matrices(self, kernels: list[Any]) -> Tensor:
+        """The kernels come from one lattice, so they differ in gamma only."""
         family, n = type(kernels[0]), len(self.data)
-        if family not in (Gaussian, Laplacian) or {type(kernel) for kernel in kernels} != {family}:
+        if family not in (Gaussian, Laplacian):
             if len(kernels) == 1:
                 return self.data.rows(kernels[0]).matrix()[None]
             matrices = self.data.x.new_empty(len(kernels), n, n)

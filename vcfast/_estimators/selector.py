@@ -197,5 +197,5 @@ def _noise_share(data: TrainingSet, kernel: Kernel, seed: int) -> float:
     matrix = sample.rows(kernel if isinstance(kernel, Precomputed) else Linear()).matrix()
     distances_sq = matrix.diagonal() - 2 * matrix  # up to a constant in each row
     nearest = distances_sq.fill_diagonal_(math.inf).argmin(1)
-    labels = torch.repeat_interleave(nearest.new_tensor(sample.sizes))
+    labels = sample.class_of_rows()
     return (labels[nearest] != labels).double().mean().item()

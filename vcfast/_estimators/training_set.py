@@ -43,6 +43,9 @@ class TrainingSet:
     def ridges(self, Cs: list[float]) -> Tensor:
         return 1 / (self.weights.new_tensor(Cs)[:, None] * self.weights)
 
+    def class_of_rows(self) -> Tensor:
+        return torch.repeat_interleave(self.index.new_tensor(self.sizes))
+
     def error_of_guessing(self) -> float:
         heaviest = max(part.sum().item() for part in self.weights.split(self.sizes))
         return 1 - heaviest / self.weights.sum().item()

@@ -27,7 +27,7 @@ def solve(
     solver: Solver,
     init: Tensor | None = None,
 ) -> Solution:
-    """`rows` are sorted into classes of `sizes`; `init` is laid out as one candidate's weights."""
+    """`rows` are sorted into classes of `sizes`; `init` is the weights of one ball or pair."""
     # A GPU gives one stored problem to one multiprocessor, but a product to all of them.
     spread = isinstance(solver, SoftmaxAdam) and ridges.is_cuda and max(sizes) > _ONE_BLOCK_ROWS
     if rows.bytes_to_store() <= memory_of(solver) and not spread:
@@ -36,7 +36,7 @@ def solve(
         classes = classes_from(sizes, ridges.device)
         return solve_stored(program, rows.matrix(), classes, ridges[None], solver, init=init)
     if program == Program.HULLS and len(sizes) > 2:
-        return _solve_pair_by_pair(rows, sizes, ridges, solver, init)
+        return _solve_pair_by_pair(rows, sizes, ridges, solver)
     unstored = UnstoredProgram(rows, [len(rows)] if program == Program.BALL else sizes, ridges)
     init = None if init is None else init.sum(0)
     if isinstance(solver, Exact):
@@ -85,15 +85,14 @@ def rows_of_pairs(sizes: list[int], device: torch.device) -> list[tuple[list[int
 
 
 def _solve_pair_by_pair(
-    rows: KernelRows, sizes: list[int], ridges: Tensor, solver: Solver, init: Tensor | None
+    rows: KernelRows, sizes: list[int], ridges: Tensor, solver: Solver
 ) -> Solution:
     weights = ridges.new_zeros(len(sizes), len(rows))
     reports = []
     for pair, members in rows_of_pairs(sizes, ridges.device):
         place = members.new_tensor(pair)[:, None], members
-        start = None if init is None else init[place]
         pair_sizes = [sizes[c] for c in pair]
-        part = solve(Program.HULLS, rows[members], pair_sizes, ridges[members], solver, start)
+        part = solve(Program.HULLS, rows[members], pair_sizes, ridges[members], solver)
         weights[place] += part.weights[0]
         reports.append((part.values, part.gaps, part.n_iter, part.status))
     values, gaps, n_iter, status = (torch.cat(field, 1) for field in zip(*reports, strict=True))
