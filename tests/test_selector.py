@@ -143,16 +143,23 @@ def test_guided_scores_few_and_is_near_the_grid(moons):
     assert np.array_equal(guided.decision_function(moons[0]), refitted.decision_function(moons[0]))
 
 
-def test_large_data_is_searched_on_growing_subsets(monkeypatch):
+def test_large_data_is_searched_on_growing_subsets():
     x, y = make_moons(3000, noise=0.3, random_state=0)
     selector = KernelSelector().fit(x, y)
     assert set(selector.results_["n_rows"]) == {0, 750, 3000}
     assert selector.results_["n_rows"][selector.results_["rank"].argmin()] == 3000
     assert clone(selector).fit(x, y).best_params_ == selector.best_params_
 
-    monkeypatch.setattr("vcfast._estimators.search.MOST_SUPPORT", 300)
-    assert KernelSelector().fit(x, y).results_["n_rows"].max() < 1500
-    assert KernelSelector([Linear()], search="grid").fit(x, y).results_["n_rows"].max() == 300
+    assert KernelSelector(max_support=300).fit(x, y).results_["n_rows"].max() < 1500
+
+
+@pytest.mark.parametrize(
+    ("options", "rows"), [({}, 4096), ({"max_support": 300}, 300), ({"max_support": None}, 4200)]
+)
+def test_max_support_limits_the_rows_of_a_grid(options, rows):
+    x, y = make_moons(4200, noise=0.1, random_state=0)
+    selector = KernelSelector([Gaussian(2)], [16], search="grid", refit=False, **options)
+    assert selector.fit(x, y).results_["n_rows"].tolist() == [rows]
 
 
 @pytest.mark.parametrize("labels", [["b", "a"], [True, False], [9, -3]], ids=str)
@@ -218,11 +225,20 @@ def test_a_candidate_that_overflows_loses(backend, moons, criterion):
     assert selector.best_params_["kernel"] == Gaussian(1e-6)
 
 
-def test_a_candidate_with_too_much_support_is_dropped(moons, monkeypatch):
-    for module in ("scoring", "leave_one_out"):
-        monkeypatch.setattr(f"vcfast._estimators.{module}.TOO_MUCH_SUPPORT", 150)
-    results = KernelSelector([Gaussian(2), Gaussian(1e5)], [4]).fit(*moons).results_
+def test_a_candidate_with_too_much_support_is_dropped(moons):
+    results = (
+        KernelSelector([Gaussian(2), Gaussian(1e5)], [4], max_support=100).fit(*moons).results_
+    )
     assert results["status"].tolist() == ["scored", "dropped"]
+
+
+@pytest.mark.parametrize("search", ["guided", "grid"])
+@pytest.mark.parametrize("max_support", [20, 100])
+def test_a_small_max_support_still_chooses_on_pure_noise(search, max_support):
+    x = np.random.default_rng(0).random((900, 3))
+    selector = KernelSelector(search=search, max_support=max_support).fit(x, np.arange(900) % 2)
+    assert 0.1 < selector.best_criterion_ < 0.7
+    assert selector.results_["n_rows"].max() <= 3 * max_support
 
 
 def test_a_subset_keeps_each_class_its_share_of_the_weight():
@@ -329,6 +345,7 @@ def test_plot(moons, kernels, Cs, axis):
         ({"kernels": Gaussian(1)}, "kernels must be a list"),
         ({"kernels": ["rbf"]}, "each of kernels must be vcfast's"),
         ({"kernels": [Precomputed(), Linear()]}, "cannot be mixed"),
+        ({"max_support": 19}, "max_support must be.*20"),
         ({"Cs": [1, math.nan]}, "each of Cs must be a positive number"),
     ],
 )

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from sklearn.base import clone
 from torch import nn
 
 import vcfast
@@ -19,6 +20,7 @@ def test_pickles(release):
     x, y = stored["x"], stored["y"]
     for estimator, scores in stored["estimators"]:
         assert estimator.decision_function(x) == pytest.approx(scores, abs=1e-9)
+        assert clone(estimator).get_params() == estimator.get_params()
         assert estimator.fit(x, y).score(x, y) > 0.8
     loss, value = stored["loss"]
     assert loss(torch.tensor(x), y).item() == pytest.approx(value, rel=1e-4)

@@ -10,16 +10,13 @@ from .._solving.stored import pairs_of
 from .span import spans_sq
 from .training_set import TrainingSet
 
-# The spans of m support vectors cost m³/3 multiply-adds. A search limits its rows so that good
-# candidates have about MOST_SUPPORT in a pair of classes, and one that has far more is dropped.
-MOST_SUPPORT = 4096
-TOO_MUCH_SUPPORT = 3 * MOST_SUPPORT // 2
 # Of the sigmoid that stands in for the count of errors, in units of the margin.
 _STEEPNESS = 5.0
 
 
 class LeaveOneOut:
-    def __init__(self, data: TrainingSet) -> None:
+    def __init__(self, data: TrainingSet, support_limit: float) -> None:
+        self.support_limit = support_limit
         self.sizes, self.shares = data.sizes, data.weights / data.weights.sum()
         first, second = pairs_of(len(data.sizes), data.x.device)
         self.own_class = data.class_of_rows()
@@ -37,7 +34,7 @@ class LeaveOneOut:
         in_support = (solved.weights > 0).flatten(1).double()
         supports = torch.zeros_like(solved.values).index_add_(1, self.slots.flatten(), in_support)
         supports = supports.amax(1)
-        usable = (solved.values.amin(1) > 0) & (supports <= TOO_MUCH_SUPPORT)
+        usable = (solved.values.amin(1) > 0) & (supports <= self.support_limit)
         solved = replace(solved, weights=solved.weights * usable[:, None, None])
 
         # Left out, a row falls short of its margin by its multiplier times its squared span.

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from tqdm.auto import tqdm
 
+from .criteria import Score
 from .lattice import Lattice, Point, family_of
-from .scoring import Score
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

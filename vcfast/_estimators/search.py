@@ -7,10 +7,10 @@ from itertools import chain
 
 from joblib import Parallel, delayed, effective_n_jobs
 
-from .._solvers import Solver, memory_of
+from .._solvers import memory_of
+from .criteria import Score, Start
 from .lattice import Lattice, Point
-from .leave_one_out import MOST_SUPPORT
-from .scoring import Score, Scorer, Start
+from .scoring import Rules, Scorer
 from .training_set import TrainingSet
 
 _FIRST_ROWS = 1000  # a walk is cheap up to here
@@ -27,13 +27,12 @@ class Search:
     def __init__(
         self,
         lattices: list[Lattice],
-        criterion: str,
-        solver: Solver,
+        rules: Rules,
         n_jobs: int | None,
         on_scored: Callable[[int, int], None],
     ) -> None:
         """`on_scored(candidates, rows)` is told of progress."""
-        self.lattices, self.criterion, self.solver = lattices, criterion, solver
+        self.lattices, self.rules = lattices, rules
         self.n_jobs, self.jobs, self.on_scored = n_jobs, effective_n_jobs(n_jobs), on_scored
         # Each candidate's score on the most rows that it has seen.
         self.scores: dict[Lattice, dict[Point, Score]] = {lattice: {} for lattice in lattices}
@@ -43,8 +42,7 @@ class Search:
         return min(places, key=lambda place: self.scores[place[0]][place[1]].key)
 
     def grid(self, data: TrainingSet, seed: int) -> None:
-        largest_pair = sum(sorted(data.sizes)[-2:]) if self.criterion == "span" else 0
-        self._use(data.subset(self._row_limit(data, largest_pair / len(data)), seed))
+        self._use(data.subset(self._safe_rows(data), seed))
         for lattice in self.lattices:
             self._fill(lattice)
 
@@ -53,9 +51,10 @@ class Search:
         here: dict[Lattice, Point] = {}
         # Start where whole growths lead to the limit.
         rows = limit = self._row_limit(data, 0)
-        while rows > _FIRST_ROWS:
+        first_rows = min(_FIRST_ROWS, self._safe_rows(data))
+        while rows > first_rows:
             rows = -(-rows // _GROWTH)
-        rows = min(max(rows, _FIRST_ROWS // 2), limit)
+        rows = min(max(rows, first_rows // 2), limit)
         while True:
             self._use(data.subset(rows, seed))
             for lattice in self.lattices:
@@ -69,11 +68,16 @@ class Search:
             rows = limit if limit < _LEAST_GROWTH * _GROWTH * rows else _GROWTH * rows
 
     def _row_limit(self, data: TrainingSet, support_share: float) -> int:
-        fitting = math.isqrt(memory_of(self.solver) // (2 * data.x.itemsize))
-        return int(min(len(data), fitting, MOST_SUPPORT / max(support_share, 1e-9)))
+        fitting = math.isqrt(memory_of(self.rules.solver) // (2 * data.x.itemsize))
+        return int(min(len(data), fitting, self.rules.max_support / max(support_share, 1e-9)))
+
+    def _safe_rows(self, data: TrainingSet) -> int:
+        """The limit if every row is a support vector."""
+        largest_pair = sum(sorted(data.sizes)[-2:]) if self.rules.criterion == "span" else 0
+        return self._row_limit(data, largest_pair / len(data))
 
     def _use(self, data: TrainingSet) -> None:
-        self.scorer = Scorer(data, self.criterion, self.solver)
+        self.scorer = Scorer(data, self.rules)
         self.starts: deque[tuple[Lattice, Point, Start]] = deque(maxlen=_KEPT_STARTS)
 
     def _fill(self, lattice: Lattice) -> Point:
@@ -91,7 +95,7 @@ class Search:
 
     def _first_walk(self, lattice: Lattice) -> Point:
         scores, here = self.scores[lattice], (lattice.gammas.centre, lattice.Cs.centre)
-        if self.criterion == "radius_margin":
+        if self.rules.criterion == "radius_margin":
             # The ratio has a false minimum at narrow kernels, and wide ones may not separate.
             return self._walk(lattice, self._scan(lattice, here[1]))
         here = self._walk(lattice, here)
@@ -107,7 +111,7 @@ class Search:
         points = [(gammas.window[-1], at_C)]
         while points[-1][0] > gammas.window[0]:
             points.append((gammas.step(points[-1][0], -1, 4), at_C))
-        if self.criterion == "radius_margin":
+        if self.rules.criterion == "radius_margin":
             for point in points:
                 self._score(lattice, [point], may_drop=True)
         return self._lowest(lattice, points)

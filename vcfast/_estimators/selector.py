@@ -12,13 +12,14 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._inputs import check_choice
+from .._inputs import check_choice, check_count
 from .._kernels import Kernel, Linear, Precomputed
 from .._solvers import Exact, Solver, check_solver
 from .base import KernelEstimator
 from .classifier import HullClassifier, plain_kernel
 from .lattice import Lattice, make_lattices
 from .report import plot_results, progress, results_of
+from .scoring import Rules
 from .search import Search
 from .training_set import TrainingSet, check_C, prepare
 
@@ -30,6 +31,8 @@ _RANKING_SOLVER = Exact(tol=1e-2)
 # Data is called noisy when this share of rows has a nearest neighbour of another class.
 _NOISY_SHARE = 0.1
 _NOISE_ROWS = 2000
+_MAX_SUPPORT = 4096
+_LEAST_SUPPORT = 20  # a subset keeps a few rows of each class
 
 
 def _refits(selector: "KernelSelector") -> bool:
@@ -50,6 +53,8 @@ class KernelSelector(KernelEstimator):
         search: "guided" walks downhill, on growing subsets of large data. "grid" scores all.
         solver: For the search and the fit. By default Exact(), which is loosened for ranking
             the default candidates.
+        max_support: Spans cost the cube of the support vectors in a pair of classes, so the search
+            uses only as many rows as give about this many. None sets no such limit.
         class_weight: A dict by label, or "balanced". It weighs the criterion as well as the fit.
         refit: Whether to fit `best_estimator_` on all rows.
         random_state: Draws the subsets.
@@ -65,6 +70,7 @@ class KernelSelector(KernelEstimator):
     """
 
     __module__ = "vcfast"
+    max_support: int | None = _MAX_SUPPORT  # for pickles from 0.1.0, which lack it
 
     def __init__(
         self,
@@ -74,6 +80,7 @@ class KernelSelector(KernelEstimator):
         criterion: Literal["span", "radius_margin"] = "span",
         search: Literal["guided", "grid"] = "guided",
         solver: Solver | None = None,
+        max_support: int | None = _MAX_SUPPORT,
         class_weight: dict[Any, float] | str | None = None,
         refit: bool = True,
         random_state: int | np.random.RandomState | None = 0,
@@ -86,6 +93,7 @@ class KernelSelector(KernelEstimator):
         self.criterion = criterion
         self.search = search
         self.solver = solver
+        self.max_support = max_support
         self.class_weight = class_weight
         self.refit = refit
         self.random_state = random_state
@@ -99,6 +107,8 @@ class KernelSelector(KernelEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "KernelSelector":
         check_choice(self.criterion, "criterion", ("span", "radius_margin"))
         check_choice(self.search, "search", ("guided", "grid"))
+        if self.max_support is not None:
+            check_count(self.max_support, "max_support", _LEAST_SUPPORT)
         kernels = _as_list(self.kernels, "kernels", plain_kernel)
         Cs = _as_list(self.Cs, "Cs", check_C)
         if self._is_precomputed() and len(set(kernels or ())) > 1:
@@ -131,7 +141,8 @@ class KernelSelector(KernelEstimator):
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         total = sum(len(lattice.window()) for lattice in lattices)
         with progress(self.verbose, total if self.search == "grid" else None) as on_scored:
-            search = Search(lattices, self.criterion, solver, self.n_jobs, on_scored)
+            rules = Rules(self.criterion, solver, self.max_support or math.inf)
+            search = Search(lattices, rules, self.n_jobs, on_scored)
             (search.grid if self.search == "grid" else search.guided)(data, seed)
 
         lattice, point = search.best()
