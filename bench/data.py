@@ -1,10 +1,14 @@
-"""Reads the data folder that docs/benchmarks.md describes."""
+"""Reads and writes the data folder that docs/benchmarks.md describes."""
 
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import scale
+
+SMALL_ROWS = 1000
 
 
 class Split(NamedTuple):
@@ -22,6 +26,11 @@ def table_paths(folder: Path, *groups: str) -> dict[str, Path]:
     return {path.stem: path for path in sorted(paths, key=lambda path: path.stat().st_size)}
 
 
+def seeds_for(path: Path, small_seeds: int) -> range:
+    """A small table is split several times, and a large one once."""
+    return range(small_seeds if len(np.load(path)["y"]) <= SMALL_ROWS else 1)
+
+
 def split_table(path: Path, seed: int, max_rows: int = 0) -> Split:
     """Stratified, 80 to 20, with at most `max_rows` training rows unless that is 0."""
     table = np.load(path)
@@ -31,3 +40,31 @@ def split_table(path: Path, seed: int, max_rows: int = 0) -> Split:
     if 0 < max_rows < len(y):
         x, _, y, _ = train_test_split(x, y, train_size=max_rows, stratify=y, random_state=seed)
     return Split(x, x_test, y, y_test)
+
+
+def write_table(path: Path, x: np.ndarray, labels: np.ndarray) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    y = np.unique(labels, return_inverse=True)[1]
+    np.savez_compressed(path, X=scale(x.astype(np.float64)).astype(np.float32), y=y)
+
+
+def write_images(path: Path, x: np.ndarray, y: np.ndarray, test_images: int) -> None:
+    """The last `test_images` are the test set."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (X_train, X_test), (y_train, y_test) = (
+        np.split(part.astype(np.uint8), [-test_images]) for part in (x, y)
+    )
+    np.savez_compressed(path, X_train=X_train, y_train=y_train, X_test=X_test, y_test=y_test)
+
+
+def write_stand_ins(folder: Path) -> Path:
+    """A small data folder from the sets that come with scikit-learn, for the quick modes."""
+    x, y = load_breast_cancer(return_X_y=True)
+    write_table(folder / "paper" / "cancer.npz", x[::3], y[::3])
+    # Rounding makes equal rows with opposite labels.
+    write_table(folder / "paper" / "cancer-rounded.npz", x[::3, :2].round(), y[::3])
+    digits = load_digits()
+    images = np.kron(digits.images * 15, np.ones((3, 3)))
+    write_images(folder / "images" / "mnist.npz", images, digits.target, 500)
+    write_images(folder / "images" / "cifar10.npz", np.stack([images] * 3, -1), digits.target, 500)
+    return folder

@@ -1,10 +1,11 @@
 """Timing, peak memory and the machine's description, for all benchmarks."""
 
 import ctypes
+import math
 import platform
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,19 @@ import vcfast
 Work = Callable[[], Any]
 
 
-def seconds(work: Work, device: torch.device, calls: int = 1) -> float:
+def timed(work: Work, device: torch.device, calls: int = 1) -> tuple[Any, float]:
+    """The work's result, and the seconds that a call takes."""
     start = time.perf_counter()
-    for _ in range(calls):
+    for _ in range(calls - 1):
         work()
+    result = work()
     if device.type == "cuda":
         torch.cuda.synchronize(device)
-    return (time.perf_counter() - start) / calls
+    return result, (time.perf_counter() - start) / calls
+
+
+def seconds(work: Work, device: torch.device, calls: int = 1) -> float:
+    return timed(work, device, calls)[1]
 
 
 def quantiles(
@@ -71,6 +78,14 @@ def describe_machine(device: torch.device) -> dict[str, Any]:
 def markdown_table(header: list[str], rows: list[list[Any]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def mean_and_error(values: Sequence[float], form: str) -> str:
+    """With the standard error, if there are several values. `form` is such as "+.2f"."""
+    mean = f"{np.mean(values):{form}}"
+    if len(values) == 1:
+        return mean
+    return f"{mean} ± {np.std(values, ddof=1) / math.sqrt(len(values)):{form.lstrip('+')}}"
 
 
 def format_seconds(value: float) -> str:

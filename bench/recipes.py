@@ -6,24 +6,22 @@ needs timm. Results are appended to a file, and a later run does only what is mi
 """
 
 import argparse
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from joblib import Parallel, delayed
 from pytorch_metric_learning.losses import SupConLoss
 from torch import Tensor, nn
-from tqdm import tqdm
 
 import vcfast
-from bench.measure import markdown_table
+from bench.measure import markdown_table, mean_and_error
 from bench.networks import Images, draw, lenet, load_images
-from bench.records import Records
+from bench.records import Record, Records
 
 TUNING_SEEDS, FIRST_TEST_SEED = (0, 1), 2
 UNIT, SUPCON = "unit length only", "SupCon"
@@ -102,7 +100,7 @@ def load(task: Task, data: Path, scratch: Path) -> tuple[Images, Images]:
     return Images(features[0], pool.y), Images(features[1], test.y)
 
 
-def train(run: dict[str, Any], data: Path, scratch: Path) -> dict[str, Any]:
+def train(run: Record, data: Path, scratch: Path) -> Record:
     task, extra_loss, seed = TASKS[run["task"]], RECIPES[run["recipe"]][0], run["seed"]
     pool, test = load(task, data, scratch)
     training, validation = draw(pool, task.per_class, seed)
@@ -124,7 +122,7 @@ def train(run: dict[str, Any], data: Path, scratch: Path) -> dict[str, Any]:
     x, y = validation if seed in TUNING_SEEDS else test
     with torch.no_grad():
         predicted = torch.cat([head(body(part)).argmax(1) for part in x.split(500)])
-    return {**run, "accuracy": 100 * (predicted == y).double().mean().item()}
+    return {"accuracy": 100 * (predicted == y).double().mean().item()}
 
 
 def compare(name: str, arguments: argparse.Namespace, records: Records) -> list[list[str]]:
@@ -133,11 +131,9 @@ def compare(name: str, arguments: argparse.Namespace, records: Records) -> list[
             {"task": name, "recipe": recipe, "lr": lr, "weight": weight, "seed": seed}
             for (recipe, lr, weight), seed in product(choices, seeds)
         ]
-        missing = [run for run in runs if not records.find(run)]
-        jobs = (delayed(train)(run, arguments.data, arguments.out.parent) for run in missing)
-        for result in tqdm(Parallel(-1, return_as="generator")(jobs), name, len(missing)):
-            records.add(result)
-        return np.array([records.find(run)["accuracy"] for run in runs]).reshape(len(choices), -1)
+        work = partial(train, data=arguments.data, scratch=arguments.out.parent)
+        found = records.complete(runs, work, name, jobs=-1)
+        return np.array([record["accuracy"] for record in found]).reshape(len(choices), -1)
 
     load(TASKS[name], arguments.data, arguments.out.parent)  # once, before the workers need it
     choices = [(recipe, *setting) for recipe, (_, grid) in RECIPES.items() for setting in grid]
@@ -147,9 +143,7 @@ def compare(name: str, arguments: argparse.Namespace, records: Records) -> list[
     tested = dict(zip(RECIPES, accuracies(best, seeds), strict=True))
 
     def gain(recipe: str, over: str) -> str:
-        paired = tested[recipe] - tested[over]
-        error = paired.std(ddof=1) / math.sqrt(len(paired))
-        return "" if recipe == over else f"{paired.mean():+.2f} ± {error:.2f}"
+        return "" if recipe == over else mean_and_error(tested[recipe] - tested[over], "+.2f")
 
     return [
         [r, f"{lr:g}, {w:g}", f"{v:.2f}", f"{tested[r].mean():.2f}", gain(r, UNIT), gain(r, SUPCON)]

@@ -4,10 +4,10 @@ Results are appended to a file, and a later run does only what is missing from i
 """
 
 import argparse
-import math
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import fmean, geometric_mean
 from typing import Any
@@ -23,18 +23,17 @@ from sklearn.model_selection import (
     StratifiedKFold,
 )
 from sklearn.svm import SVC
-from tqdm import tqdm
 
 import vcfast
 from bench import measure
-from bench.data import Split, split_table, table_paths
-from bench.measure import format_ratio, markdown_table
-from bench.records import Records
+from bench.data import SMALL_ROWS, Split, seeds_for, split_table, table_paths
+from bench.measure import format_ratio, markdown_table, mean_and_error
+from bench.records import Record, Records
 
 GAMMAS = [2.0**power for power in range(8, -17, -1)]
 GRID = {"gamma": GAMMAS, "C": [0.25, 1, 4, 16, 64, 256]}
 CORES, FOLDS = 2, 5
-SMALL_ROWS, LARGE_ROWS = 1000, 4000
+LARGE_ROWS = 4000
 SAMPLED_CANDIDATES = 10
 
 
@@ -79,8 +78,9 @@ def estimate_grid_seconds(split: Split) -> float:
     return float(np.mean(times)) * len(candidates) * FOLDS / CORES
 
 
-def run(method: str, split: Split) -> dict[str, Any]:
-    result: dict[str, Any] = {"test_rows": len(split.y_test)}
+def fit_and_test(run: Record, paths: dict[str, Path], max_rows: int) -> Record:
+    method, split = run["method"], split_table(paths[run["set"]], run["seed"], max_rows)
+    result: Record = {"test_rows": len(split.y_test)}
     if method == "grid_estimate":
         return {**result, "seconds": estimate_grid_seconds(split), "error": None}
     model, cpu = MODELS[method](), torch.device("cpu")
@@ -95,7 +95,7 @@ def run(method: str, split: Split) -> dict[str, Any]:
     return {**result, "error": 100 * float(np.mean(model.predict(split.x_test) != split.y_test))}
 
 
-def by_set(records: list[dict[str, Any]]) -> dict[tuple[str, int], dict[str, dict[str, float]]]:
+def by_set(records: list[Record]) -> dict[tuple[str, int], dict[str, dict[str, float]]]:
     """Mean error and time over the seeds, by set and training rows, and then by method."""
     table: dict[tuple[str, int], dict[str, dict[str, Any]]] = {}
     for r in sorted(records, key=lambda r: (r["train_rows"], r["set"])):
@@ -109,7 +109,7 @@ def by_set(records: list[dict[str, Any]]) -> dict[tuple[str, int], dict[str, dic
     }
 
 
-def summarise(records: list[dict[str, Any]]) -> str:
+def summarise(records: list[Record]) -> str:
     """A set that was run at several sizes counts once: at its largest for the error, and at its
     smallest within the range for the time, which is the least favourable to vcfast."""
     rows = []
@@ -128,12 +128,11 @@ def summarise(records: list[dict[str, Any]]) -> str:
                 ratios = small if train_rows <= SMALL_ROWS else large
                 ratios.setdefault(name, baseline / ours["seconds"])
         values = list(excess.values())
-        spread = np.std(values, ddof=1) / math.sqrt(len(values)) if len(values) > 1 else math.nan
         worst = max(tested, key=lambda name: tested[name], default=None)
         rows.append(
             [
                 method,
-                f"{fmean(values):+.2f} ± {spread:.2f} ({len(values)} sets)" if values else "",
+                f"{mean_and_error(values, '+.2f')} ({len(values)} sets)" if values else "",
                 f"{tested[worst]:+.2f} ({worst})" if worst else "",
                 *(
                     f"{format_ratio(geometric_mean(r.values()))} ({len(r)} sets)" if r else ""
@@ -151,7 +150,7 @@ def summarise(records: list[dict[str, Any]]) -> str:
     return markdown_table(header, rows)
 
 
-def list_sets(records: list[dict[str, Any]]) -> str:
+def list_sets(records: list[Record]) -> str:
     def cell(entry: dict[str, float]) -> str:
         parts = [f"{entry['error']:.2f}%"] if "error" in entry else []
         parts += [measure.format_seconds(entry["seconds"])] if "seconds" in entry else []
@@ -179,17 +178,18 @@ def main() -> None:
     warnings.filterwarnings("ignore", "The least populated class")
     paths = table_paths(arguments.data, "paper", "tabular")
     names = arguments.sets or [name for name in paths if name != "trains"]
+    splits = [
+        {"set": name, "seed": seed, "train_rows": rows}
+        for name in names
+        for rows in [len(split_table(paths[name], 0, arguments.max_rows).y)]
+        for seed in seeds_for(paths[name], arguments.seeds)
+    ]
+    work = partial(fit_and_test, paths=paths, max_rows=arguments.max_rows)
     records = Records(arguments.out)
     for method in arguments.methods:
         if method in MODELS:  # loads modules and starts workers, which no timing should include
             MODELS[method]().fit(np.random.default_rng(0).random((100, 2)), np.arange(100) % 2)
-        for name in tqdm(names, method):
-            small = len(np.load(paths[name])["y"]) <= SMALL_ROWS
-            for seed in range(arguments.seeds if small else 1):
-                split = split_table(paths[name], seed, arguments.max_rows)
-                key = {"set": name, "seed": seed, "train_rows": len(split.y), "method": method}
-                if not records.find(key):
-                    records.add({**key, **run(method, split)})
+        records.complete([{**split, "method": method} for split in splits], work, method)
 
     chosen = [r for r in records.all if r["set"] in names]
     print(list_sets(chosen), summarise(chosen), sep="\n\n")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from bench.paper.taichi_data import Taichi
 from vcfast import Exact, Gaussian, KernelSelector, hull_distance, radius_margin
 
 GAMMAS = np.linspace(1e-5, 200, 2000)
@@ -14,15 +15,7 @@ pytestmark = pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
 
 @pytest.fixture
 def taichi(backend):
-    """The authors' 1,257 training points, on a lattice of step 0.2 in the disc of radius 4."""
-    a, b = np.mgrid[-20:21, -20:21].reshape(2, -1)
-    to_upper, to_lower = a**2 + (b - 10) ** 2, a**2 + (b + 10) ** 2
-    body = np.where(b >= 0, (a >= 0) & (to_upper > 100), (a >= 0) | (to_lower <= 100))
-    # In their file the innermost point of each eye's rim lies outside the eye.
-    in_eye = (np.minimum(to_upper, to_lower) <= 16) & (abs(b) > 6)
-    inside = a**2 + b**2 <= 400
-    x, y = np.c_[a, b][inside] / 5, np.where(in_eye, b > 0, body)[inside]
-    return torch.tensor(x, device=backend), torch.tensor(y, device=backend)
+    return tuple(torch.tensor(part, device=backend) for part in Taichi.of(5).samples())
 
 
 def test_the_best_of_2000_candidates(backend, taichi):

@@ -1,0 +1,182 @@
+"""The paper's Table 4, networks on few images: python -m bench.paper.boosting --data FOLDER
+
+Runs the cells that the options name, and tabulates every cell on record for these epochs and
+settings. Of several settings, each cell takes the best on the training images that it did not draw.
+"""
+
+import argparse
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+import vcfast
+from bench.measure import markdown_table, mean_and_error
+from bench.networks import NETWORKS, Images, draw, load_images
+from bench.paper.command import parse, publish, reported
+from bench.paper.deep_lda import deep_lda_loss, lda_scores
+from bench.records import Record, Records
+
+SETS = ["mnist", "cifar10"]
+PER_CLASS = [10, 20, 30, 40, 50, 60]
+METHODS = {
+    "plain": "Plain",
+    "unit": "Unit length only",
+    "deeplda": "DeepLDA",
+    "vc": "Paper's loss",
+    "exact": "Exact loss",
+}
+VC_LOSSES = {"vc": vcfast.VCLoss(solver=vcfast.SoftmaxAdam(100)), "exact": vcfast.VCLoss()}
+GAINS = [("unit", "plain"), ("vc", "plain"), ("vc", "unit"), ("exact", "unit")]
+
+Cell = tuple[str, str, int]  # set, network, images a class
+Accuracies = dict[int, float]  # by seed
+
+
+def train(run: Record, data: Path, device: torch.device) -> Record:
+    """Full batches, as in the authors' code. One seed gives all methods the same start."""
+    pool, test = load_images(data / "images" / f"{run['set']}.npz")
+    training, validation = draw(pool, run["per_class"], run["seed"])
+    torch.manual_seed(run["seed"])
+    body, method = NETWORKS[run["network"]](pool.x.shape[1:]), run["method"]
+    shape = body.eval()(training.x[:1]).shape[1], len(pool.y.unique())
+    head = (
+        nn.Sequential(nn.ReLU(), nn.Linear(*shape)) if method == "plain" else vcfast.VCHead(*shape)
+    )
+    network = nn.Sequential(body, head).to(device).train()
+    x, y = training.x.to(device), training.y.to(device)
+
+    def loss_of(features: Tensor) -> Tensor:
+        if method == "deeplda":
+            return deep_lda_loss(features, y)
+        loss = nn.functional.cross_entropy(head(features), y)
+        return loss + run["weight"] * VC_LOSSES[method](features, y) if run["weight"] else loss
+
+    optimizer = torch.optim.Adam(network.parameters(), run["lr"], fused=True)
+    torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which CPUs are slow on
+    for _ in range(run["epochs"]):
+        optimizer.zero_grad()
+        loss_of(body(x)).backward()
+        optimizer.step()
+    torch.set_flush_denormal(False)
+
+    @torch.no_grad()
+    def accuracy(images: Images) -> float:
+        features = torch.cat([body(part.to(device)) for part in images.x.split(500)])
+        scores = lda_scores(body(x), y, features) if method == "deeplda" else head(features)
+        return 100 * (scores.argmax(1).cpu() == images.y).double().mean().item()
+
+    network.eval()
+    return {"validation": accuracy(validation), "test": accuracy(test)}
+
+
+def settings(method: str, arguments: argparse.Namespace) -> list[Record]:
+    weights = arguments.weights if method in VC_LOSSES else [0]
+    return [
+        {"method": method, "lr": lr, "weight": weight, "epochs": arguments.epochs}
+        for lr, weight in product(arguments.rates, weights)
+    ]
+
+
+def best_setting(records: Records, cell: Cell, choices: list[Record]) -> Accuracies:
+    """Test accuracies under the choice that validates best, over the seeds that tried them all."""
+    name, network, per_class = cell
+    tried = [
+        {
+            r["seed"]: r
+            for r in records.matching(set=name, network=network, per_class=per_class, **c)
+        }
+        for c in choices
+    ]
+    seeds = sorted(set.intersection(*map(set, tried)))
+    best = max(tried, key=lambda runs: sum(runs[seed]["validation"] for seed in seeds))
+    return {seed: best[seed]["test"] for seed in seeds}
+
+
+def accuracy_table(
+    ours: dict[Cell, dict[str, Accuracies]], paper: dict[tuple[Cell, str], float]
+) -> str:
+    def entry(cell: Cell, method: str) -> str:
+        accuracies = list(ours[cell][method].values())
+        text = mean_and_error(accuracies, ".1f") if accuracies else "not run"
+        return f"{text} ({paper[cell, method]:.1f})" if (cell, method) in paper else text
+
+    rows = [
+        [*cell, max(map(len, ours[cell].values())), *(entry(cell, method) for method in METHODS)]
+        for cell in ours
+    ]
+    return markdown_table(["Set", "Network", "A class", "Seeds", *METHODS.values()], rows)
+
+
+def gain_table(
+    ours: dict[Cell, dict[str, Accuracies]], paper: dict[tuple[Cell, str], float]
+) -> str:
+    rows = []
+    for better, base in GAINS:
+        gains = {
+            cell: np.mean([found[better][seed] - found[base][seed] for seed in seeds])
+            for cell, found in ours.items()
+            if (seeds := found[better].keys() & found[base].keys())
+        }
+        if gains:
+            known = [c for c in gains if (c, better) in paper and (c, base) in paper]
+            claimed = [paper[cell, better] - paper[cell, base] for cell in known]
+            rows.append(
+                [
+                    f"{METHODS[better]} over {METHODS[base].lower()}",
+                    mean_and_error(list(gains.values()), "+.1f"),
+                    f"{sum(gain > 0 for gain in gains.values())} of {len(gains)}",
+                    mean_and_error(claimed, "+.1f") if claimed else "",
+                ]
+            )
+    return markdown_table(["Gain", "Points", "Rows that gain", "The paper, on these rows"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
+    parser.add_argument("--networks", nargs="*", choices=NETWORKS, default=list(NETWORKS))
+    parser.add_argument("--per-class", nargs="+", type=int, choices=PER_CLASS, default=PER_CLASS)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--epochs", type=int, default=500)
+    # The defaults are those of the authors' demonstration.
+    parser.add_argument("--rates", nargs="+", type=float, default=[5e-4], help="of learning")
+    parser.add_argument("--weights", nargs="+", type=float, default=[0.1], help="of the VC loss")
+    parser.add_argument("--jobs", type=int, default=1, help="processes that share the cores")
+    quick = {"networks": ["fcnet3", "lenet"], "per_class": [10], "seeds": 1, "epochs": 20}
+    arguments = parse(parser, {"sets": ["mnist"], **quick})
+
+    choices = {method: settings(method, arguments) for method in METHODS}
+    runs = [
+        {"set": name, "network": network, "per_class": per_class, "seed": seed, **setting}
+        for network, name, per_class, seed in product(
+            arguments.networks, arguments.sets, arguments.per_class, range(arguments.seeds)
+        )
+        for method in arguments.methods
+        for setting in choices[method]
+    ]
+    records = Records(arguments.out / "boosting.jsonl")
+    work = partial(train, data=arguments.data, device=arguments.device)
+    records.complete(runs, work, "Networks", arguments.jobs)
+
+    ours = {
+        cell: {method: best_setting(records, cell, choices[method]) for method in METHODS}
+        for cell in product(SETS, NETWORKS, PER_CLASS)
+    }
+    paper = {
+        ((row["data"], row["network"], per_class), row["method"]): float(row[str(per_class)])
+        for row, per_class in product(reported(arguments.data, "boosting"), PER_CLASS)
+    }
+    caption = (
+        f"Test accuracy in percent after {arguments.epochs} epochs, with its standard error over "
+        "seeds. The paper's figure is in parentheses."
+    )
+    publish(arguments, "boosting", caption, accuracy_table(ours, paper), gain_table(ours, paper))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,125 @@
+"""The paper's Figure 2, choosing among 2,000 Gaussians: python -m bench.paper.taichi
+
+The points are generated. With --data, the folder's taichi.npz supplies them, and the authors'
+published ratios to compare with.
+"""
+
+import argparse
+import math
+import warnings
+from functools import partial
+
+import numpy as np
+import torch
+from joblib import Parallel, delayed
+from sklearn.svm import SVC
+
+import vcfast
+from bench import measure
+from bench.paper.command import parse, publish
+from bench.paper.taichi_data import Taichi
+from bench.paper.taichi_figure import draw
+from bench.records import Record, Records
+
+GAMMAS = np.linspace(1e-5, 200, 2000)
+PAPERS_GAMMA, PAPERS_RATIO = 19.21, 541.99
+COMPARED_FROM_GAMMA = 15  # below it the authors' 10,000 steps had not converged
+PARTS = 20  # of the SVCs, each spread evenly over the candidates
+CHOOSERS = {
+    "Exact, guided": {"search": "guided"},
+    "Exact": {"search": "grid"},
+    "SoftmaxAdam, 300 steps": {"search": "grid", "solver": vcfast.SoftmaxAdam()},
+}
+
+Samples = tuple[np.ndarray, np.ndarray]
+
+
+def choose(run: Record, samples: Samples, device: torch.device) -> Record:
+    selector = vcfast.KernelSelector(
+        [vcfast.Gaussian(gamma) for gamma in GAMMAS[:: run["stride"]]],
+        [math.inf],
+        criterion="radius_margin",
+        refit=False,
+        device=device,
+        **CHOOSERS[run["chooser"]],
+    )
+    seconds = measure.seconds(lambda: selector.fit(*samples), device)
+    return {
+        "seconds": seconds,
+        "gamma": selector.best_params_["kernel"].gamma,
+        "ratio": selector.best_criterion_,
+        "tried": np.count_nonzero(selector.results_["n_rows"]).item(),
+        "criteria": selector.results_["criterion"].tolist(),
+    }
+
+
+def fit_and_test(run: Record, samples: Samples, test: Taichi) -> Record:
+    """One part of the SVCs, on as many cores as vcfast has."""
+    models = [SVC(gamma=gamma) for gamma in GAMMAS[:: run["stride"]][run["part"] :: PARTS]]
+    spread = Parallel(torch.get_num_threads(), prefer="threads")
+    fits = [delayed(model.fit)(*samples) for model in models]
+    seconds = measure.seconds(lambda: spread(fits), torch.device("cpu"))
+    return {"seconds": seconds, "errors": [test.error(model) for model in models]}
+
+
+def choices_table(choices: list[Record], gammas: np.ndarray, errors: np.ndarray) -> str:
+    def row(name: str, gamma: float, ratio: float, tried: int, time: str) -> list[object]:
+        error = errors[abs(gammas - gamma).argmin()]
+        return [name, f"{gamma:.4g}", f"{ratio:.2f}", f"{error:.3f}", tried, time]
+
+    rows = [row("The paper", PAPERS_GAMMA, PAPERS_RATIO, len(GAMMAS), "")]
+    rows += [
+        row(c["chooser"], c["gamma"], c["ratio"], c["tried"], measure.format_seconds(c["seconds"]))
+        for c in choices
+    ]
+    header = ["Chooser", "γ", "4R²/D²", "Our SVC's test error, %", "Candidates tried", "Time"]
+    return measure.markdown_table(header, rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--stride", type=int, default=1, help="takes every so many candidates")
+    arguments = parse(parser, {"stride": 96}, needs_data=False)
+    warnings.filterwarnings("ignore", "the best gamma")  # the table shows it
+
+    gammas, test = GAMMAS[:: arguments.stride], Taichi.of(100)
+    authors = np.load(arguments.data / "taichi.npz") if arguments.data else None
+    samples = (authors["X"], authors["y"] > 0) if authors else Taichi.of(5).samples()
+    shared = {"stride": arguments.stride, "points": "read" if authors else "generated"}
+    records = Records(arguments.out / "taichi.jsonl")
+
+    # Loads modules, which no timing should include.
+    choose({"stride": len(GAMMAS), "chooser": "SoftmaxAdam, 300 steps"}, samples, arguments.device)
+    runs = [{**shared, "chooser": name, "device": str(arguments.device)} for name in CHOOSERS]
+    choices = records.complete(
+        runs, partial(choose, samples=samples, device=arguments.device), "Choosers"
+    )
+    runs = [{**shared, "part": part} for part in range(PARTS)]
+    parts = records.complete(runs, partial(fit_and_test, samples=samples, test=test), "SVCs")
+    errors = np.empty(len(gammas))
+    for part in parts:
+        errors[part["part"] :: PARTS] = part["errors"]
+
+    criteria = {c["chooser"]: np.array(c["criteria"]) for c in choices[1:]}
+    fit_seconds = sum(part["seconds"] for part in parts) / len(gammas)
+    findings = [
+        f"The least test error is {errors.min():.3f}%, at γ = {gammas[errors.argmin()]:.4g}.",
+        f"Fitting 100 of the SVCs takes {measure.format_seconds(100 * fit_seconds)}.",
+    ]
+    if authors:
+        criteria["Published"] = authors["published_ratio"][authors["gamma"].argsort()][
+            :: arguments.stride
+        ]
+        deviations = abs(criteria["Exact"] / criteria["Published"] - 1)
+        findings.append(
+            f"From γ = {COMPARED_FROM_GAMMA} up, the exact ratio is within "
+            f"{deviations[gammas >= COMPARED_FROM_GAMMA].max():.3%} of the published one."
+        )
+    chosen = gammas[criteria["Exact"].argmin()]
+    draw(arguments.out / "taichi.png", gammas, criteria, errors, samples, test, chosen)
+    table = choices_table(choices, gammas, errors)
+    publish(arguments, "taichi", table, "\n".join(findings), "![Figure 2](taichi.png)")
+
+
+if __name__ == "__main__":
+    main()
