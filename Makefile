@@ -4,7 +4,7 @@ DEMO := .venv-demo/bin
 # The builds look for ninja on PATH.
 IN_DEV := PATH="$(CURDIR)/$(DEV):$$PATH"
 
-.PHONY: demo test build sanitize lint gpu-check
+.PHONY: demo test build sanitize lint gpu-check package-check
 
 # Installs the package as a user would.
 demo: $(DEMO)/.installed
@@ -31,6 +31,10 @@ lint: $(DEV)/.installed
 # Offline, with the torch that is already there.
 gpu-check:
 	$(PYTHON) tools/gpu_check.py
+
+# Installs the last commit by every route, into fresh environments.
+package-check:
+	$(PYTHON) tools/package_check.py
 
 $(DEV)/.installed: requirements-dev.txt
 	$(PYTHON) -m venv .venv
