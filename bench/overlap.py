@@ -9,13 +9,20 @@ from itertools import product
 import numpy as np
 import torch
 from sklearn.datasets import load_digits
-from torch import nn
+from torch import Tensor, nn
 
 import vcfast
 from bench.measure import markdown_table
 
 LOOKS = (0, 10, 50, 200)
 SEEDS = 3
+
+
+def share_touching(features: Tensor, labels: Tensor, ridge: float) -> float:
+    rows = nn.functional.normalize(features.detach())
+    distances_sq = vcfast.pairwise_hull_distances(rows, labels, ridge=ridge).distance_sq
+    pairs = torch.triu_indices(*distances_sq.shape, 1).unbind()
+    return (distances_sq[pairs] == 0).double().mean().item()
 
 
 def train(width: int, ridge: float, with_cross_entropy: bool, seed: int) -> list[float]:
@@ -30,10 +37,10 @@ def train(width: int, ridge: float, with_cross_entropy: bool, seed: int) -> list
     for step in range(LOOKS[-1] + 1):
         batch = torch.randperm(len(y))[:256]
         features, labels = body(x[batch]), y[batch]
-        for looked_with in [ridge] * (step == 0) + [0] * (step in LOOKS):
-            rows = nn.functional.normalize(features.detach())
-            distances = vcfast.pairwise_hull_distances(rows, labels, ridge=looked_with).distance_sq
-            shares.append((int((distances == 0).sum()) - 10) / 90)
+        if step == 0:
+            shares.append(share_touching(features, labels, ridge))
+        if step in LOOKS:
+            shares.append(share_touching(features, labels, 0))
         loss = vc_loss(features, labels)
         if with_cross_entropy:
             loss = loss + nn.functional.cross_entropy(head(features), labels)

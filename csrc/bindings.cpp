@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "backends.h"
+#include "common/softmax_adam.h"
 #include "tensor_caster.h"
 
 #ifndef VCFAST_CUDA_ARCHITECTURES
@@ -17,6 +18,7 @@ namespace {
 
 using KernelArguments = std::tuple<int, int, Tensor, double, int>;  // Kernel's fields
 using ClassArguments = std::tuple<Tensor, Tensor>;                  // starts, count
+using EvaluationArguments = std::tuple<double, double, double, double>;
 
 Kernel kernel_from(const KernelArguments& arguments) {
   const auto& [measure, profile, gamma, coef0, degree] = arguments;
@@ -233,11 +235,23 @@ class Queue {
   py::object allocate_;
 };
 
-// For the solver that works from Python, on a matrix too large to store.
-py::tuple judge_evaluation(int program, bool is_double, double tol, double objective, double gap,
-                           double weight_norm_sq, double scale) {
+// The stopping rules, for the solvers that work from Python on a matrix too large to store.
+Evaluation evaluation_from(const EvaluationArguments& arguments) {
+  const auto& [objective, gap, weight_norm_sq, scale] = arguments;
+  return {objective, gap, weight_norm_sq, scale};
+}
+
+py::tuple exact_verdict(int program, bool is_double, double tol, const EvaluationArguments& at) {
   const auto rule = is_double ? judge<double> : judge<float>;
-  const Verdict verdict = rule(Program(program), {tol, 0}, {objective, gap, weight_norm_sq, scale});
+  const Verdict verdict = rule(Program(program), {tol, 0}, evaluation_from(at));
+  return py::make_tuple(int(verdict.status), verdict.value, verdict.gap);
+}
+
+py::tuple adam_verdict(int program, bool is_double, double tol, const EvaluationArguments& at,
+                       double previous, bool is_last_step) {
+  const auto rule = is_double ? judge_adam<double> : judge_adam<float>;
+  const AdamVerdict verdict =
+      rule(Program(program), tol, evaluation_from(at), previous, is_last_step);
   return py::make_tuple(int(verdict.status), verdict.value, verdict.gap);
 }
 
@@ -261,7 +275,8 @@ void define(py::module_& module) {
       .def("gram_gradient", &Queue::gram_gradient)
       .def("span", &Queue::span);
 
-  module.def("judge", &judge_evaluation);
+  module.def("judge", &exact_verdict);
+  module.def("judge_adam", &adam_verdict);
 
   py::dict backends;
   for (const Backend& backend : usable_backends()) backends[backend.name] = backend;

@@ -80,3 +80,10 @@ def test_softmax_adam(backend, monkeypatch):
     ours = radius_margin(x, labels, **options)
     for a, b in ((ours.ball, stored.ball), (ours.hulls, stored.hulls)):
         assert_near((a.history, a.weights, a.gap), (b.history, b.weights, b.gap), 1e-10)
+
+
+def test_softmax_adam_refuses_an_indefinite_matrix(backend, monkeypatch):
+    monkeypatch.setattr("vcfast._solvers.DEFAULT_MEMORY", 1)
+    matrix = torch.tensor([[1, -0.9, 0.9], [-0.9, 1, 0.9], [0.9, 0.9, 1]], device=backend)
+    with pytest.raises(ValueError, match="positive semi-definite"):
+        hull_distance(matrix, [1, 1, 0], kernel=Precomputed(), solver=SoftmaxAdam())

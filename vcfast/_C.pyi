@@ -12,13 +12,15 @@ backends: dict[str, Backend]
 cuda_architectures: str
 
 def judge(
+    program: int, is_double: bool, tol: float, evaluation: list[float], /
+) -> tuple[int, float, float]: ...
+def judge_adam(
     program: int,
     is_double: bool,
     tol: float,
-    objective: float,
-    gap: float,
-    weight_norm_sq: float,
-    scale: float,
+    evaluation: list[float],
+    previous: float,
+    is_last_step: bool,
     /,
 ) -> tuple[int, float, float]: ...
 

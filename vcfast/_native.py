@@ -77,8 +77,8 @@ class Batch:
     classes: Classes
     weights: Tensor
     values: Tensor
-    max_iter: int
-    steps: int
+    max_iter: int = 0
+    steps: int = 0
     matrix_of: Tensor | None = None
     gaps: Tensor | None = None
     n_iter: Tensor | None = None
@@ -252,7 +252,19 @@ def span(batch: Batch) -> Tensor:
 
 
 def judge(program: int, dtype: torch.dtype, tol: float, evaluation: list[float]) -> Verdict:
-    return Verdict(*_C.judge(program, dtype == torch.float64, tol, *evaluation))
+    return Verdict(*_C.judge(program, dtype == torch.float64, tol, evaluation))
+
+
+def judge_adam(
+    program: int,
+    dtype: torch.dtype,
+    tol: float,
+    evaluation: list[float],
+    previous: float,
+    is_last_step: bool,
+) -> Verdict:
+    is_double = dtype == torch.float64
+    return Verdict(*_C.judge_adam(program, is_double, tol, evaluation, previous, is_last_step))
 
 
 def group_rows(

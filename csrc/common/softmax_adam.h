@@ -9,7 +9,7 @@
 
 #include <cmath>
 
-#include "common/types.h"
+#include "common/program.h"
 
 namespace vcfast {
 
@@ -18,6 +18,26 @@ namespace vcfast {
 template <class T>
 VCFAST_SHARED double tie_threshold(double greatest) {
   return greatest - 4 * kEpsilon<T> * std::fabs(greatest);
+}
+
+struct AdamVerdict {
+  Status status;
+  double value;
+  double gap;
+};
+
+// `previous` is the last step's value, or NaN if there was none. T is the type of the matrix.
+template <class T>
+VCFAST_SHARED AdamVerdict judge_adam(Program program, double tol, Evaluation at, double previous,
+                                     bool is_last_step) {
+  Status status = judge<T>(program, {0, 0}, at).status;
+  if (status == kNotFinite) return {status, NAN, NAN};
+  const bool is_ball = program == Program::ball;
+  const double value = std::fmax(is_ball ? at.gap - at.objective : at.objective, 0.0);
+  if (status != kIndefinite) {
+    status = std::fabs(value - previous) <= tol ? kConverged : is_last_step ? kStopped : kRunning;
+  }
+  return {status, value, is_ball ? at.gap : std::fmin(at.gap, value)};
 }
 
 // torch.optim.Adam with its defaults, at step number `step` (from 1).

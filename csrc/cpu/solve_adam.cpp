@@ -14,34 +14,20 @@ class AdamSolver {
     const Batch<T>& batch = op.batch;
     iterate_.start(problem, batch.program, nullptr);
     const Index before = batch.steps_taken(problem.slot);
-    Status status = kRunning;
-    Index taken = 0;
-    double value = NAN, gap = NAN;
-    for (;; ++taken) {
+    double previous = NAN;
+    for (Index taken = 0;; ++taken) {
       softmax(op.logits);
-      const Evaluation at = iterate_.evaluate(threads);
-      const double previous = value;
-      value = batch.program == Program::ball ? at.gap - at.objective : at.objective;
-      gap = at.gap;
-      if (batch.history) batch.history[taken] = value;
-
-      if (!std::isfinite(value + gap)) {
-        status = kNotFinite;
-      } else if (value < -kIndefiniteSlack * at.scale) {
-        status = kIndefinite;
-      } else if (std::abs(value - previous) <= op.tol) {
-        status = kConverged;
-      } else if (before + taken >= batch.max_iter) {
-        status = kStopped;
+      const AdamVerdict now = judge_adam<T>(batch.program, op.tol, iterate_.evaluate(threads),
+                                            previous, before + taken >= batch.max_iter);
+      if (batch.history) batch.history[taken] = now.value;
+      if (now.status != kRunning || taken == batch.steps) {
+        iterate_.store_weights(batch.weights);
+        return batch.report(problem.slot, now.status, now.value, now.gap, before + taken);
       }
-      if (status != kRunning || taken == batch.steps) break;
-      if (batch.program == Program::ball) pull_towards_farthest(value);
+      if (batch.program == Program::ball) pull_towards_farthest(now.value);
       update_logits(op, AdamStep(op.lr, before + taken + 1));
+      previous = now.value;
     }
-    value = status == kNotFinite ? NAN : std::max(value, 0.0);
-    if (batch.program == Program::hulls) gap = std::min(gap, value);
-    iterate_.store_weights(batch.weights);
-    batch.report(problem.slot, status, value, gap, before + taken);
   }
 
  private:

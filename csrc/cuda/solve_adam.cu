@@ -20,25 +20,14 @@ struct AdamSolver {
     for (Index taken = 0;; ++taken) {
       softmax(rows, at);
       const Appraisal now = appraise(batch.program, rows, nullptr, at);
-      const Evaluation& found = now.evaluation;
-      const double value = is_ball ? found.gap - found.objective : found.objective;
-
-      Status status = judge<T>(batch.program, {0, 0}, found).status;
-      if (status != kNotFinite && status != kIndefinite) {
-        status = std::fabs(value - previous) <= op.tol ? kConverged
-                 : earlier + taken >= batch.max_iter   ? kStopped
-                                                       : kRunning;
-      }
-      const double shown = status == kNotFinite ? NAN : std::fmax(value, 0.0);
-      if (batch.history && at.rank() == 0) batch.history[taken] = shown;
+      const auto [status, value, gap] = judge_adam<T>(batch.program, op.tol, now.evaluation,
+                                                      previous, earlier + taken >= batch.max_iter);
+      if (batch.history && at.rank() == 0) batch.history[taken] = value;
 
       if (status != kRunning || taken >= batch.steps) {
         at.for_own(0, rows.size(),
                    [&](int p) { batch.weights[rows.weight_at(p)] = at.weights[p]; });
-        const double gap = status == kNotFinite ? NAN
-                           : is_ball            ? found.gap
-                                                : std::fmin(found.gap, shown);
-        if (at.rank() == 0) batch.report(rows.slot(), status, shown, gap, earlier + taken);
+        if (at.rank() == 0) batch.report(rows.slot(), status, value, gap, earlier + taken);
         return;
       }
 

@@ -86,9 +86,7 @@ class SpanCriterion(_Criterion):
         """An unfinished solve does not bound the span, so `to_beat` goes unused."""
         hulls = self.solve(Program.HULLS, problems)
         matrices, matrix_of, ridges, _ = problems
-        solved = Batch(
-            Program.HULLS, matrices, ridges, self.classes, hulls.weights, hulls.values, 0, 0
-        )
+        solved = Batch(Program.HULLS, matrices, ridges, self.classes, hulls.weights, hulls.values)
         solved.matrix_of = matrix_of
         unfinished = (hulls.status == Status.STOPPED).any(1) | (not self.is_exact)
         estimates = zip(*self.leave_one_out.estimate(solved, unfinished), strict=True)

@@ -66,17 +66,12 @@ def _optimum(
         warn_if_stopped(solution, solver)
     weights = torch.empty_like(solution.weights[0])
     weights[:, order] = solution.weights[0]
-    values, gaps = (
-        solution.values[0].to(x.dtype, copy=True),
-        solution.gaps[0].to(x.dtype, copy=True),
-    )
-    converged = solution.status[0] == Status.CONVERGED
     return (
-        values,
+        solution.values[0].to(x.dtype, copy=True),
         weights,
-        gaps,
+        solution.gaps[0].to(x.dtype, copy=True),
         solution.n_iter[0].clone(),
-        converged,
+        solution.status[0] == Status.CONVERGED,
         solution.history.to(x.dtype),
     )
 

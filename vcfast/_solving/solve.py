@@ -126,7 +126,8 @@ def warn_if_stopped(solution: Solution, solver: Solver) -> None:
     )
     warnings.warn(
         f"the solver did not converge in {n_iter} steps: the optimum is within {gap:.3g} of "
-        f"{value:.6g}. Raise max_iter, or ease the problem with a larger ridge (a smaller C).",
+        f"{value:.6g}. Put the features on comparable scales, ease the problem with a larger ridge "
+        "(a smaller C), or raise max_iter.",
         ConvergenceWarning,
         stacklevel=2,
     )

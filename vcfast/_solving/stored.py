@@ -46,13 +46,9 @@ def _new_batch(program: int, matrices: Tensor, classes: Classes, ridges: Tensor)
     candidates, rows = ridges.shape
     k = classes.capacity
     tables, slots = (1, 1) if program == Program.BALL else (k, k * (k - 1) // 2)
-    weights, values = (
-        ridges.new_empty(candidates, tables, rows),
-        ridges.new_empty(candidates, slots),
-    )
-    return Batch(
-        program, matrices.contiguous(), ridges.contiguous(), classes, weights, values, 0, 0
-    )
+    weights = ridges.new_empty(candidates, tables, rows)
+    values = ridges.new_empty(candidates, slots)
+    return Batch(program, matrices.contiguous(), ridges.contiguous(), classes, weights, values)
 
 
 def solve_in_one_call(

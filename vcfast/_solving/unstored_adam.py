@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor
 
-from .._native import Program, Status
+from .._native import Program, Status, judge_adam
 from .._solvers import SoftmaxAdam
 from .stored import Solution
 from .unstored import UnstoredProgram
@@ -17,20 +17,21 @@ from .unstored import UnstoredProgram
 def solve_by_products(
     program: UnstoredProgram, solver: SoftmaxAdam, init: Tensor | None
 ) -> Solution:
-    is_ball = program.kind == Program.BALL
     logits = torch.zeros_like(program.ridges) if init is None else init.log()
-    adam = torch.optim.Adam([logits], lr=solver.lr)
+    adam, dtype = torch.optim.Adam([logits], lr=solver.lr), program.rows.x.dtype
     history = [math.nan]
     for n_iter in range(solver.steps + 1):
         weights = torch.cat([side.softmax(0) for side in logits.split(program.sizes)])
-        slopes = program.slopes(weights, program.rows.x.dtype)
-        objective, gap, *_ = program.evaluate(weights, slopes)
-        history.append(gap - objective if is_ball else objective)
-        converged = abs(history[-1] - history[-2]) <= solver.tol
-        if converged or n_iter == solver.steps or not math.isfinite(history[-1]):
+        slopes = program.slopes(weights, dtype)
+        evaluation, is_last_step = program.evaluate(weights, slopes), n_iter == solver.steps
+        status, value, gap = judge_adam(
+            program.kind, dtype, solver.tol, evaluation, history[-1], is_last_step
+        )
+        history.append(value)
+        if status != Status.RUNNING:
             break
-        if is_ball:
-            slack = 2 * torch.finfo(program.rows.x.dtype).eps * history[-1]  # as tie_threshold
+        if program.kind == Program.BALL:
+            slack = 2 * torch.finfo(dtype).eps * value  # as tie_threshold
             farthest = (slopes <= slopes.min() + slack).int().argmax()
             slopes -= program.linear + program.row(farthest)
             slopes[farthest] -= program.ridges[farthest]
@@ -38,13 +39,5 @@ def solve_by_products(
         logits.grad = torch.cat([2 * w * (slope - (w * slope).sum()) for w, slope in sides])
         adam.step()
 
-    value = history[-1]
-    status = Status.CONVERGED if converged else Status.STOPPED
-    return program.solution(
-        weights,
-        value,
-        gap if is_ball else min(gap, value),
-        n_iter,
-        status if math.isfinite(value) else Status.NOT_FINITE,
-        weights.new_tensor(history[1:] if solver.history else []),
-    )
+    recorded = weights.new_tensor(history[1:] if solver.history else [])
+    return program.solution(weights, value, gap, n_iter, status, recorded)
