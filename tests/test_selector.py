@@ -241,6 +241,14 @@ def test_a_small_max_support_still_chooses_on_pure_noise(search, max_support):
     assert selector.results_["n_rows"].max() <= 3 * max_support
 
 
+def test_a_subset_with_too_much_support_leaves_the_choice_to_the_last_one():
+    options = {"n_informative": 3, "n_redundant": 0, "weights": [0.9], "flip_y": 0.2}
+    x, y = make_classification(1500, 4, random_state=17, **options)
+    selector = KernelSelector([Linear()], max_support=40).fit(x, y)
+    assert selector.results_["n_rows"].max() == 24
+    assert selector.score(x, y) > 0.8
+
+
 def test_a_subset_keeps_each_class_its_share_of_the_weight():
     y = np.arange(20_000) < 10
     data = prepare(KernelSelector(class_weight="balanced"), y[:, None], y, None, False)

@@ -56,12 +56,16 @@ class Search:
             rows = -(-rows // _GROWTH)
         rows = min(max(rows, first_rows // 2), limit)
         while True:
+            earlier = {lattice: dict(scores) for lattice, scores in self.scores.items()}
             self._use(data.subset(rows, seed))
             for lattice in self.lattices:
                 start = here.get(lattice)
                 here[lattice] = self._walk(lattice, start) if start else self._first_walk(lattice)
             lattice, point = self.best()
             best = self.scores[lattice][point]
+            if best.dropped and any(earlier.values()):  # a small subset understated the support
+                self.scores = earlier
+                return
             limit = self._row_limit(data, best.largest_support / best.rows)
             if rows == len(data) or limit < min(_LEAST_GROWTH * rows, len(data)):
                 return
