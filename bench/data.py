@@ -1,5 +1,6 @@
 """Reads and writes the data folder that docs/benchmarks.md describes."""
 
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +25,11 @@ def table_paths(folder: Path, *groups: str) -> dict[str, Path]:
     if not paths:
         raise FileNotFoundError(f"no .npz files in {folder} under {' or '.join(groups)}")
     return {path.stem: path for path in sorted(paths, key=lambda path: path.stat().st_size)}
+
+
+def fingerprint(path: Path) -> int:
+    """Keeps the records of one file from passing for those of another with the same name."""
+    return zlib.crc32(b"".join(array.tobytes() for array in np.load(path).values()))
 
 
 def seeds_for(path: Path, small_seeds: int) -> range:

@@ -65,14 +65,15 @@ def added_bytes(work: Work, device: torch.device) -> tuple[Any, int]:
     return work(), _resident_bytes("VmHWM") - before
 
 
+def hardware(device: torch.device) -> str:
+    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    cpu = f"{names[0] if names else platform.machine()}, {torch.get_num_threads()} threads"
+    return f"{torch.cuda.get_device_name(device)} beside {cpu}" if device.type == "cuda" else cpu
+
+
 def describe_machine(device: torch.device) -> dict[str, Any]:
-    if device.type == "cuda":
-        hardware = torch.cuda.get_device_name(device)
-    else:
-        names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-        hardware = f"{names[0] if names else platform.machine()}, {torch.get_num_threads()} threads"
     packages = {name: version(name) for name in ("torch", "numpy", "scikit-learn")}
-    return {"hardware": hardware, **vcfast.build_info(), **packages}
+    return {"hardware": hardware(device), **vcfast.build_info(), **packages}
 
 
 def markdown_table(header: list[str], rows: list[list[Any]]) -> str:

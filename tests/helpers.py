@@ -5,8 +5,13 @@ import pytest
 import torch
 
 from tests.reference import KERNELS, kernel_name
+from vcfast import Precomputed
 
 every_kernel = pytest.mark.parametrize("kernel", KERNELS, ids=kernel_name)
+every_kernel_or_matrix = pytest.mark.parametrize(
+    "kernel", [*KERNELS, Precomputed()], ids=kernel_name
+)
+real_devices = pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
 needs_clarabel = pytest.mark.skipif(not importlib.util.find_spec("clarabel"), reason="no Clarabel")
 
 

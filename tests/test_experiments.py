@@ -12,12 +12,13 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.svm import SVC
 
 from bench import fetch
-from bench.data import write_stand_ins
+from bench.data import write_stand_ins, write_table
 from bench.networks import load_images
-from bench.paper import boosting, selection, taichi
+from bench.paper import boosting, selection
 from bench.paper.deep_lda import deep_lda_loss, lda_scores
 from bench.paper.taichi_data import Taichi
 from bench.records import Records
+from tests.helpers import real_devices
 
 
 @pytest.fixture
@@ -35,8 +36,10 @@ def rows_of(page, *first_cells):
     return [row[count:] for row in rows if row[:count] == list(first_cells)]
 
 
-def test_taichi(run, tmp_path):
-    run(taichi, "--quick", "--out", tmp_path)
+@real_devices
+def test_taichi(backend, run, tmp_path):
+    taichi = pytest.importorskip("bench.paper.taichi")  # for matplotlib
+    run(taichi, "--quick", "--device", backend, "--data", tmp_path, "--out", tmp_path)
     page = tmp_path / "taichi.md"
     for chooser in ("Exact", "Exact, guided"):
         [(gamma, ratio, error, *_)] = rows_of(page, chooser)
@@ -59,12 +62,13 @@ def test_scores_on_the_lattice_are_the_svcs(gamma):
     assert test.error(model) == pytest.approx(100 * (1 - model.score(x, y)))
 
 
-def test_selection(run, tmp_path):
+@real_devices
+def test_selection(backend, run, tmp_path):
     data = write_stand_ins(tmp_path / "data")
     (data / "reported-selection.csv").write_text(
         "set,train_rows,cv_mean_rank,paper_rank,cv_ms,paper_ms\ncancer,152,7.5,9,40,5\n"
     )
-    run(selection, "--quick", "--data", data, "--out", tmp_path)
+    run(selection, "--quick", "--device", backend, "--data", data, "--out", tmp_path)
     page = tmp_path / "selection.md"
     ranks, times = rows_of(page, "cancer", "152")
     assert [cell.partition(" (")[2] for cell in ranks] == ["7.5)", "9.0)", "", "", ""]
@@ -75,15 +79,23 @@ def test_selection(run, tmp_path):
     assert [cell == "infinite" for cell in contradictory] == [False, False, True, False, False]
 
 
+def test_other_data_under_the_same_name_is_run_again(run, tmp_path):
+    for rows in (20, 30):
+        write_table(tmp_path / "paper" / "set.npz", np.eye(rows), np.arange(rows) % 2)
+        run(selection, "--quick", "--data", tmp_path, "--out", tmp_path)
+        assert rows_of(tmp_path / "selection.md", "set")[0][0] == str(rows * 4 // 5)
+
+
 def test_equal_errors_share_a_rank():
     errors = [5.0, 3.0, 3.0, 4.0]
     ranks = [selection.judge({"gamma": g}, errors)["rank"] for g in selection.GAMMAS[:4]]
     assert ranks == [3, 1, 1, 2]
 
 
-def test_boosting(run, tmp_path):
-    run(boosting, "--quick", "--out", tmp_path)
-    page = tmp_path / "stand-ins" / "boosting.md"
+@real_devices
+def test_boosting(backend, run, tmp_path):
+    run(boosting, "--quick", "--device", backend, "--out", tmp_path)
+    page = tmp_path / "boosting.md"
     [(seeds, *accuracies)] = rows_of(page, "mnist", "fcnet3", "10")
     assert seeds == "1"
     assert len(set(accuracies)) > 2
@@ -107,7 +119,7 @@ def test_a_setting_is_chosen_without_the_test_set(tmp_path):
         {**cell, "lr": lr, "seed": seed, "validation": validation, "test": test}
         for (lr, seed), (validation, test) in results.items()
     ]
-    assert boosting.best_setting(records, ("s", "n", 10), [{"lr": 1}, {"lr": 2}]) == {0: 50}
+    assert boosting.best_setting(records, cell, [{"lr": 1}, {"lr": 2}]) == {0: 50}
 
 
 def test_deep_lda_against_scipy_and_scikit_learn():

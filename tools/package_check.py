@@ -69,8 +69,9 @@ class Workshop:
 
     @cached_property
     def sdist(self) -> Path:
-        self.run("git", "clone", ROOT, "clone")
-        self.run(self.builder, "-m", "build", "--sdist", "--outdir", "dist", "clone")
+        clone = tempfile.mkdtemp(dir=self.folder)
+        self.run("git", "clone", ROOT, clone)
+        self.run(self.builder, "-m", "build", "--sdist", "--outdir", "dist", clone)
         return next(self.folder.glob("dist/*.tar.gz"))
 
     @cached_property

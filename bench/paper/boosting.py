@@ -9,31 +9,20 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 import vcfast
-from bench.measure import markdown_table, mean_and_error
+from bench.data import fingerprint
 from bench.networks import NETWORKS, Images, draw, load_images
-from bench.paper.command import parse, publish, reported
+from bench.paper.boosting_tables import METHODS, Accuracies, tables
+from bench.paper.command import parse, publish
 from bench.paper.deep_lda import deep_lda_loss, lda_scores
 from bench.records import Record, Records
 
 SETS = ["mnist", "cifar10"]
 PER_CLASS = [10, 20, 30, 40, 50, 60]
-METHODS = {
-    "plain": "Plain",
-    "unit": "Unit length only",
-    "deeplda": "DeepLDA",
-    "vc": "Paper's loss",
-    "exact": "Exact loss",
-}
 VC_LOSSES = {"vc": vcfast.VCLoss(solver=vcfast.SoftmaxAdam(100)), "exact": vcfast.VCLoss()}
-GAINS = [("unit", "plain"), ("vc", "plain"), ("vc", "unit"), ("exact", "unit")]
-
-Cell = tuple[str, str, int]  # set, network, images a class
-Accuracies = dict[int, float]  # by seed
 
 
 def train(run: Record, data: Path, device: torch.device) -> Record:
@@ -81,58 +70,21 @@ def settings(method: str, arguments: argparse.Namespace) -> list[Record]:
     ]
 
 
-def best_setting(records: Records, cell: Cell, choices: list[Record]) -> Accuracies:
+def best_setting(records: Records, cell: Record, choices: list[Record]) -> Accuracies:
     """Test accuracies under the choice that validates best, over the seeds that tried them all."""
-    name, network, per_class = cell
-    tried = [
-        {
-            r["seed"]: r
-            for r in records.matching(set=name, network=network, per_class=per_class, **c)
-        }
-        for c in choices
-    ]
+    tried = [{r["seed"]: r for r in records.matching(**cell, **choice)} for choice in choices]
     seeds = sorted(set.intersection(*map(set, tried)))
     best = max(tried, key=lambda runs: sum(runs[seed]["validation"] for seed in seeds))
     return {seed: best[seed]["test"] for seed in seeds}
 
 
-def accuracy_table(
-    ours: dict[Cell, dict[str, Accuracies]], paper: dict[tuple[Cell, str], float]
-) -> str:
-    def entry(cell: Cell, method: str) -> str:
-        accuracies = list(ours[cell][method].values())
-        text = mean_and_error(accuracies, ".1f") if accuracies else "not run"
-        return f"{text} ({paper[cell, method]:.1f})" if (cell, method) in paper else text
-
-    rows = [
-        [*cell, max(map(len, ours[cell].values())), *(entry(cell, method) for method in METHODS)]
-        for cell in ours
-    ]
-    return markdown_table(["Set", "Network", "A class", "Seeds", *METHODS.values()], rows)
-
-
-def gain_table(
-    ours: dict[Cell, dict[str, Accuracies]], paper: dict[tuple[Cell, str], float]
-) -> str:
-    rows = []
-    for better, base in GAINS:
-        gains = {
-            cell: np.mean([found[better][seed] - found[base][seed] for seed in seeds])
-            for cell, found in ours.items()
-            if (seeds := found[better].keys() & found[base].keys())
-        }
-        if gains:
-            known = [c for c in gains if (c, better) in paper and (c, base) in paper]
-            claimed = [paper[cell, better] - paper[cell, base] for cell in known]
-            rows.append(
-                [
-                    f"{METHODS[better]} over {METHODS[base].lower()}",
-                    mean_and_error(list(gains.values()), "+.1f"),
-                    f"{sum(gain > 0 for gain in gains.values())} of {len(gains)}",
-                    mean_and_error(claimed, "+.1f") if claimed else "",
-                ]
-            )
-    return markdown_table(["Gain", "Points", "Rows that gain", "The paper, on these rows"], rows)
+def on_shared_seeds(by_method: dict[str, Accuracies]) -> dict[str, Accuracies]:
+    """After an interruption some methods have a seed more, which would not be like for like."""
+    started = [found for found in by_method.values() if found]
+    return {
+        method: {seed: value for seed, value in found.items() if all(seed in f for f in started)}
+        for method, found in by_method.items()
+    }
 
 
 def main() -> None:
@@ -150,13 +102,17 @@ def main() -> None:
     quick = {"networks": ["fcnet3", "lenet"], "per_class": [10], "seeds": 1, "epochs": 20}
     arguments = parse(parser, {"sets": ["mnist"], **quick})
 
+    files = {path.stem: fingerprint(path) for path in arguments.data.glob("images/*.npz")}
+
+    def fields(name: str, network: str, per_class: int) -> Record:
+        cell = {"set": name, "network": network, "per_class": per_class}
+        return {**cell, "data": files.get(name), "device": arguments.device.type}
+
     choices = {method: settings(method, arguments) for method in METHODS}
     runs = [
-        {"set": name, "network": network, "per_class": per_class, "seed": seed, **setting}
-        for network, name, per_class, seed in product(
-            arguments.networks, arguments.sets, arguments.per_class, range(arguments.seeds)
-        )
-        for method in arguments.methods
+        {**fields(*cell), "seed": seed, **setting}
+        for cell in product(arguments.sets, arguments.networks, arguments.per_class)
+        for seed, method in product(range(arguments.seeds), arguments.methods)
         for setting in choices[method]
     ]
     records = Records(arguments.out / "boosting.jsonl")
@@ -164,18 +120,16 @@ def main() -> None:
     records.complete(runs, work, "Networks", arguments.jobs)
 
     ours = {
-        cell: {method: best_setting(records, cell, choices[method]) for method in METHODS}
+        cell: on_shared_seeds(
+            {m: best_setting(records, fields(*cell), choices[m]) for m in METHODS}
+        )
         for cell in product(SETS, NETWORKS, PER_CLASS)
     }
-    paper = {
-        ((row["data"], row["network"], per_class), row["method"]): float(row[str(per_class)])
-        for row, per_class in product(reported(arguments.data, "boosting"), PER_CLASS)
-    }
-    caption = (
-        f"Test accuracy in percent after {arguments.epochs} epochs, with its standard error over "
-        "seeds. The paper's figure is in parentheses."
+    protocol = (
+        f"Epochs: {arguments.epochs}. Learning rates: {arguments.rates}. Weights: "
+        f"{arguments.weights}. Of several, the best on the images that were not drawn is shown."
     )
-    publish(arguments, "boosting", caption, accuracy_table(ours, paper), gain_table(ours, paper))
+    publish(arguments, "boosting", protocol, *tables(ours, arguments.data))
 
 
 if __name__ == "__main__":

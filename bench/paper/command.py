@@ -26,9 +26,7 @@ def parse(
     if arguments.data is None and needs_data:
         if not arguments.quick:
             parser.error("give --data FOLDER or --quick; python -m bench.fetch makes the folder")
-        # Their records must not pass for those of the real data.
-        arguments.out /= "stand-ins"
-        arguments.data = write_stand_ins(arguments.out / "data")
+        arguments.data = write_stand_ins(arguments.out / "stand-ins")
     arguments.out.mkdir(parents=True, exist_ok=True)
     return arguments
 
@@ -36,7 +34,10 @@ def parse(
 def reported(folder: Path, experiment: str) -> list[dict[str, str]]:
     """The rows of the paper's own table, if the folder has them."""
     path = folder / f"reported-{experiment}.csv"
-    return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
+    if not path.exists():
+        print(f"There is no {path}. The paper's figures are in docs/paper.md.")
+        return []
+    return list(csv.DictReader(path.read_text().splitlines()))
 
 
 def publish(arguments: argparse.Namespace, experiment: str, *paragraphs: str) -> None:

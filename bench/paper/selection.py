@@ -1,6 +1,7 @@
 """The paper's Tables 2 and 3, choosing SVC's γ: python -m bench.paper.selection --data FOLDER
 
-Every chooser scores all 25 candidates on all training rows, and has the same cores.
+Every chooser scores all 25 candidates on all training rows. Cross-validation has as many
+processes as vcfast has threads, and stays on the CPU whatever the device.
 """
 
 import argparse
@@ -12,12 +13,13 @@ from pathlib import Path
 import numpy as np
 import torch
 from joblib import Parallel, delayed
+from sklearn.datasets import make_moons
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.svm import SVC
 
 import vcfast
 from bench import measure
-from bench.data import Split, seeds_for, split_table, table_paths
+from bench.data import Split, fingerprint, seeds_for, split_table, table_paths
 from bench.paper.command import parse, publish
 from bench.paper.selection_tables import CROSS_VALIDATION, PAPERS_SOLVER, Outcomes, tables
 from bench.records import Record, Records
@@ -33,6 +35,7 @@ SELECTORS = {
     "Span": {"Cs": [1], "criterion": "span", "solver": EXACT, "max_support": None},
 }
 CHOOSERS = [CROSS_VALIDATION, *SELECTORS]
+WARM_UP_ROWS = 600  # which reach the CUDA kernels for large problems
 make_svc = partial(SVC, cache_size=1000)  # the default 200 MB would slow the baseline
 
 
@@ -63,8 +66,8 @@ def choose_gamma(chooser: str, split: Split, seed: int, device: torch.device) ->
     return selector.best_params_["kernel"].gamma
 
 
-def choose(run: Record, paths: dict[str, Path]) -> Record:
-    split, device = split_table(paths[run["set"]], run["seed"]), torch.device(run["device"])
+def choose(run: Record, paths: dict[str, Path], device: torch.device) -> Record:
+    split = split_table(paths[run["set"]], run["seed"])
     work = partial(choose_gamma, run["chooser"], split, run["seed"], device)
     gamma, seconds = measure.timed(work, device)
     return {"gamma": gamma, "seconds": seconds / len(GAMMAS)}
@@ -98,7 +101,7 @@ def main() -> None:
     sizes = {name: len(np.load(paths[name])["y"]) for name in arguments.sets or paths}
     names = sorted((name for name in sizes if sizes[name] <= arguments.max_rows), key=sizes.get)
     splits = [
-        {"set": name, "seed": seed}
+        {"set": name, "data": fingerprint(paths[name]), "seed": seed}
         for name in names
         for seed in seeds_for(paths[name], arguments.seeds)
     ]
@@ -106,14 +109,16 @@ def main() -> None:
     runs = [{**split, "chooser": None} for split in splits]
     tested = records.complete(runs, partial(errors_by_gamma, paths=paths), "Test errors")
 
-    # Loads modules and starts workers, which no timing should include.
-    warm_up = Split(np.arange(20.0)[:, None], np.empty(0), np.arange(20) % 2, np.empty(0))
+    # Loads modules and kernels and starts workers, which no timing should include.
+    x, y = make_moons(WARM_UP_ROWS, noise=0.1, random_state=0)
+    warm_up = Split(np.float32(x), x[:0], y, y[:0])
     outcomes: Outcomes = {name: {chooser: [] for chooser in CHOOSERS} for name in names}
+    work = partial(choose, paths=paths, device=arguments.device)
     for chooser in CHOOSERS:
         choose_gamma(chooser, warm_up, 0, arguments.device)
-        device = "cpu" if chooser == CROSS_VALIDATION else str(arguments.device)
-        runs = [{**split, "chooser": chooser, "device": device} for split in splits]
-        choices = records.complete(runs, partial(choose, paths=paths), chooser)
+        timed_on = measure.hardware(arguments.device)
+        runs = [{**split, "chooser": chooser, "hardware": timed_on} for split in splits]
+        choices = records.complete(runs, work, chooser)
         for choice, test in zip(choices, tested, strict=True):
             outcomes[test["set"]][chooser].append({**test, **judge(choice, test["errors"])})
 

@@ -93,7 +93,7 @@ def _summary(ours: Outcomes, papers: Outcomes) -> str:
 def tables(ours: Outcomes, folder: Path) -> list[str]:
     papers = {name: found for name, found in _papers_outcomes(folder).items() if name in ours}
     return [
-        "The paper's figures are in parentheses.",
+        "Means over sets. Figures in parentheses are the paper's.",
         _summary(ours, papers),
         "Rank and test error. Infinite means that equal training rows have opposite labels.",
         _by_set(ours, papers, _rank_and_error),

@@ -1,7 +1,7 @@
 """The paper's Figure 2, choosing among 2,000 Gaussians: python -m bench.paper.taichi
 
-The points are generated. With --data, the folder's taichi.npz supplies them, and the authors'
-published ratios to compare with.
+The points are generated, unless --data names a folder with taichi.npz. That file also has the
+authors' published ratios to compare with.
 """
 
 import argparse
@@ -16,6 +16,7 @@ from sklearn.svm import SVC
 
 import vcfast
 from bench import measure
+from bench.data import fingerprint
 from bench.paper.command import parse, publish
 from bench.paper.taichi_data import Taichi
 from bench.paper.taichi_figure import draw
@@ -24,7 +25,7 @@ from bench.records import Record, Records
 GAMMAS = np.linspace(1e-5, 200, 2000)
 PAPERS_GAMMA, PAPERS_RATIO = 19.21, 541.99
 COMPARED_FROM_GAMMA = 15  # below it the authors' 10,000 steps had not converged
-PARTS = 20  # of the SVCs, each spread evenly over the candidates
+PART_SIZE = 100  # SVCs in a record, spread evenly over the candidates
 CHOOSERS = {
     "Exact, guided": {"search": "guided"},
     "Exact": {"search": "grid"},
@@ -34,9 +35,9 @@ CHOOSERS = {
 Samples = tuple[np.ndarray, np.ndarray]
 
 
-def choose(run: Record, samples: Samples, device: torch.device) -> Record:
+def choose(run: Record, samples: Samples, gammas: np.ndarray, device: torch.device) -> Record:
     selector = vcfast.KernelSelector(
-        [vcfast.Gaussian(gamma) for gamma in GAMMAS[:: run["stride"]]],
+        [vcfast.Gaussian(gamma) for gamma in gammas],
         [math.inf],
         criterion="radius_margin",
         refit=False,
@@ -53,9 +54,9 @@ def choose(run: Record, samples: Samples, device: torch.device) -> Record:
     }
 
 
-def fit_and_test(run: Record, samples: Samples, test: Taichi) -> Record:
+def fit_and_test(run: Record, samples: Samples, gammas: np.ndarray, test: Taichi) -> Record:
     """One part of the SVCs, on as many cores as vcfast has."""
-    models = [SVC(gamma=gamma) for gamma in GAMMAS[:: run["stride"]][run["part"] :: PARTS]]
+    models = [SVC(gamma=gamma) for gamma in gammas[run["part"] :: run["of"]]]
     spread = Parallel(torch.get_num_threads(), prefer="threads")
     fits = [delayed(model.fit)(*samples) for model in models]
     seconds = measure.seconds(lambda: spread(fits), torch.device("cpu"))
@@ -83,22 +84,28 @@ def main() -> None:
     warnings.filterwarnings("ignore", "the best gamma")  # the table shows it
 
     gammas, test = GAMMAS[:: arguments.stride], Taichi.of(100)
-    authors = np.load(arguments.data / "taichi.npz") if arguments.data else None
+    path = arguments.data and arguments.data / "taichi.npz"
+    authors = np.load(path) if path and path.exists() else None
     samples = (authors["X"], authors["y"] > 0) if authors else Taichi.of(5).samples()
-    shared = {"stride": arguments.stride, "points": "read" if authors else "generated"}
+    shared = {
+        "data": authors and fingerprint(path),
+        "hardware": measure.hardware(arguments.device),
+        "stride": arguments.stride,
+    }
     records = Records(arguments.out / "taichi.jsonl")
 
-    # Loads modules, which no timing should include.
-    choose({"stride": len(GAMMAS), "chooser": "SoftmaxAdam, 300 steps"}, samples, arguments.device)
-    runs = [{**shared, "chooser": name, "device": str(arguments.device)} for name in CHOOSERS]
-    choices = records.complete(
-        runs, partial(choose, samples=samples, device=arguments.device), "Choosers"
-    )
-    runs = [{**shared, "part": part} for part in range(PARTS)]
-    parts = records.complete(runs, partial(fit_and_test, samples=samples, test=test), "SVCs")
+    for name in CHOOSERS:  # loads modules and kernels, which no timing should include
+        choose({"chooser": name}, samples, np.array([PAPERS_GAMMA]), arguments.device)
+    runs = [{**shared, "chooser": name} for name in CHOOSERS]
+    work = partial(choose, samples=samples, gammas=gammas, device=arguments.device)
+    choices = records.complete(runs, work, "Choosers")
+    count = -(-len(gammas) // PART_SIZE)
+    runs = [{**shared, "part": part, "of": count} for part in range(count)]
+    work = partial(fit_and_test, samples=samples, gammas=gammas, test=test)
+    parts = records.complete(runs, work, "SVCs")
     errors = np.empty(len(gammas))
     for part in parts:
-        errors[part["part"] :: PARTS] = part["errors"]
+        errors[part["part"] :: count] = part["errors"]
 
     criteria = {c["chooser"]: np.array(c["criteria"]) for c in choices[1:]}
     fit_seconds = sum(part["seconds"] for part in parts) / len(gammas)
