@@ -94,8 +94,8 @@ struct Submatrix {
   float* narrow_out;  // written instead if `out` is null
 };
 
-// Pairwise steps until judge() says that a problem is done (program.h). What is reported always
-// comes from an Evaluation of the weights that are returned, even after no steps.
+// Steps until a problem meets judge()'s rule (program.h). The value and the gap that are reported
+// are always computed afresh from the weights that are returned, even after no steps.
 template <class T>
 struct SolveExact {
   Batch<T> batch;

@@ -107,10 +107,12 @@ def test_precomputed_must_be_positive_semi_definite(backend, function, matrix):
 
 
 @pytest.mark.parametrize("solver", [Exact(), SoftmaxAdam()], ids=["exact", "adam"])
-def test_the_solve_meets_what_minors_do_not_show(backend, solver):
+@pytest.mark.parametrize("memory", [2**31, 1], ids=["stored", "unstored"])
+def test_the_solve_meets_what_minors_do_not_show(backend, monkeypatch, solver, memory):
+    monkeypatch.setattr("vcfast._solving.solve.memory_of", lambda solver: memory)
     matrix = torch.tensor([[1, -0.9, 0.9], [-0.9, 1, 0.9], [0.9, 0.9, 1]], device=backend)
     with pytest.raises(ValueError, match="positive semi-definite"):
-        vcfast.hull_distance(matrix, [0, 0, 1], kernel=Precomputed(), solver=solver)
+        vcfast.hull_distance(matrix, [1, 1, 0], kernel=Precomputed(), solver=solver)
 
 
 def test_round_off_in_a_precomputed_matrix_passes(backend):

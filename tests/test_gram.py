@@ -14,6 +14,7 @@ from tests.helpers import (
     assert_near,
     every_kernel,
     gamma_leaf,
+    real_devices,
     round_off,
     value_and_gradients,
     with_gamma,
@@ -143,7 +144,7 @@ def test_too_large_a_result_is_refused_with_its_size():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+@real_devices
 @pytest.mark.parametrize("columns", [2, 32])
 def test_more_entries_than_fit_32_bits(backend, columns):
     x = torch.randn(46_341, columns, device=backend)

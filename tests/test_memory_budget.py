@@ -4,8 +4,13 @@ import pytest
 import torch
 from sklearn.exceptions import ConvergenceWarning
 
-from tests import reference
-from tests.helpers import assert_near, blobs, value_and_gradients
+from tests.helpers import (
+    assert_near,
+    blobs,
+    every_kernel_or_matrix,
+    real_devices,
+    value_and_gradients,
+)
 from vcfast import (
     Exact,
     Gaussian,
@@ -20,7 +25,7 @@ SMALL = 2**16
 pytestmark = pytest.mark.heavy
 
 
-@pytest.mark.parametrize("kernel", [*reference.KERNELS, Precomputed()], ids=reference.kernel_name)
+@every_kernel_or_matrix
 def test_as_with_a_stored_matrix(backend, dtype, kernel):
     x, labels = blobs(200, 4, device=backend, dtype=dtype)
     x = Gaussian(0.3)(x) if kernel == Precomputed() else x / 2
@@ -33,7 +38,7 @@ def test_as_with_a_stored_matrix(backend, dtype, kernel):
     assert ours.hulls.gap <= 1e-4 * ours.hulls.distance_sq
 
 
-@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+@real_devices
 def test_reference_value_and_history(cancer):
     result = radius_margin(
         *cancer, kernel=Gaussian(1 / 32), solver=Exact(memory=2**18, history=True)
@@ -80,10 +85,3 @@ def test_softmax_adam(backend, monkeypatch):
     ours = radius_margin(x, labels, **options)
     for a, b in ((ours.ball, stored.ball), (ours.hulls, stored.hulls)):
         assert_near((a.history, a.weights, a.gap), (b.history, b.weights, b.gap), 1e-10)
-
-
-def test_softmax_adam_refuses_an_indefinite_matrix(backend, monkeypatch):
-    monkeypatch.setattr("vcfast._solvers.DEFAULT_MEMORY", 1)
-    matrix = torch.tensor([[1, -0.9, 0.9], [-0.9, 1, 0.9], [0.9, 0.9, 1]], device=backend)
-    with pytest.raises(ValueError, match="positive semi-definite"):
-        hull_distance(matrix, [1, 1, 0], kernel=Precomputed(), solver=SoftmaxAdam())

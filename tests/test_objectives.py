@@ -8,6 +8,7 @@ from tests.helpers import (
     assert_near,
     blobs,
     every_kernel,
+    every_kernel_or_matrix,
     gamma_leaf,
     round_off,
     value_and_gradients,
@@ -59,7 +60,7 @@ def test_match_the_twins(backend, dtype, is_ball, kernel, rows, columns, ridge):
 
 
 @both
-@pytest.mark.parametrize("kernel", [*reference.KERNELS, Precomputed()], ids=reference.kernel_name)
+@every_kernel_or_matrix
 def test_gradcheck(backend, is_ball, kernel):
     x, labels = blobs(6, 3, device=backend)
     x = x @ x.T if kernel == Precomputed() else x

@@ -2,7 +2,14 @@ import pytest
 import torch
 
 from tests import reference
-from tests.helpers import assert_near, blobs, gamma_leaf, value_and_gradients, with_gamma
+from tests.helpers import (
+    assert_near,
+    blobs,
+    every_kernel_or_matrix,
+    gamma_leaf,
+    value_and_gradients,
+    with_gamma,
+)
 from vcfast import (
     Exact,
     Gaussian,
@@ -16,7 +23,7 @@ from vcfast import (
 TIGHT = Exact(tol=1e-12)
 
 
-@pytest.mark.parametrize("kernel", [*reference.KERNELS, Precomputed()], ids=reference.kernel_name)
+@every_kernel_or_matrix
 def test_gradcheck(backend, kernel):
     x, labels = blobs(7, 2, classes=3, device=backend)
     x = Gaussian(0.5)(x) if kernel == Precomputed() else x

@@ -7,10 +7,11 @@ import pytest
 import torch
 
 from bench.paper.taichi_data import Taichi
+from tests.helpers import real_devices
 from vcfast import Exact, Gaussian, KernelSelector, hull_distance, radius_margin
 
 GAMMAS = np.linspace(1e-5, 200, 2000)
-pytestmark = pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+pytestmark = real_devices
 
 
 @pytest.fixture

@@ -5,7 +5,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import vcfast
-from tests.helpers import assert_near, blobs, value_and_gradients
+from tests.helpers import (
+    assert_near,
+    blobs,
+    real_devices,
+    value_and_gradients,
+)
 from vcfast import Gaussian, Laplacian, Polynomial, Precomputed
 
 
@@ -42,9 +47,6 @@ class Recorder(TorchDispatchMode):
         if function.namespace == "vcfast":
             self.calls.append((function, arguments))
         return function(*arguments, **(options or {}))
-
-
-real_devices = pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
 
 
 @real_devices

@@ -15,11 +15,15 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
-from tests.helpers import assert_near, blobs, value_and_gradients
+from tests.helpers import (
+    assert_near,
+    blobs,
+    real_devices,
+    value_and_gradients,
+)
 from vcfast import Gaussian, VCHead, VCLoss
 
 MINUTE = timedelta(minutes=1)
-real_devices = pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
 on_a_gpu = pytest.mark.parametrize("backend", ["cuda"], indirect=True)
 
 

@@ -54,6 +54,11 @@ VCFAST_SHARED V integer_power(V base, int exponent) {
   return result;
 }
 
+inline void require_features(Measure measure) {
+  if (measure != Measure::stored) return;
+  throw std::invalid_argument("this operation needs features, not a stored matrix");
+}
+
 // Calls body(std::integral_constant<Measure, measure>), to pick a template at run time.
 template <class Body>
 void with_measure(Measure measure, Body&& body) {
@@ -65,7 +70,7 @@ void with_measure(Measure measure, Body&& body) {
     case Measure::dot:
       return body(std::integral_constant<Measure, Measure::dot>{});
     case Measure::stored:
-      throw std::invalid_argument("this operation needs features, not a stored matrix");
+      return require_features(measure);
   }
 }
 

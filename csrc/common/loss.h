@@ -26,6 +26,11 @@ VCFAST_SHARED PairTerm ratio_term(double distance_sq, double radius_sq) {
   return {ratio, -ratio / distance_sq, 4 / distance_sq};
 }
 
+// `radius_sq` is null for the margin objective.
+VCFAST_SHARED PairTerm pair_term(double distance_sq, const double* radius_sq) {
+  return radius_sq ? ratio_term(distance_sq, *radius_sq) : margin_term(distance_sq);
+}
+
 // A random subset of classes is those with the least keys. For a given seed this is a bijection
 // of the label (the SplitMix64 finaliser), so keys never tie.
 VCFAST_SHARED std::uint64_t class_key(Index seed, Index label) {

@@ -9,15 +9,6 @@
 namespace vcfast::VCFAST_ISA {
 namespace {
 
-template <class T>
-double dot(const T* a, const T* b, Index count) {
-  Vec<double> sum{};
-  for (Index at = 0; at < count; at += kLanes<double>) {
-    sum += load_wide(a + at, count - at) * load_wide(b + at, count - at);
-  }
-  return lane_sum(sum);
-}
-
 // The greatest class_key that is kept.
 template <class T>
 std::uint64_t last_key(const GroupRows<T>& op) {
@@ -62,7 +53,7 @@ void run(const Context& context, const GroupRows<T>& op) {
   parallel_ranges(threads, kept, 1, [&](Index begin, Index end) {
     for (Index i = begin; i < end; ++i) {
       const T* row = op.x.row(op.order[i]);
-      const double length = op.lengths[i] = std::sqrt(dot(row, row, width));
+      const double length = op.lengths[i] = std::sqrt(wide_dot(row, row, width));
       const double factor = op.normalize && length != 0 ? 1 / length : 1;
       T* out = op.grouped + i * width;
       for (Index f = 0; f < width; ++f) out[f] = T(factor * row[f]);
@@ -91,7 +82,7 @@ void run(const Context& context, const UngroupGradient<T>& op) {
       }
       // Moving a row along itself does not move its unit vector.
       const T* unit = op.grouped.row(i);
-      const T along = T(dot(unit, gradient, width));
+      const T along = T(wide_dot(unit, gradient, width));
       const T inverse_length = T(1 / op.lengths[i]);
       for (Index f = 0; f < width; ++f) out[f] = (gradient[f] - along * unit[f]) * inverse_length;
     }

@@ -83,8 +83,7 @@ void run(const Context&, const LossValue<T>& op) {
   double sum = 0, by_radius_sq = 0;
   for (Index pair = 0; pair < pairs; ++pair) {
     double& distance_sq = op.distances_sq[pair];
-    const PairTerm term =
-        op.radius_sq ? ratio_term(distance_sq, *op.radius_sq) : margin_term(distance_sq);
+    const PairTerm term = pair_term(distance_sq, op.radius_sq);
     sum += term.value;
     by_radius_sq += term.by_radius_sq;
     distance_sq = share * term.by_distance_sq;

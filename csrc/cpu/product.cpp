@@ -14,11 +14,7 @@ void multiply_stored(const Context& context, const Product<T>& op) {
     for (Index j = 0; j < length; ++j) weights[j] = op.weights.row(j)[column];
     parallel_ranges(threads, op.x.rows, 1, [&](Index begin, Index end) {
       for (Index i = begin; i < end; ++i) {
-        Vec<double> sum{};
-        for (Index j = 0; j < length; j += kLanes<double>) {
-          sum += load_wide(op.x.row(i) + j, length - j) * load_wide(&weights[j], length - j);
-        }
-        op.out[i * op.weights.columns + column] = lane_sum(sum);
+        op.out[i * op.weights.columns + column] = wide_dot(op.x.row(i), weights.data(), length);
       }
     });
   }

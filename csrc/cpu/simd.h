@@ -187,4 +187,14 @@ VCFAST_INLINE Index find(const T* values, Index count, T value) {
   return -1;
 }
 
+// Summed in float64.
+template <class T>
+VCFAST_INLINE double wide_dot(const T* a, const T* b, Index count) {
+  Vec<double> sum{};
+  for (Index at = 0; at < count; at += kLanes<double>) {
+    sum += load_wide(a + at, count - at) * load_wide(b + at, count - at);
+  }
+  return lane_sum(sum);
+}
+
 }  // namespace vcfast::VCFAST_ISA

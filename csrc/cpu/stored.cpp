@@ -10,6 +10,9 @@ namespace {
 // A block and its mirror image stay in the second-level cache, and their rows are long enough for
 // the prefetcher.
 constexpr Index kBlock = 128;
+// Not a power of two, which would share cache sets.
+template <class T>
+constexpr Index kMirrorStride = kBlock + kLanes<T>;
 
 // `roots` are the square roots of the diagonal.
 template <class T>
@@ -17,17 +20,16 @@ std::int32_t faults_in_block(Matrix<const T> matrix, const T* roots, T slack, In
                              T* mirror) {
   const Index height = std::min(kBlock, matrix.rows - top);
   const Index width = std::min(kBlock, matrix.rows - left);
-  constexpr Index kStride = kBlock + kLanes<T>;  // not a power of two, which would share cache sets
   for (Index c = 0; c < width; ++c) {
     const T* row = matrix.row(left + c) + top;
-    for (Index r = 0; r < height; ++r) mirror[r * kStride + c] = row[r];
+    for (Index r = 0; r < height; ++r) mirror[r * kMirrorStride<T> + c] = row[r];
   }
 
   Vec<T> zero_if_finite{}, asymmetry{}, overshoot{};
   for (Index r = 0; r < height; ++r) {
     for (Index c = 0; c < width; c += kLanes<T>) {
       const Vec<T> entry = load_up_to(matrix.row(top + r) + left + c, width - c);
-      const Vec<T> difference = entry - load_up_to(mirror + r * kStride + c, width - c);
+      const Vec<T> difference = entry - load_up_to(mirror + r * kMirrorStride<T> + c, width - c);
       const Vec<T> bound = roots[top + r] * load_up_to(roots + left + c, width - c);
       zero_if_finite += difference * 0;
       asymmetry = greater(asymmetry, magnitude<T>(difference));
@@ -54,7 +56,7 @@ void run(const Context& context, const CheckGram<T>& op) {
   std::atomic<std::int32_t> faults{0};
   const int threads = threads_for(context.threads, double(n) * double(n));
   parallel_for_with<Buffer<T>>(threads, ceil_div(n, kBlock), [&](Buffer<T>& buffer, Index task) {
-    T* mirror = buffer.reserve(kBlock * (kBlock + kLanes<T>));
+    T* mirror = buffer.reserve(kBlock * kMirrorStride<T>);
     for (Index left = task * kBlock; left < n; left += kBlock) {
       faults |= faults_in_block(op.matrix, roots.data(), slack, task * kBlock, left, mirror);
     }

@@ -1,4 +1,4 @@
-// The CUDA back end. This header needs no CUDA toolkit.
+// The CUDA back end.
 #pragma once
 
 #include "operations.h"

@@ -44,9 +44,7 @@ __global__ void __launch_bounds__(kTileThreads)
 
 template <class T>
 void run(const Context& context, const Gram<T>& op) {
-  if (op.kernel.measure == Measure::stored) {
-    throw std::invalid_argument("this operation needs features, not a stored matrix");
-  }
+  require_features(op.kernel.measure);
   const bool mirrored =
       op.x.data == op.z.data && op.x.rows == op.z.rows && op.x.columns >= kMirrorWidth;
   const Index tiles = mirrored ? upper_tile_count(op.x.rows)

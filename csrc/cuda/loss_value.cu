@@ -33,9 +33,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   const double scale = 1 / double(max_of<Index>(pairs, 1)) + taint_of_lengths(op);
   Sum<double> loss, by_radius_sq;
   for (Index pair = thread_in_grid(); pair < pairs; pair += threads_in_grid()) {
-    const double distance_sq = op.distances_sq[pair];
-    const PairTerm term =
-        op.radius_sq ? ratio_term(distance_sq, *op.radius_sq) : margin_term(distance_sq);
+    const PairTerm term = pair_term(op.distances_sq[pair], op.radius_sq);
     op.distances_sq[pair] = scale * term.by_distance_sq;
     loss.add(term.value);
     by_radius_sq.add(term.by_radius_sq);

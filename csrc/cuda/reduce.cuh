@@ -131,7 +131,6 @@ struct BySide {
 
 struct WarpTeam {
   VCFAST_DEVICE static int rank() { return lane(); }
-  VCFAST_DEVICE static int size() { return kWarpSize; }
 
   template <class... Accumulators>
   VCFAST_DEVICE static void reduce(Accumulators&... accumulators) {

@@ -65,10 +65,9 @@ __global__ void __launch_bounds__(kWarpKernelThreads, 1)
                    });
 }
 
-// Where a block keeps a problem that has more rows than fit its shared memory.
+// Where a block keeps problems that have more rows than fit its shared memory.
 struct Overflow {
-  Index shared_rows;
-  double* memory;
+  double* memory;  // null if they fit
   Index doubles_per_block;
 };
 
@@ -83,9 +82,7 @@ __global__ void __launch_bounds__(kLargeBlockThreads, 1)
   }
   for_own_problems(solver.op.batch, sizes, blockIdx.x, gridDim.x, [&](const Rows<T>& rows) {
     void* memory = &shared_memory<BlockTeam::Shared>() + 1;
-    if (rows.size() > overflow.shared_rows) {
-      memory = overflow.memory + blockIdx.x * overflow.doubles_per_block;
-    }
+    if (overflow.memory) memory = overflow.memory + blockIdx.x * overflow.doubles_per_block;
     BlockWorkspace<T> workspace(memory, rows.size());
     solver.solve(rows, workspace);
     __syncthreads();  // the next problem lays out the same memory differently
@@ -122,9 +119,10 @@ void solve_in_blocks(const Context& context, const Solver& solver, SizeRange siz
     solve_in_blocks<T>(context, solver, {sizes.least, fitting}, threads);
     return solve_in_blocks<T>(context, solver, {fitting + 1, most_rows}, threads);
   }
-  Overflow overflow{most_rows <= fitting ? most_rows : 0, nullptr, 0};
-  Grid grid = solver_grid(context, problems, threads,
-                          sizeof(BlockTeam::Shared) + overflow.shared_rows * kRowBytes);
+  const Index shared_rows = most_rows <= fitting ? most_rows : 0;
+  Overflow overflow{nullptr, 0};
+  Grid grid =
+      solver_grid(context, problems, threads, sizeof(BlockTeam::Shared) + shared_rows * kRowBytes);
   if (most_rows > fitting) {
     // Each block fills a multiprocessor's registers, so more blocks would only cost scratch.
     grid.blocks = min_of<Index>(grid.blocks, multiprocessors(context));

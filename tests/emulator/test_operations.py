@@ -17,11 +17,11 @@ from vcfast import _native
 
 pytestmark = pytest.mark.parametrize("backend", ["emulated", "cuda"], indirect=True)
 
-SQUARED_DISTANCE, MANHATTAN, DOT, STORED = range(4)
-IDENTITY, MINUS_HALF, DECAY, RELATIVE_DECAY, POWER = range(5)
-BALL, HULLS = range(2)
-RUNNING, CONVERGED, STOPPED, NOT_FINITE, INDEFINITE = range(5)
-HAS_NON_FINITE, ASYMMETRIC, NEGATIVE_MINOR = 1, 2, 4
+SQUARED_DISTANCE, MANHATTAN, DOT, STORED = _native._Measure
+IDENTITY, MINUS_HALF, DECAY, RELATIVE_DECAY, POWER = _native._Profile
+BALL, HULLS = _native.Program
+RUNNING, CONVERGED, STOPPED, NOT_FINITE, INDEFINITE = _native.Status
+HAS_NON_FINITE, ASYMMETRIC, NEGATIVE_MINOR = _native.GramFault
 UNWRITTEN = -7
 
 KERNELS = {
