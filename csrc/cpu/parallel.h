@@ -1,4 +1,4 @@
-// Threads. With OpenMP they are torch's own.
+// Threads. With GCC's OpenMP they are torch's own.
 #pragma once
 
 #include <algorithm>
@@ -9,6 +9,10 @@
 
 #ifdef __SSE2__
 #include <immintrin.h>
+#endif
+
+#ifdef _OPENMP
+#include <omp.h>
 #endif
 
 #include "common/types.h"
@@ -24,6 +28,19 @@ class FlushSubnormals {
 
  private:
   unsigned saved_ = _mm_getcsr();
+#endif
+};
+
+// Clang's OpenMP has threads of its own beside torch's, which by default spin for 200 ms after each
+// loop. That takes the cores from torch, and doubles the time of a training step.
+class SleepWhenDone {
+#ifdef KMP_VERSION_MAJOR
+ public:
+  SleepWhenDone() { kmp_set_blocktime(0); }
+  ~SleepWhenDone() { kmp_set_blocktime(saved_); }
+
+ private:
+  int saved_ = kmp_get_blocktime();
 #endif
 };
 
@@ -53,6 +70,7 @@ void parallel_for_with(int threads, Index tasks, const Body& body) {
     work();
   } else {
 #ifdef _OPENMP
+    [[maybe_unused]] const SleepWhenDone sleep;
 #pragma omp parallel num_threads(threads)
     work();
 #else
