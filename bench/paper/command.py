@@ -35,7 +35,7 @@ def reported(folder: Path, experiment: str) -> list[dict[str, str]]:
     """The rows of the paper's own table, if the folder has them."""
     path = folder / f"reported-{experiment}.csv"
     if not path.exists():
-        print(f"There is no {path}. The paper's figures are in docs/paper.md.")
+        print(f"There is no {path}, so the paper's figures are left out; see docs/paper.md.")
         return []
     return list(csv.DictReader(path.read_text().splitlines()))
 
