@@ -60,14 +60,19 @@ def test_bad_arguments(function, x, options, message):
         ([0, 1, 0], "labels must be 1-D, of length 4"),
         ([[0], [1], [0], [1]], "labels must be 1-D"),
         ([0, 1, math.nan, 1], "labels contains NaN"),
-        (["a", "b", None, "a"], "labels must be of one type, with none missing"),
         (torch.tensor([0, 1, math.nan, 1]), "labels contains NaN"),
         (torch.zeros(4, device="meta"), "labels is on device meta"),
     ],
 )
 def test_bad_labels(function, labels, message):
-    with pytest.raises((ValueError, TypeError), match=message):
+    with pytest.raises(ValueError, match=message):
         function(torch.eye(4), labels)
+
+
+@pytest.mark.parametrize("function", WITH_LABELS.values(), ids=WITH_LABELS)
+def test_labels_that_do_not_sort(function):
+    with pytest.raises(TypeError, match="labels must be of one type, with none missing"):
+        function(torch.eye(4), ["a", "b", None, "a"])
 
 
 @pytest.mark.parametrize(
@@ -107,12 +112,16 @@ def test_precomputed_must_be_positive_semi_definite(backend, function, matrix):
 
 
 @pytest.mark.parametrize("solver", [Exact(), SoftmaxAdam()], ids=["exact", "adam"])
-@pytest.mark.parametrize("memory", [2**31, 1], ids=["stored", "unstored"])
-def test_the_solve_meets_what_minors_do_not_show(backend, monkeypatch, solver, memory):
+@pytest.mark.parametrize(
+    ("labels", "memory"),
+    [([0, 0, 1], 2**31), ([1, 1, 0], 2**31), ([1, 1, 0], 1)],
+    ids=["in-place", "copied", "unstored"],
+)
+def test_the_solve_meets_what_minors_do_not_show(backend, monkeypatch, solver, labels, memory):
     monkeypatch.setattr("vcfast._solving.solve.memory_of", lambda solver: memory)
     matrix = torch.tensor([[1, -0.9, 0.9], [-0.9, 1, 0.9], [0.9, 0.9, 1]], device=backend)
     with pytest.raises(ValueError, match="positive semi-definite"):
-        vcfast.hull_distance(matrix, [1, 1, 0], kernel=Precomputed(), solver=solver)
+        vcfast.hull_distance(matrix, labels, kernel=Precomputed(), solver=solver)
 
 
 def test_round_off_in_a_precomputed_matrix_passes(backend):

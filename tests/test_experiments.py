@@ -38,7 +38,9 @@ def rows_of(page, *first_cells):
 
 @real_devices
 def test_taichi(backend, run, tmp_path):
-    taichi = pytest.importorskip("bench.paper.taichi")  # for matplotlib
+    pytest.importorskip("matplotlib")
+    from bench.paper import taichi
+
     run(taichi, "--quick", "--device", backend, "--data", tmp_path, "--out", tmp_path)
     page = tmp_path / "taichi.md"
     for chooser in ("Exact", "Exact, guided"):
