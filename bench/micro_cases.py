@@ -96,7 +96,7 @@ def span_cases(settings: Settings) -> Iterator[Case]:
     matrices = torch.stack([vcfast.gaussian_gram(x, gamma=2.0**-i) for i in range(candidates)])
     weights = torch.eye(2).flip(0).repeat_interleave(n // 2, 1).repeat(candidates, 1, 1).double()
     ridges, classes = torch.ones(candidates, n).double(), classes_from([n // 2] * 2, x.device)
-    batch = Batch(Program.HULLS, matrices, ridges, classes, weights, ridges[:, 0].clone(), 0, 0)
+    batch = Batch(Program.HULLS, matrices, ridges, classes, weights, ridges[:, 0].clone())
     batch.matrix_of = torch.arange(candidates)
     yield Case(
         f"Spans of {candidates} candidates, {n} support vectors",

@@ -178,10 +178,10 @@ def main() -> None:
     warnings.filterwarnings("ignore", "The least populated class")
     paths = table_paths(arguments.data, "paper", "tabular")
     names = arguments.sets or [name for name in paths if name != "trains"]
+    rows = {name: len(split_table(paths[name], 0, arguments.max_rows).y) for name in names}
     splits = [
-        {"set": name, "seed": seed, "train_rows": rows}
+        {"set": name, "seed": seed, "train_rows": rows[name]}
         for name in names
-        for rows in [len(split_table(paths[name], 0, arguments.max_rows).y)]
         for seed in seeds_for(paths[name], arguments.seeds)
     ]
     work = partial(fit_and_test, paths=paths, max_rows=arguments.max_rows)

@@ -47,9 +47,12 @@ CHECKS = {
 class Workshop:
     """A folder outside the checkout, and the distributions made in it."""
 
+    # Those of the check that is running.
+    log: Path
+    environment: dict[str, str]
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.log, self.environment = LOGS / "setup.log", dict(os.environ)
 
     def run(self, *command: str | Path) -> None:
         with self.log.open("a") as log:

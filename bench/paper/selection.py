@@ -100,8 +100,9 @@ def main() -> None:
     paths = table_paths(arguments.data, "paper")
     sizes = {name: len(np.load(paths[name])["y"]) for name in arguments.sets or paths}
     names = sorted((name for name in sizes if sizes[name] <= arguments.max_rows), key=sizes.get)
+    files = {name: fingerprint(paths[name]) for name in names}
     splits = [
-        {"set": name, "data": fingerprint(paths[name]), "seed": seed}
+        {"set": name, "data": files[name], "seed": seed}
         for name in names
         for seed in seeds_for(paths[name], arguments.seeds)
     ]
@@ -114,9 +115,9 @@ def main() -> None:
     warm_up = Split(np.float32(x), x[:0], y, y[:0])
     outcomes: Outcomes = {name: {chooser: [] for chooser in CHOOSERS} for name in names}
     work = partial(choose, paths=paths, device=arguments.device)
+    timed_on = measure.hardware(arguments.device)
     for chooser in CHOOSERS:
         choose_gamma(chooser, warm_up, 0, arguments.device)
-        timed_on = measure.hardware(arguments.device)
         runs = [{**split, "chooser": chooser, "hardware": timed_on} for split in splits]
         choices = records.complete(runs, work, chooser)
         for choice, test in zip(choices, tested, strict=True):

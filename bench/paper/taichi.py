@@ -107,7 +107,8 @@ def main() -> None:
     for part in parts:
         errors[part["part"] :: count] = part["errors"]
 
-    criteria = {c["chooser"]: np.array(c["criteria"]) for c in choices[1:]}
+    sweeps = {c["chooser"]: c for c in choices if CHOOSERS[c["chooser"]]["search"] == "grid"}
+    criteria = {name: np.array(sweep["criteria"]) for name, sweep in sweeps.items()}
     fit_seconds = sum(part["seconds"] for part in parts) / len(gammas)
     findings = [
         f"The least test error is {errors.min():.3f}%, at γ = {gammas[errors.argmin()]:.4g}.",
@@ -122,7 +123,7 @@ def main() -> None:
             f"From γ = {COMPARED_FROM_GAMMA} up, the exact ratio is within "
             f"{deviations[gammas >= COMPARED_FROM_GAMMA].max():.3%} of the published one."
         )
-    chosen = gammas[criteria["Exact"].argmin()]
+    chosen = sweeps["Exact"]["gamma"]
     draw(arguments.out / "taichi.png", gammas, criteria, errors, samples, test, chosen)
     table = choices_table(choices, gammas, errors)
     publish(arguments, "taichi", table, "\n".join(findings), "![Figure 2](taichi.png)")
