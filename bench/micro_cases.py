@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +17,8 @@ from torch import Tensor
 import vcfast
 from bench.measure import Work
 from tests import reference
-from vcfast._estimators import span
-from vcfast._native import Batch, Program
-from vcfast._solving.stored import classes_from
+from vcfast._solver import Classes, MatrixStack, Problem, Solution
+from vcfast._solver.span import spans_sq
 
 EXP = 11  # multiply-adds in one float32 exponential
 
@@ -67,6 +67,23 @@ def gram_cases(settings: Settings) -> Iterator[Case]:
         )
 
 
+def wide_gram_cases(settings: Settings) -> Iterator[Case]:
+    n = 4096
+    for d, is_square in product((384, 768, 1536), (False, True)):
+        x, other = torch.randn(2, n, d, device=settings.device)
+        z = x if is_square else other
+        yield Case(
+            f"gaussian_gram, n = {n}, d = {d}" + ("" if is_square else ", two sets of rows"),
+            partial(vcfast.gaussian_gram, x, None if is_square else z, gamma=1 / d),
+            {"addmm + exp_": partial(reference.gaussian_gram_by_product, x, 1 / d, z)},
+            partial(reference.gram, vcfast.Gaussian(1 / d), x[-4:].double(), z.double()),
+            1e-5,
+            lambda matrix: matrix[-4:],
+            1.6 if is_square else 1,
+            multiply_adds=n * n / (1 + is_square) * (d + EXP),
+        )
+
+
 def other_gram_cases(settings: Settings) -> Iterator[Case]:
     n, d = 4096, 64
     x = torch.randn(n, d, device=settings.device) / d**0.5
@@ -88,23 +105,23 @@ def other_gram_cases(settings: Settings) -> Iterator[Case]:
 
 
 def span_cases(settings: Settings) -> Iterator[Case]:
-    """Why the CPU has a factorisation of its own. This one reaches into private modules."""
-    if settings.device.type != "cpu":
-        return
-    candidates, n = 6, 500
-    x = torch.randn(n, 10)
-    matrices = torch.stack([vcfast.gaussian_gram(x, gamma=2.0**-i) for i in range(candidates)])
-    weights = torch.eye(2).flip(0).repeat_interleave(n // 2, 1).repeat(candidates, 1, 1).double()
-    ridges, classes = torch.ones(candidates, n).double(), classes_from([n // 2] * 2, x.device)
-    batch = Batch(Program.HULLS, matrices, ridges, classes, weights, ridges[:, 0].clone())
-    batch.matrix_of = torch.arange(candidates)
-    yield Case(
-        f"Spans of {candidates} candidates, {n} support vectors",
-        partial(span.spans_sq, batch),
-        {"torch.linalg, float64": partial(span.by_torch, batch)},
-        partial(span.by_torch, batch),
-        multiply_adds=candidates * n**3 / 3,
-    )
+    """Shows why the spans have a factorisation of their own. It reaches into private modules."""
+    for candidates, n in ((6, 500), (1, 4000)):
+        x = torch.randn(n, 10, device=settings.device)
+        matrices = torch.stack([vcfast.gaussian_gram(x, gamma=2.0**-i) for i in range(candidates)])
+        ridges = x.new_ones(candidates, n, dtype=torch.float64)
+        stack = MatrixStack(matrices, torch.arange(candidates, device=x.device))
+        problem = Problem(stack, Classes.of_sizes([n // 2] * 2, x.device), ridges, vcfast.Exact())
+        hulls = Solution(ridges[:, :1].clone(), torch.stack([ridges] * 2, 1))
+        plain = partial(reference.spans_sq, matrices + torch.eye(n, device=x.device))
+        yield Case(
+            f"Spans, {candidates} × {n} support vectors",
+            partial(spans_sq, problem, hulls, n),
+            {"torch.linalg, float64": plain},
+            plain,
+            compared=lambda tables: tables.sum(1),
+            multiply_adds=candidates * n**3 / 3,
+        )
 
 
 def _plain_gram(x: Tensor, gamma: float) -> Tensor:
@@ -252,6 +269,7 @@ def loss_cases(settings: Settings) -> Iterator[Case]:
 
 GROUPS = {
     "gram": gram_cases,
+    "wide": wide_gram_cases,
     "kernels": other_gram_cases,
     "span": span_cases,
     "objectives": objective_cases,

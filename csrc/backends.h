@@ -4,22 +4,20 @@
 #include <vector>
 
 #include "operations.h"
-#include "span.h"
 
 namespace vcfast {
 
 // clang-format off
-namespace avx512 { Dispatch dispatch; SpanDispatch dispatch_span; }
-namespace avx2 { Dispatch dispatch; SpanDispatch dispatch_span; }
-namespace baseline { Dispatch dispatch; SpanDispatch dispatch_span; }
-namespace neon { Dispatch dispatch; SpanDispatch dispatch_span; }
+namespace avx512 { Dispatch dispatch; }
+namespace avx2 { Dispatch dispatch; }
+namespace baseline { Dispatch dispatch; }
+namespace neon { Dispatch dispatch; }
 namespace cuda { Dispatch dispatch; }
 // clang-format on
 
 struct Backend {
   const char* name;
   Dispatch* dispatch;
-  SpanDispatch* dispatch_span;
 };
 
 // The CPU's come first, from the fastest down.
@@ -30,19 +28,19 @@ inline std::vector<Backend> usable_backends() {
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
-      backends.push_back({"avx512", avx512::dispatch, avx512::dispatch_span});
+      backends.push_back({"avx512", avx512::dispatch});
     }
-    backends.push_back({"avx2", avx2::dispatch, avx2::dispatch_span});
+    backends.push_back({"avx2", avx2::dispatch});
   }
 #endif
 #ifdef __aarch64__
-  backends.push_back({"neon", neon::dispatch, neon::dispatch_span});
+  backends.push_back({"neon", neon::dispatch});
 #else
-  backends.push_back({"baseline", baseline::dispatch, baseline::dispatch_span});
+  backends.push_back({"baseline", baseline::dispatch});
 #endif
 #endif
 #ifdef VCFAST_WITH_CUDA
-  backends.push_back({"cuda", cuda::dispatch, nullptr});
+  backends.push_back({"cuda", cuda::dispatch});
 #endif
   return backends;
 }

@@ -1,206 +1,70 @@
-// The Python face of operations.h. vcfast/_native.py, the only caller, makes the shapes agree.
+// The Python module: a queue that runs the operations of operations.h, and their enumerations.
 #include <pybind11/pybind11.h>
 
-#include <tuple>
+#include <chrono>
+#include <string_view>
 
 #include "backends.h"
-#include "common/softmax_adam.h"
-#include "tensor_caster.h"
+#include "bridge/read.h"
+#include "common/interruption.h"
 
 #ifndef VCFAST_CUDA_ARCHITECTURES
 #define VCFAST_CUDA_ARCHITECTURES ""
 #endif
 
-namespace py = pybind11;
-
-namespace vcfast {
+namespace vcfast::bridge {
 namespace {
 
-using KernelArguments = std::tuple<int, int, Tensor, double, int>;  // Kernel's fields
-using ClassArguments = std::tuple<Tensor, Tensor>;                  // starts, count
-using EvaluationArguments = std::tuple<double, double, double, double>;
-
-Kernel kernel_from(const KernelArguments& arguments) {
-  const auto& [measure, profile, gamma, coef0, degree] = arguments;
-  return {Measure(measure), Profile(profile), gamma.data<double>(), coef0, degree};
+template <template <class> class Name>
+Operation read_as(py::handle dtype, const Arguments& in) {
+  const auto filled = [&](auto op) {
+    read(in, op);
+    return Operation(op);
+  };
+  if (dtype.is(dtype_of<double>())) return filled(Name<double>{});
+  require(dtype.is(dtype_of<float>()), "dtype", "is neither float32 nor float64");
+  return filled(Name<float>{});
 }
 
-Classes classes_from(const ClassArguments& arguments) {
-  const auto& [starts, count] = arguments;
-  return {starts.data<Index>(), count.data<Index>(), starts.size(0) - 1};
+Operation read_operation(std::string_view name, py::handle dtype, const Arguments& in) {
+#define VCFAST_READ(Name) \
+  if (name == #Name) return read_as<Name>(dtype, in);
+  VCFAST_FOR_EACH_OPERATION(VCFAST_READ)
+  refuse("operation", "is unknown");
 }
 
-Tensor field(py::handle owner, const char* name) {
-  return owner.attr(name).cast<Tensor>();
+using Clock = std::chrono::steady_clock;
+thread_local Clock::time_point last_poll;
+
+// Taking the interpreter's lock may mean a wait for another thread, so it is done seldom.
+void raise_pending_signals() {
+  if (Clock::now() - last_poll < std::chrono::milliseconds(100)) return;
+  const py::gil_scoped_acquire acquired;
+  last_poll = Clock::now();
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
 
-template <class T>
-Batch<T> batch_from(py::handle batch) {
-  const auto ridges = field(batch, "ridges").matrix<const double>();
-  return {Program(batch.attr("program").cast<int>()),
-          field(batch, "matrices").data<T>(),
-          field(batch, "matrix_of").data<Index>(),
-          ridges.data,
-          ridges.rows,
-          ridges.columns,
-          classes_from(batch.attr("classes").cast<ClassArguments>()),
-          field(batch, "weights").data<double>(),
-          field(batch, "values").data<double>(),
-          field(batch, "gaps").data<double>(),
-          field(batch, "n_iter").data<Index>(),
-          field(batch, "status").data<std::int32_t>(),
-          field(batch, "history").data<double>(),
-          batch.attr("max_iter").cast<Index>(),
-          batch.attr("steps").cast<Index>()};
-}
-
-// A back end on one device and stream. Each method runs the operation of the same name.
+// A back end on one device and stream.
 class Queue {
  public:
   // allocate(bytes) returns a tensor on the device.
-  Queue(Backend backend, int threads, int device, std::uintptr_t stream, py::object allocate)
+  Queue(Backend backend, int threads, py::object device, std::uintptr_t stream, py::object allocate)
       : backend_(backend),
-        context_{threads, device, reinterpret_cast<void*>(stream), &allocate_scratch, nullptr},
+        device_(std::move(device)),
+        is_on_host_(attribute(device_, "type").cast<std::string_view>() == "cpu"),
+        context_{threads, is_on_host_ ? 0 : attribute(device_, "index").cast<int>(),
+                 reinterpret_cast<void*>(stream), &allocate_scratch, nullptr},
         allocate_(std::move(allocate)) {}
 
-  void gram(const KernelArguments& kernel, Tensor x, Tensor z, Tensor out) {
-    run(x, [&](auto real) {
-      using T = decltype(real);
-      return Gram<T>{kernel_from(kernel), x.matrix<const T>(), z.matrix<const T>(), out.data<T>()};
-    });
-  }
-
-  void decay(Tensor distances, Tensor gammas, Tensor out) {
-    run(distances, [&](auto real) {
-      using T = decltype(real);
-      const auto matrix = distances.matrix<const T>();
-      return Decay<T>{matrix.data, matrix.rows * matrix.columns, gammas.data<double>(),
-                      gammas.size(0), out.data<T>()};
-    });
-  }
-
-  void product(const KernelArguments& kernel, Tensor x, Tensor z, Tensor weights, Tensor out) {
-    run(x, [&](auto real) {
-      using T = decltype(real);
-      return Product<T>{kernel_from(kernel), x.matrix<const T>(), z.matrix<const T>(),
-                        weights.matrix<const T>(), out.data<double>()};
-    });
-  }
-
-  void gradient(const KernelArguments& kernel, Tensor x, Tensor z, std::uintptr_t coefficients,
-                Index row_stride, Index column_stride, bool add_transpose, Tensor by_x,
-                Tensor by_gamma) {
-    run(x, [&](auto real) {
-      using T = decltype(real);
-      return Gradient<T>{kernel_from(kernel),
-                         x.matrix<const T>(),
-                         z.matrix<const T>(),
-                         reinterpret_cast<const T*>(coefficients),
-                         row_stride,
-                         column_stride,
-                         add_transpose,
-                         by_x.data<T>(),
-                         by_gamma.data<double>()};
-    });
-  }
-
-  void objective(const KernelArguments& kernel, Tensor x, Tensor on_second_side, Tensor logits,
-                 double ridge, Tensor value, Tensor by_logits, Tensor coefficients) {
-    run(x, [&](auto real) {
-      using T = decltype(real);
-      return Objective<T>{kernel_from(kernel),
-                          x.matrix<const T>(),
-                          on_second_side.data<bool>(),
-                          logits.data<T>(),
-                          ridge,
-                          value.data<T>(),
-                          by_logits.data<T>(),
-                          coefficients.data<T>()};
-    });
-  }
-
-  void check_gram(Tensor matrix, Tensor faults) {
-    run(matrix, [&](auto real) {
-      using T = decltype(real);
-      return CheckGram<T>{matrix.matrix<const T>(), faults.data<std::int32_t>()};
-    });
-  }
-
-  void submatrix(Tensor matrix, Tensor rows, Tensor out) {
-    run(matrix, [&](auto real) {
-      using T = decltype(real);
-      const bool narrows = out.item_size < sizeof(T);
-      return Submatrix<T>{matrix.matrix<const T>(), rows.data<Index>(), rows.size(0),
-                          narrows ? nullptr : out.data<T>(), narrows ? out.data<float>() : nullptr};
-    });
-  }
-
-  void solve_exact(py::handle batch, double tol, double piece_gap, Tensor linear, bool warm) {
-    run(field(batch, "matrices"), [&](auto real) {
-      using T = decltype(real);
-      return SolveExact<T>{batch_from<T>(batch), {tol, piece_gap}, linear.data<double>(), warm};
-    });
-  }
-
-  void solve_adam(py::handle batch, double lr, double tol, Tensor logits, Tensor means,
-                  Tensor squares) {
-    run(field(batch, "matrices"), [&](auto real) {
-      using T = decltype(real);
-      return SolveAdam<T>{
-          batch_from<T>(batch),  lr, tol, logits.data<double>(), means.data<double>(),
-          squares.data<double>()};
-    });
-  }
-
-  void group_rows(Tensor x, Tensor labels, Index ignore_index, Tensor seed, bool normalize,
-                  Tensor order, Tensor starts, Tensor count, Tensor grouped, Tensor lengths) {
-    run(x, [&](auto real) {
-      using T = decltype(real);
-      return GroupRows<T>{x.matrix<const T>(), labels.data<Index>(),  ignore_index,
-                          starts.size(0) - 1,  seed.data<Index>(),    normalize,
-                          order.data<Index>(), starts.data<Index>(),  count.data<Index>(),
-                          grouped.data<T>(),   lengths.data<double>()};
-    });
-  }
-
-  void ungroup_gradient(Tensor grouped, Tensor by_grouped, Tensor lengths, Tensor order,
-                        const ClassArguments& classes, bool normalize, Tensor by_x) {
-    run(grouped, [&](auto real) {
-      using T = decltype(real);
-      return UngroupGradient<T>{grouped.matrix<const T>(), by_grouped.data<T>(),
-                                lengths.data<double>(),    order.data<Index>(),
-                                classes_from(classes),     normalize,
-                                by_x.matrix<T>()};
-    });
-  }
-
-  void loss_value(const ClassArguments& classes, Tensor lengths, Tensor distances_sq,
-                  Tensor radius_sq, Tensor loss) {
-    run(loss, [&](auto real) {
-      using T = decltype(real);
-      return LossValue<T>{classes_from(classes), lengths.data<double>(),
-                          distances_sq.data<double>(), radius_sq.data<double>(), loss.data<T>()};
-    });
-  }
-
-  void gram_gradient(const ClassArguments& classes, Tensor weights, Tensor by_distance_sq,
-                     Tensor ball_weights, Tensor by_radius_sq, Tensor out) {
-    run(out, [&](auto real) {
-      using T = decltype(real);
-      return GramGradient<T>{classes_from(classes),         weights.data<double>(),
-                             by_distance_sq.data<double>(), ball_weights.data<double>(),
-                             by_radius_sq.data<double>(),   out.matrix<T>()};
-    });
-  }
-
-  void span(py::handle batch, Tensor out) {
-    if (!backend_.dispatch_span) throw std::invalid_argument("only the CPU has a native span");
-    const SpanOperation operation =
-        field(batch, "matrices").item_size == sizeof(double)
-            ? SpanOperation(Span<double>{batch_from<double>(batch), out.data<double>()})
-            : SpanOperation(Span<float>{batch_from<float>(batch), out.data<double>()});
+  void run(std::string_view name, py::handle dtype, const py::kwargs& arguments) const {
+    const Operation operation = read_operation(name, dtype, {arguments, device_, is_on_host_});
+    Scratch scratch{allocate_, py::list()};
+    Context context = context_;
+    context.owner = &scratch;
+    last_poll = Clock::now();
+    poll_for_interruption = &raise_pending_signals;
     const py::gil_scoped_release released;
-    backend_.dispatch_span(context_, operation);
+    backend_.dispatch(context, operation);
   }
 
  private:
@@ -215,68 +79,56 @@ class Queue {
     auto& scratch = *static_cast<Scratch*>(owner);
     const py::object tensor = scratch.allocate(bytes);
     scratch.tensors.append(tensor);
-    return tensor.cast<Tensor>().address;
-  }
-
-  // describe(T) gives the operation for the floating-point type of `typed`.
-  template <class Describe>
-  void run(const Tensor& typed, const Describe& describe) const {
-    const Operation operation = typed.item_size == sizeof(double) ? Operation(describe(double{}))
-                                                                  : Operation(describe(float{}));
-    Scratch scratch{allocate_, py::list()};
-    Context context = context_;
-    context.owner = &scratch;
-    const py::gil_scoped_release released;
-    backend_.dispatch(context, operation);
+    return reinterpret_cast<void*>(call_method(tensor, "data_ptr").cast<std::uintptr_t>());
   }
 
   Backend backend_;
+  py::object device_;
+  bool is_on_host_;
   Context context_;
   py::object allocate_;
 };
 
-// The stopping rules, for the solvers that work from Python on a matrix too large to store.
-Evaluation evaluation_from(const EvaluationArguments& arguments) {
-  const auto& [objective, gap, weight_norm_sq, scale] = arguments;
-  return {objective, gap, weight_norm_sq, scale};
-}
-
-py::tuple exact_verdict(int program, bool is_double, double tol, const EvaluationArguments& at) {
-  const auto rule = is_double ? judge<double> : judge<float>;
-  const Verdict verdict = rule(Program(program), {tol, 0}, evaluation_from(at));
-  return py::make_tuple(int(verdict.status), verdict.value, verdict.gap);
-}
-
-py::tuple adam_verdict(int program, bool is_double, double tol, const EvaluationArguments& at,
-                       double previous, bool is_last_step) {
-  const auto rule = is_double ? judge_adam<double> : judge_adam<float>;
-  const AdamVerdict verdict =
-      rule(Program(program), tol, evaluation_from(at), previous, is_last_step);
-  return py::make_tuple(int(verdict.status), verdict.value, verdict.gap);
+template <class Enum>
+void define_enum(py::module_& module, const char* base, const char* name,
+                 std::initializer_list<std::pair<const char*, Enum>> members) {
+  py::dict values;
+  for (const auto& [member, value] : members) values[member] = int(value);
+  module.attr(name) = py::module_::import("enum").attr(base)(
+      name, values, py::arg("module") = module.attr("__name__"));
 }
 
 void define(py::module_& module) {
   // Local to the module, since the tests load a second copy of it around the CUDA emulator.
   py::class_<Backend>(module, "Backend", py::module_local());
   py::class_<Queue>(module, "Queue", py::module_local())
-      .def(py::init<Backend, int, int, std::uintptr_t, py::object>())
-      .def("gram", &Queue::gram)
-      .def("decay", &Queue::decay)
-      .def("product", &Queue::product)
-      .def("gradient", &Queue::gradient)
-      .def("objective", &Queue::objective)
-      .def("check_gram", &Queue::check_gram)
-      .def("submatrix", &Queue::submatrix)
-      .def("solve_exact", &Queue::solve_exact)
-      .def("solve_adam", &Queue::solve_adam)
-      .def("group_rows", &Queue::group_rows)
-      .def("ungroup_gradient", &Queue::ungroup_gradient)
-      .def("loss_value", &Queue::loss_value)
-      .def("gram_gradient", &Queue::gram_gradient)
-      .def("span", &Queue::span);
+      .def(py::init<Backend, int, py::object, std::uintptr_t, py::object>())
+      .def("run", &Queue::run);
 
-  module.def("judge", &exact_verdict);
-  module.def("judge_adam", &adam_verdict);
+  define_enum<Measure>(module, "IntEnum", "Measure",
+                       {{"SQUARED_DISTANCE", Measure::squared_distance},
+                        {"MANHATTAN", Measure::manhattan},
+                        {"DOT", Measure::dot},
+                        {"STORED", Measure::stored}});
+  define_enum<Profile>(module, "IntEnum", "Profile",
+                       {{"IDENTITY", Profile::identity},
+                        {"MINUS_HALF", Profile::minus_half},
+                        {"DECAY", Profile::decay},
+                        {"RELATIVE_DECAY", Profile::relative_decay},
+                        {"POWER", Profile::power}});
+  define_enum<Program>(module, "IntEnum", "Program",
+                       {{"BALL", Program::ball}, {"HULLS", Program::hulls}});
+  define_enum<Status>(module, "IntEnum", "Status",
+                      {{"RUNNING", kRunning},
+                       {"CONVERGED", kConverged},
+                       {"STOPPED", kStopped},
+                       {"NOT_FINITE", kNotFinite},
+                       {"INDEFINITE", kIndefinite}});
+  define_enum<GramFault>(module, "IntFlag", "GramFault",
+                         {{"NOT_FINITE", kHasNonFinite},
+                          {"ASYMMETRIC", kAsymmetric},
+                          {"NEGATIVE_MINOR", kNegativeMinor}});
+  module.attr("MOST_STEPS_PER_ROW") = kMostStepsPerRow;
 
   py::dict backends;
   for (const Backend& backend : usable_backends()) backends[backend.name] = backend;
@@ -285,8 +137,8 @@ void define(py::module_& module) {
 }
 
 }  // namespace
-}  // namespace vcfast
+}  // namespace vcfast::bridge
 
 PYBIND11_MODULE(VCFAST_MODULE, module) {
-  vcfast::define(module);
+  vcfast::bridge::define(module);
 }

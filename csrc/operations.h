@@ -6,43 +6,69 @@
 
 #include <variant>
 
-#include "common/kernel.h"
 #include "common/program.h"
+#include "common/samples.h"
+#include "common/working_set.h"
 
 namespace vcfast {
 
-// out[i, j] = k(x_i, z_j). If z is x, the result is exactly symmetric. NaN stays NaN.
+// The rows x and z of a kernel matrix, both dense or both sparse. An entry's bits depend only on
+// its two rows and the centre, and not on their order or on the other rows. NaN stays NaN.
 template <class T>
-struct Gram {
+struct Operands {
   Kernel kernel;
-  Matrix<const T> x;
-  Matrix<const T> z;
+  Samples<T> x;
+  Samples<T> z;
+  // Null, or a point amid dense rows, which asks for the product form (samples.h) if the measure
+  // has one.
+  const T* centre = nullptr;
+};
+
+// out[i, j] = k(x_i, z_j).
+template <class T>
+struct Gram : Operands<T> {
   T* out;
 };
 
-// out[g, e] = exp(-gammas[g] distances[e]) - 1: many relative Gram matrices from shared distances.
+// out[g, e] = the kernel's profile of measures[e], with gamma = kernel.gamma[g]: many Gram matrices
+// from one matrix of measures.
 template <class T>
-struct Decay {
-  const T* distances;
-  Index entries;
-  const double* gammas;
+struct ApplyProfile {
+  Kernel kernel;
   Index count;
+  const T* measures;
+  Index entries;
   T* out;
 };
 
 // out = K(x, z) weights, without storing K. Sums run in T over a few hundred terms at most, and in
 // float64 from there. Equal rows of x give equal bits. With Measure::stored, K is x.
 template <class T>
-struct Product {
-  Kernel kernel;
-  Matrix<const T> x;
-  Matrix<const T> z;
+struct Product : Operands<T> {
   Matrix<const T> weights;  // [z.rows, any]
   double* out;              // [x.rows, weights.columns]
 };
 
+// As Product for one column of weights, with each term in float64, as a duality gap needs.
+template <class T>
+struct PreciseProduct : Operands<T> {
+  const double* weights;  // [z.rows]
+  double* out;            // [x.rows]
+};
+
+// out = the sum over t of weights[t] matrix[rows[t]], in float64. Rows without weight are not read.
+template <class T>
+struct CombineRows {
+  Matrix<const T> matrix;
+  const Index* rows;
+  const double* weights;
+  Index count;
+  double* out;  // [matrix.columns]
+};
+
 // With c_ij = coefficients[i row_stride + j column_stride], plus c_ji if add_transpose:
-//   by_x[i] = sum_j c_ij dk(x_i, z_j) / dx_i,    by_gamma[i] = sum_j c_ij dk(x_i, z_j) / dgamma.
+//   grad_x[i] = sum_j c_ij dk(x_i, z_j) / dx_i,    grad_gamma[i] = sum_j c_ij dk(x_i, z_j) /
+//   dgamma.
 // For the decays on either distance, and the power on the dot product. K is not stored, and sums
 // run as in Product. |0| has the derivative 0, and an entry that underflows contributes 0.
 template <class T>
@@ -54,8 +80,8 @@ struct Gradient {
   Index row_stride;  // 0 when every row has the same coefficients
   Index column_stride;
   bool add_transpose;
-  T* by_x;           // [x.rows, x.columns]
-  double* by_gamma;  // [x.rows]
+  T* grad_x;           // [x.rows, x.columns]
+  double* grad_gamma;  // [x.rows]
 };
 
 // The paper's objectives (softmax_adam.h) at given logits, on at least one row for each side.
@@ -69,7 +95,7 @@ struct Objective {
   const T* logits;
   double ridge;
   T* value;
-  T* by_logits;     // [rows]
+  T* grad_logits;   // [rows]
   T* coefficients;  // [rows]: the u of value = u' A u, that is s w, or w less 1 at the farthest row
 };
 
@@ -91,17 +117,15 @@ struct Submatrix {
   const Index* rows;
   Index count;
   T* out;
-  float* narrow_out;  // written instead if `out` is null
 };
 
-// Steps until a problem meets judge()'s rule (program.h). The value and the gap that are reported
-// are always computed afresh from the weights that are returned, even after no steps.
+// SMO steps until a problem meets judge()'s rule (program.h). The value and the gap that are
+// reported are always computed afresh from the weights that are returned, even after no steps.
 template <class T>
 struct SolveExact {
   Batch<T> batch;
-  StoppingRule rule;
-  const double* linear;  // [rows] added to the program's linear term, or null
-  bool warm;             // start from batch.weights, whose sums need not be 1, or from cold_weight
+  double tol;
+  bool warm;  // start from batch.weights, or else from cold_weight
 };
 
 // Adam on the logits (softmax_adam.h). A problem has converged once a step moves its value by at
@@ -117,9 +141,47 @@ struct SolveAdam {
   double* squares;  // and its second
 };
 
+// Sets the gradient from the products, and reports on the weights. T is the type of K's entries.
+// The rule is judge()'s, or judge_adam()'s with *problem.value as the last step's value.
+template <class T>
+struct TakeGap {
+  LargeProblem problem;
+  double tol;
+  bool is_adam;
+};
+
+// Fills the set with each side's rows of greatest priority() (working_set.h); of equals, the first.
+template <class T>
+struct SelectWorkingSet {
+  LargeProblem problem;
+  WorkingSet set;
+  double* recent_violations;  // [problem.rows], which start at zero
+};
+
+// SMO steps among the set's rows, if the problem is kRunning; it is kStopped if there are none to
+// take. Updates the weights and n_iter, and leaves the products and the gradient out of date.
+template <class T>
+struct SolveWorkingSet {
+  LargeProblem problem;
+  WorkingSet set;
+  const T* block;   // K on the set's rows
+  double* changes;  // [set.size]: of s w
+  double* history;  // null, or [kMostStepsPerRow set.size]: the value after each step
+};
+
+// For each solved pair of hulls, and each row with weight: the squared distance, under K + ridge,
+// from the row to the affine hull of the pair's other rows with weight (span.h). Other entries of
+// `out`, which is laid out as batch.weights, are left as they are.
+template <class T>
+struct Span {
+  Batch<T> batch;
+  Index most_support;  // pairs with more rows that have weight are passed over
+  double* out;
+};
+
 // Sorts rows by label, stably, leaving out those labelled ignore_index and, if there are more than
-// `capacity` classes, all but the `capacity` of least class_key. Rows that are left out come last
-// in `order`, and are zero in `grouped` and `lengths`.
+// `capacity` classes, all but the `capacity` of least random_bits(seed, label). Rows that are left
+// out come last in `order`, and are zero in `grouped` and `lengths`.
 template <class T>
 struct GroupRows {
   Matrix<const T> x;  // at least one row
@@ -139,12 +201,12 @@ struct GroupRows {
 template <class T>
 struct UngroupGradient {
   Matrix<const T> grouped;  // may lack the rows that were left out; either way those get zeros
-  const T* by_grouped;      // as grouped
+  const T* grad_grouped;    // as grouped
   const double* lengths;
   const Index* order;
   Classes classes;
   bool normalize;
-  Matrix<T> by_x;
+  Matrix<T> grad_x;
 };
 
 // The mean of the pairs' terms (loss.h), which is 0 without pairs. Each D^2 and R^2 is replaced by
@@ -160,22 +222,24 @@ struct LossValue {
 };
 
 // The derivative, with respect to K, of a function of the pairs' D^2 and perhaps the ball's R^2:
-//   out = sum over pairs of by_distance_sq (s w)(s w)' + by_radius_sq (diag(theta) - theta theta').
+//   out = sum over pairs of grad_distance_sq (s w)(s w)' + grad_radius_sq (diag(theta) - theta
+//   theta').
 // Rows and columns that belong to no class are zero.
 template <class T>
 struct GramGradient {
   Classes classes;
-  const double* weights;         // [capacity, out.rows], as in Batch
-  const double* by_distance_sq;  // by pair number
-  const double* ball_weights;    // theta, or null
-  const double* by_radius_sq;
+  const double* weights;           // [capacity, out.rows], as in Batch
+  const double* grad_distance_sq;  // by pair number
+  const double* ball_weights;      // theta, or null
+  const double* grad_radius_sq;
   Matrix<T> out;
 };
 
 // clang-format off
 #define VCFAST_FOR_EACH_OPERATION(X) \
-  X(Gram) X(Decay) X(Product) X(Gradient) X(Objective) X(CheckGram) X(Submatrix) \
-  X(SolveExact) X(SolveAdam) X(GroupRows) X(UngroupGradient) X(LossValue) X(GramGradient)
+  X(Gram) X(ApplyProfile) X(Product) X(PreciseProduct) X(CombineRows) X(Gradient) X(Objective) \
+  X(CheckGram) X(Submatrix) X(SolveExact) X(SolveAdam) X(TakeGap) X(SelectWorkingSet) \
+  X(SolveWorkingSet) X(Span) X(GroupRows) X(UngroupGradient) X(LossValue) X(GramGradient)
 // clang-format on
 
 #define VCFAST_BOTH_TYPES(Name) , Name<float>, Name<double>

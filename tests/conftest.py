@@ -42,7 +42,7 @@ def backend(request, monkeypatch):
     if request.param == "emulated":
         module = emulator()
         allocate = partial(torch.empty, dtype=torch.uint8)
-        queue = module.Queue(module.backends["cuda"], 1, 0, 0, allocate)
+        queue = module.Queue(module.backends["cuda"], 1, torch.device("cpu"), 0, allocate)
         monkeypatch.setattr(_native, "_queue", lambda device: queue)
         monkeypatch.setattr(_native, "reads_are_free", lambda device: False)
     return torch.device("cuda" if request.param == "cuda" else "cpu")

@@ -1,5 +1,5 @@
 import dataclasses
-import importlib.util
+import os
 
 import pytest
 import torch
@@ -12,7 +12,8 @@ every_kernel_or_matrix = pytest.mark.parametrize(
     "kernel", [*KERNELS, Precomputed()], ids=kernel_name
 )
 real_devices = pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
-needs_clarabel = pytest.mark.skipif(not importlib.util.find_spec("clarabel"), reason="no Clarabel")
+# Only tools/gpu_check.py, which runs offline, may go without the outside solver.
+needs_clarabel = pytest.mark.skipif("VCFAST_WITHOUT_CLARABEL" in os.environ, reason="no Clarabel")
 
 
 def blobs(rows, columns, classes=2, *, shift=1.0, device="cpu", dtype=torch.float64):

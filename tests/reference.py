@@ -29,14 +29,11 @@ def gram(kernel, x, z=None):
     return x @ z.T
 
 
-def gaussian_gram_by_product(x, gamma):
+def gaussian_gram_by_product(x, gamma, z=None):
     """The fastest plain torch: one addmm, then in-place passes."""
-    length_sq = x.square().sum(1)
-    return (
-        torch.addmm(-gamma * length_sq[:, None], x, x.T, alpha=2 * gamma)
-        .sub_(gamma * length_sq)
-        .exp_()
-    )
+    z = x if z is None else z
+    exponents = torch.addmm(-gamma * x.square().sum(1, keepdim=True), x, z.T, alpha=2 * gamma)
+    return exponents.sub_(gamma * z.square().sum(1)).exp_()
 
 
 def with_ridge(matrix, ridge):
@@ -133,3 +130,11 @@ def vc_loss(x, labels, objective="margin", *, normalize=True, kernel=None, ridge
     return (
         -distances.mean() if objective == "margin" else (4 * radius_sq(matrix) / distances).mean()
     )
+
+
+def spans_sq(matrix):
+    """Each row's squared distance to the affine hull of the others, by Vapnik and Chapelle's
+    bordered inverse. The matrix may have leading axes."""
+    bordered = torch.nn.functional.pad(matrix.double(), (0, 1, 0, 1), value=1)
+    bordered[..., -1, -1] = 0
+    return 1 / torch.linalg.inv(bordered).diagonal(dim1=-2, dim2=-1)[..., :-1]

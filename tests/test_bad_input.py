@@ -113,12 +113,13 @@ def test_precomputed_must_be_positive_semi_definite(backend, function, matrix):
 
 @pytest.mark.parametrize("solver", [Exact(), SoftmaxAdam()], ids=["exact", "adam"])
 @pytest.mark.parametrize(
-    ("labels", "memory"),
+    ("labels", "limit"),
     [([0, 0, 1], 2**31), ([1, 1, 0], 2**31), ([1, 1, 0], 1)],
     ids=["in-place", "copied", "unstored"],
 )
-def test_the_solve_meets_what_minors_do_not_show(backend, monkeypatch, solver, labels, memory):
-    monkeypatch.setattr("vcfast._solving.solve.memory_of", lambda solver: memory)
+def test_the_solve_meets_what_minors_do_not_show(backend, monkeypatch, solver, labels, limit):
+    monkeypatch.setattr("vcfast._solver.routes._WORKING_SET_ROWS", limit)
+    monkeypatch.setattr("vcfast._solver.settings.DEFAULT_MEMORY", limit)
     matrix = torch.tensor([[1, -0.9, 0.9], [-0.9, 1, 0.9], [0.9, 0.9, 1]], device=backend)
     with pytest.raises(ValueError, match="positive semi-definite"):
         vcfast.hull_distance(matrix, labels, kernel=Precomputed(), solver=solver)

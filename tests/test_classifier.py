@@ -1,4 +1,5 @@
 import math
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ import torch
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import load_wine
+from sklearn.exceptions import NotFittedError
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -14,8 +16,8 @@ from sklearn.preprocessing import StandardScaler, scale
 from sklearn.svm import SVC, LinearSVC
 
 from tests import reference
-from tests.helpers import every_kernel
-from vcfast import Exact, Gaussian, HullClassifier, Linear, Precomputed, SoftmaxAdam
+from tests.helpers import blobs, every_kernel
+from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, Linear, Precomputed, SoftmaxAdam
 
 TIGHT = Exact(tol=1e-12)
 
@@ -84,10 +86,11 @@ def test_sparse_is_as_dense_and_a_row_scores_the_same_alone(wine, index_type):
     x, y = np.maximum(wine[0], 0), wine[1]
     csr = sparse.csr_array(x)
     csr.indices, csr.indptr = csr.indices.astype(index_type), csr.indptr.astype(index_type)
-    model = HullClassifier().fit(csr, y)
-    expected = HullClassifier().fit(x, y).decision_function(x)
-    assert np.array_equal(model.decision_function(csr), expected)
-    assert np.array_equal(model.decision_function(csr[[7]]), expected[[7]])
+    model = HullClassifier(solver=Exact(1e-13)).fit(csr, y)
+    expected = HullClassifier(solver=Exact(1e-13)).fit(x, y).decision_function(x)
+    scores = model.decision_function(csr)
+    assert scores == pytest.approx(expected, abs=1e-11)
+    assert np.array_equal(model.decision_function(csr[[7]]), scores[[7]])
 
 
 def test_prediction_in_batches(wine, monkeypatch):
@@ -141,3 +144,41 @@ def test_refusals(options, y, message):
 def test_a_ridge_lost_in_round_off_is_named():
     with pytest.raises(ValueError, match=r"lost in torch\.float32 round-off; scale the features"):
         HullClassifier(Linear()).fit(np.float32([[0], [1e5], [2e5]]), [0, 1, 0])
+
+
+@pytest.mark.parametrize(
+    "estimator", [HullClassifier(C=math.inf), KernelSelector(Cs=[math.inf])], ids=repr
+)
+def test_a_failed_fit_changes_nothing(wine, estimator):
+    impossible = np.zeros((6, 40)), np.arange(6) % 2
+    with pytest.raises(ValueError, match=r"overlap|no kernel separates"):
+        estimator.fit(*impossible)
+    with pytest.raises(NotFittedError):
+        estimator.predict(wine[0])
+    before = pickle.dumps(estimator.fit(*wine))
+    with pytest.raises(ValueError, match=r"overlap|no kernel separates"):
+        estimator.fit(*impossible)
+    assert pickle.dumps(estimator) == before
+
+
+@pytest.mark.parametrize(
+    "name", ["classes_", "support_", "support_vectors_", "n_support_", "multipliers_", "offsets_"]
+)
+@pytest.mark.parametrize("part", [np.s_[:-1], np.s_[..., :-1]], ids=["rows", "columns"])
+def test_a_shortened_array_is_an_error(wine, name, part):
+    model = HullClassifier().fit(*wine)
+    setattr(model, name, getattr(model, name)[part])
+    with pytest.raises(ValueError, match="the fitted state is damaged"):
+        pickle.loads(pickle.dumps(model)).predict(wine[0])
+
+
+@pytest.mark.parametrize("rows_each", [1, 3, 12])
+def test_many_classes_score_as_their_pairs_alone(backend, rows_each):
+    x, y = (part.numpy() for part in blobs(9 * rows_each, 4, classes=9))
+    options = {"kernel": Gaussian(0.2), "solver": Exact(1e-10), "device": backend}
+    weights = 1 + np.arange(len(y)) % 4
+    model = HullClassifier(**options).fit(x, y, weights)
+    for a, b in [(0, 1), (2, 8), (5, 6)]:
+        rows = (y == a) | (y == b)
+        pair = HullClassifier(**options).fit(x[rows], y[rows], weights[rows])
+        assert model.offsets_[a, b] == pytest.approx(pair.offsets_[0, 1], abs=1e-8)

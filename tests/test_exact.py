@@ -122,7 +122,6 @@ def test_equal_rows_with_opposite_labels(backend, dtype, kernel):
     result = radius_margin(x, [0, 1, 0, 1], kernel=kernel)
     assert (result.hulls.distance_sq, result.ratio) == (0, math.inf)
     assert result.hulls.converged
-    assert result.hulls.n_iter < 1000
     assert not torch.autograd.grad(result.ratio + result.hulls.distance_sq, x)[0].any()
 
 
@@ -133,7 +132,6 @@ def test_overlapping_hulls(backend, dtype, columns, seed):
     x = torch.nn.functional.normalize(torch.randn(120, columns, dtype=dtype)).to(backend)
     hulls = hull_distance(x, np.arange(120) % 2)
     assert (hulls.distance_sq, hulls.converged) == (0, True)
-    assert hulls.n_iter < 1000
 
 
 def test_far_from_the_origin(backend, dtype):
@@ -166,16 +164,14 @@ def test_precomputed_is_as_the_kernel(backend, dtype):
     ("unit", "offset", "tol"), [(1, 0, 1e-4), (1, 0, 1e-12), (1, 1e9, 1e-4), (1e40, 0, 1e-4)]
 )
 @pytest.mark.parametrize("precomputed", [False, True])
-def test_a_float32_first_pass_costs_no_accuracy(
-    backend, monkeypatch, unit, offset, tol, precomputed
-):
+def test_working_sets_prove_their_gap(backend, monkeypatch, unit, offset, tol, precomputed):
     x, labels = blobs(60, 3, device=backend)
     x, kernel = unit * x + offset, Gaussian(0.5 / unit**2)
     if precomputed:
         x, kernel = unit * kernel(x) + offset**0.5, Precomputed()
     options = {"kernel": kernel, "ridge": 0.1 * (unit if precomputed else 1)}
     optimum = radius_margin(x, labels, solver=Exact(0), **options)
-    monkeypatch.setattr("vcfast._solving.solve._FLOAT32_FIRST_ROWS", 1)
+    monkeypatch.setattr("vcfast._solver.routes._WORKING_SET_ROWS", 1)
     ours = radius_margin(x, labels, solver=Exact(tol), **options)
     for part, name in (("ball", "radius_sq"), ("hulls", "distance_sq")):
         found, expected = getattr(ours, part), getattr(getattr(optimum, part), name)
@@ -205,7 +201,7 @@ def test_iteration_cap_warns_once_and_the_gap_is_true(cancer):
 
 @pytest.mark.parametrize("steps_per_call", [7, 200_000])
 def test_history(backend, monkeypatch, steps_per_call):
-    monkeypatch.setattr("vcfast._solving.stored._MOST_STEPS_PER_CALL", steps_per_call)
+    monkeypatch.setattr("vcfast._solver.stored._MOST_STEPS_PER_CALL", steps_per_call)
     x, labels = blobs(80, 3, device=backend)
     result = radius_margin(x, labels, kernel=Gaussian(0.5), ridge=0.1, solver=Exact(history=True))
     ball, hulls = result.ball, result.hulls

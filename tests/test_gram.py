@@ -69,9 +69,9 @@ def test_exponential_is_accurate_down_to_underflow(backend, dtype):
 def test_neighbours_far_from_the_origin(backend, columns):
     x = torch.zeros(4, columns, device=backend)
     x[:, 0] = torch.tensor([10000, 10001, -10000, -10001])
-    value, by_x = value_and_gradients(lambda x: gaussian_gram(x, gamma=1)[0, 1], x)
+    value, grad_x = value_and_gradients(lambda x: gaussian_gram(x, gamma=1)[0, 1], x)
     assert value.item() == pytest.approx(0.367879, abs=1e-6)
-    assert by_x[:, 0].tolist() == pytest.approx([0.735759, -0.735759, 0, 0], abs=1e-6)
+    assert grad_x[:, 0].tolist() == pytest.approx([0.735759, -0.735759, 0, 0], abs=1e-6)
 
 
 @pytest.mark.parametrize("precision", ["highest", "high"])
@@ -132,10 +132,12 @@ def test_inputs_as_people_hold_them():
 )
 def test_empty_axes(backend, x_shape, z_shape):
     x, z = torch.randn(x_shape, device=backend), torch.randn(z_shape, device=backend)
-    value, by_x, by_z = value_and_gradients(lambda x, z: gaussian_gram(x, z, gamma=1).sum(), x, z)
+    value, grad_x, grad_z = value_and_gradients(
+        lambda x, z: gaussian_gram(x, z, gamma=1).sum(), x, z
+    )
     assert value == len(x) * len(z)
-    assert not by_x.any()
-    assert not by_z.any()
+    assert not grad_x.any()
+    assert not grad_z.any()
 
 
 def test_too_large_a_result_is_refused_with_its_size():

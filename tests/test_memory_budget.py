@@ -1,7 +1,12 @@
 """Solves whose Gram matrix does not fit the budget, against the same solves with it stored."""
 
+import weakref
+from itertools import combinations
+
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.exceptions import ConvergenceWarning
 
 from tests.helpers import (
@@ -14,12 +19,18 @@ from tests.helpers import (
 from vcfast import (
     Exact,
     Gaussian,
+    HullClassifier,
+    KernelSelector,
+    Linear,
     Precomputed,
     SoftmaxAdam,
+    _native,
     hull_distance,
     pairwise_hull_distances,
     radius_margin,
+    vc_loss,
 )
+from vcfast._solver.routes import Route, class_groups
 
 SMALL = 2**16
 pytestmark = pytest.mark.heavy
@@ -81,7 +92,97 @@ def test_softmax_adam(backend, monkeypatch):
     x, labels = blobs(100, 3, device=backend)
     options = {"kernel": Gaussian(0.3), "ridge": 0.1, "solver": SoftmaxAdam(20, history=True)}
     stored = radius_margin(x, labels, **options)
-    monkeypatch.setattr("vcfast._solvers.DEFAULT_MEMORY", SMALL)
+    monkeypatch.setattr("vcfast._solver.settings.DEFAULT_MEMORY", SMALL)
     ours = radius_margin(x, labels, **options)
     for a, b in ((ours.ball, stored.ball), (ours.hulls, stored.hulls)):
         assert_near((a.history, a.weights, a.gap), (b.history, b.weights, b.gap), 1e-10)
+
+
+@pytest.mark.parametrize("kernel", [Gaussian(0.5), Linear()], ids=str)
+def test_shrinking_to_few_support_vectors(backend, dtype, kernel):
+    x, labels = blobs(700, 3, shift=1.5, device=backend, dtype=dtype)
+    ours, stored = (
+        radius_margin(x, labels, kernel=kernel, ridge=0.1, solver=solver)
+        for solver in (Exact(memory=SMALL, history=True), Exact())
+    )
+    assert_near(ours.ratio, stored.ratio, 1e-4)
+    assert len(ours.hulls.history) == ours.hulls.n_iter + 1
+    assert ours.hulls.history.diff().max() <= 1e-5 * ours.hulls.history[0]
+
+
+def test_a_start_from_a_far_outlier_leaves_no_round_off(backend):
+    x, labels = blobs(200, 3, device=backend)
+    x[0], labels[0] = 1e7 * (x[labels == 0].mean(0) - x[labels == 1].mean(0)), 0
+    ours, stored = (
+        hull_distance(x, labels, ridge=1, solver=s) for s in (Exact(memory=SMALL), None)
+    )
+    assert_near(ours.distance_sq, stored.distance_sq, 1e-4)
+
+
+@pytest.fixture
+def largest_matrix(monkeypatch):
+    """Returns the most entries that any one matrix of the kernel's values has had."""
+    sizes, new_matrix = [0], _native.new_matrix
+
+    def recorded(like, rows, columns):
+        sizes.append(rows * columns)
+        return new_matrix(like, rows, columns)
+
+    monkeypatch.setattr(_native, "new_matrix", recorded)
+    return lambda: max(sizes)
+
+
+@pytest.mark.parametrize("classes", [1, 2, 3, 30])
+@pytest.mark.parametrize("objective", ["margin", "ratio"])
+@pytest.mark.parametrize("kernel", [Gaussian(1), Precomputed()], ids=str)
+def test_the_loss_keeps_to_the_budget(backend, largest_matrix, kernel, objective, classes):
+    x, labels = blobs(140, 5, classes, device=backend)
+    labels[::9] = -100
+
+    def loss(solver):
+        def of(x):
+            rows = x @ x.T if kernel == Precomputed() else x
+            return vc_loss(rows, labels, objective, kernel=kernel, ridge=0.5, solver=solver)
+
+        return of
+
+    ours = value_and_gradients(loss(Exact(1e-8, memory=SMALL)), x)
+    assert 8 * largest_matrix() <= SMALL
+    assert_near(ours, value_and_gradients(loss(Exact(1e-8)), x), 1e-6)
+
+
+@given(st.lists(st.integers(1, 60), min_size=2, max_size=40), st.integers(2, 300))
+def test_groups_cover_each_pair_once(sizes, most_rows):
+    def route_of(rows, n_classes):
+        return Route.STORED if rows <= most_rows or n_classes <= 2 else Route.CLASS_GROUPS
+
+    pairs = []
+    for first, second in class_groups(sizes, route_of):
+        members = {*first, *second}
+        assert len(members) == 2 or sum(sizes[c] for c in members) <= most_rows
+        pairs += [(a, b) for a in first for b in second if a < b]
+    assert sorted(pairs) == list(combinations(range(len(sizes)), 2))
+
+
+def test_many_classes_one_byte_over(largest_matrix):
+    x, y = (part.numpy() for part in blobs(400, 4, classes=100))
+    ours = HullClassifier(solver=Exact(1e-10, memory=8 * 400**2 - 1)).fit(x, y)
+    assert 200**2 <= largest_matrix() < 400**2
+    stored = HullClassifier(solver=Exact(1e-10)).fit(x, y)
+    assert ours.decision_function(x) == pytest.approx(stored.decision_function(x), abs=1e-8)
+
+
+def test_the_budget_holds_across_jobs(monkeypatch):
+    x, y = (part.numpy() for part in blobs(200, 4))
+    alive, peak, run = weakref.WeakSet(), [0], _native.run
+
+    def recorded(operation, like, **arguments):
+        if operation == "ApplyProfile":
+            alive.update(arguments[name].untyped_storage() for name in ("out", "measures"))
+            peak.append(sum(storage.nbytes() for storage in list(alive)))
+        run(operation, like, **arguments)
+
+    monkeypatch.setattr(_native, "run", recorded)
+    solver = Exact(memory=5 * 4 * 200**2)
+    KernelSelector(search="grid", solver=solver, n_jobs=4).fit(x, y)
+    assert 0 < max(peak) <= solver.memory

@@ -82,9 +82,9 @@ def test_ties_take_the_first_row(backend, dtype, kernel):
     x = 0.1 * torch.randn(300, 3, dtype=dtype, device=backend)
     x[[37, 170, 299]] = 2.0
     logits = x.new_zeros(300)
-    _, by_x = value_and_gradients(lambda x: radius_objective(x, logits, kernel=kernel), x)
-    assert by_x.norm(dim=1).argmax() == 37
-    assert torch.equal(by_x[170], by_x[299])
+    _, grad_x = value_and_gradients(lambda x: radius_objective(x, logits, kernel=kernel), x)
+    assert grad_x.norm(dim=1).argmax() == 37
+    assert torch.equal(grad_x[170], grad_x[299])
 
 
 @both

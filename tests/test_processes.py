@@ -11,7 +11,17 @@ import torch
 from joblib import Parallel, delayed
 
 from tests.helpers import blobs
-from vcfast import Exact, Gaussian, SoftmaxAdam, _native, hull_distance, radius_margin
+from vcfast import (
+    Exact,
+    Gaussian,
+    KernelSelector,
+    SoftmaxAdam,
+    _native,
+    hull_distance,
+    radius_margin,
+)
+from vcfast._functions.kernels import spec_of
+from vcfast._matrix.features import gram
 
 
 def ratio(_=None):
@@ -36,10 +46,10 @@ def test_other_threads_run_during_a_native_call():
     """With the interpreter lock held, the watcher could never see the output half filled."""
     x, out = torch.randn(3000, 30), torch.zeros(3000, 3000)
     entries, seen = out.numpy(), set()
-    spec = _native.KernelSpec(torch.tensor(1e-3, dtype=torch.float64), "gaussian", 0, 1)
+    spec = spec_of(Gaussian(1e-3), x.device)
     for _ in range(20):
         out.zero_()
-        worker = threading.Thread(target=_native.gram, args=(spec, "value", x, None, out))
+        worker = threading.Thread(target=gram, args=(spec, x, x, None, out))
         worker.start()
         while worker.is_alive():
             seen.add(tuple(entries[[0, -1], -1] > 0))
@@ -66,3 +76,27 @@ def test_ctrl_c_ends_an_endless_solve(solver):
         interrupt.cancel()
         signal.signal(signal.SIGINT, inherited)
     assert hull_distance([[0], [2]], [0, 1]).distance_sq == 4
+
+
+def test_ctrl_c_ends_a_factorisation_and_leaves_the_estimator_as_it_was(monkeypatch):
+    selector = KernelSelector([Gaussian(1)], [1], search="grid", max_support=None)
+    x, labels = (part.numpy() for part in blobs(6000, 2, shift=0))
+    before = selector.fit(x[:50, :1], labels[:50]).decision_function(x[:, :1])
+    run, spans = _native.run, []
+
+    def interrupted_span(operation, like, **arguments):
+        if operation == "Span":
+            spans.append(arguments["out"])
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
+        run(operation, like, **arguments)
+
+    monkeypatch.setattr(_native, "run", interrupted_span)
+    inherited = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            selector.fit(x, labels)
+    finally:
+        signal.signal(signal.SIGALRM, inherited)
+    assert spans[0].count_nonzero() < len(x) / 2  # it did not wait for the end
+    assert (selector.decision_function(x[:, :1]) == before).all()

@@ -16,7 +16,7 @@ from vcfast import (
 @every_kernel
 @pytest.mark.parametrize("steps_per_call", [7, 200_000])
 def test_follows_torch_step_for_step(backend, monkeypatch, kernel, steps_per_call):
-    monkeypatch.setattr("vcfast._solving.stored._MOST_STEPS_PER_CALL", steps_per_call)
+    monkeypatch.setattr("vcfast._solver.stored._MOST_STEPS_PER_CALL", steps_per_call)
     x, labels = blobs(45, 4, device=backend)
     solver = SoftmaxAdam(60, lr=0.02, tol=0, history=True)
     ours = radius_margin(x, labels, kernel=kernel, ridge=0.1, solver=solver)

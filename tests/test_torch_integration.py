@@ -2,6 +2,9 @@
 
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
+from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import vcfast
@@ -50,9 +53,8 @@ class Recorder(TorchDispatchMode):
 
 
 @real_devices
-def test_opcheck(operator, monkeypatch):
-    with monkeypatch.context() as patch, Recorder() as recorder:
-        patch.setattr("vcfast._operators.library.is_compiling", lambda: True)
+def test_opcheck(operator):
+    with Recorder() as recorder:
         value_and_gradients(*operator)
     assert recorder.calls
     for function, arguments in recorder.calls:
@@ -127,3 +129,30 @@ def test_the_same_bits_from_run_to_run(backend, name):
     torch.set_num_threads(threads)
     assert all(map(torch.equal, results[0], results[1]))
     assert_near(results[2], results[0], 1e-5)  # torch's own sums depend on the threads
+
+
+def test_fake_tensors(operator):
+    function, *inputs = operator
+    with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+        value, gradient, _ = value_and_gradients(function, *map(mode.from_tensor, inputs))
+    assert (value.shape, gradient.shape) == ((), inputs[0].shape)
+
+
+def test_wrapper_subclasses(operator):
+    function, x, gamma = operator
+    both = value_and_gradients(lambda x: function(x, gamma), TwoTensor(x, 2 * x))
+    for side, plain in (("a", x), ("b", 2 * x)):
+        expected = value_and_gradients(lambda x: function(x, gamma), plain)
+        assert_near([getattr(part, side) for part in both], expected, 1e-6)
+
+
+def test_the_result_of_a_collective(operator):
+    function, x, gamma = operator
+    assert function(AsyncCollectiveTensor(x), gamma) == function(x, gamma)
+
+
+def test_a_tensor_whose_storage_was_freed():
+    x = torch.randn(6, 3)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="larger than its storage"):
+        vcfast.vc_loss(x, torch.arange(6) % 2)

@@ -12,6 +12,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -132,6 +133,9 @@ def main() -> int:
         sys.exit(f"gpu-check needs a GPU, and torch {torch.__version__} finds none")
     architecture = "{}{}".format(*torch.cuda.get_device_capability())
     heading = f"{torch.cuda.get_device_name()}, sm_{architecture}, torch {torch.__version__}"
+    if not find_spec("clarabel"):
+        os.environ["VCFAST_WITHOUT_CLARABEL"] = "1"
+        heading += ", WITHOUT the tests against Clarabel, which is not installed"
     print(f"Checking on {heading}", flush=True)
     outcomes = check(architecture)
     print(report(heading, outcomes))

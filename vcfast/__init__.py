@@ -3,12 +3,17 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from ._kernels import Gaussian, Laplacian, Linear, Polynomial, Precomputed, gaussian_gram
-from ._loss import VCHead, VCLoss, vc_loss
+from ._functions.kernels import Gaussian, Laplacian, Linear, Polynomial, Precomputed, gaussian_gram
+from ._functions.objectives import radius_objective, simplex_quadratic
+from ._functions.programs import (
+    enclosing_ball,
+    hull_distance,
+    pairwise_hull_distances,
+    radius_margin,
+)
 from ._native import build_info
-from ._objectives import radius_objective, simplex_quadratic
-from ._programs import enclosing_ball, hull_distance, pairwise_hull_distances, radius_margin
-from ._solvers import Exact, SoftmaxAdam
+from ._solver import Exact, SoftmaxAdam
+from ._training.loss import VCHead, VCLoss, vc_loss
 from ._version import __version__
 
 if _TYPE_CHECKING:

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from . import _native
-from ._native import GramFault, KernelSpec
+from ._native import GramFault
 
 
 def as_real(values: Any, name: str) -> Tensor:
-    """float64 and numpy's integers become float64; everything else becomes float32."""
+    """Returns float64 for float64 and for numpy's integers, and float32 for everything else."""
     if not isinstance(values, Tensor):
         array = _made_dense(values, name) if hasattr(values, "toarray") else np.asarray(values)
         if array.dtype.kind not in "biufO":
@@ -33,10 +33,10 @@ def as_real(values: Any, name: str) -> Tensor:
 
 def _made_dense(sparse: Any, name: str) -> np.ndarray:
     needed = math.prod(sparse.shape) * max(sparse.dtype.itemsize, 4)
-    if needed > _native.MACHINE_BYTES / 6:  # a fit makes several copies
+    if needed > _native.MACHINE_BYTES / 6:  # a solve makes several copies
         raise MemoryError(
-            f"vcfast makes sparse input dense, and {name} would take {needed / 2**30:.1f} GiB, "
-            "over a sixth of this machine's memory; reduce its columns first, as with TruncatedSVD"
+            f"{name} is made dense here, and would take {needed / 2**30:.1f} GiB, over a sixth of "
+            "this machine's memory; only the estimators keep sparse features sparse"
         )
     return sparse.toarray()
 
@@ -56,13 +56,13 @@ def as_samples(values: Any) -> Tensor:
 
 
 def as_per_row(values: Any, name: str, x: Tensor) -> Tensor:
-    """One real number for each row of x."""
+    """Returns one real number for each row of x."""
     tensor = as_real(values, name)
     return check_per_row(tensor if isinstance(values, Tensor) else tensor.to(x.device), name, x)
 
 
 def as_labels(labels: Any, x: Tensor) -> Tensor:
-    """Numbers that sort as the labels do."""
+    """Returns numbers that sort as the labels do."""
     if not isinstance(labels, Tensor):
         try:
             classes, codes = np.unique(np.asarray(labels), return_inverse=True)
@@ -124,16 +124,17 @@ def require_finite(tensor: Tensor, name: str) -> None:
         raise ValueError(f"{name} contains NaN or infinity; every value must be finite")
 
 
-def require_gamma(kernel: KernelSpec) -> None:
-    check_number(kernel.gamma.item(), "gamma", positive=True)
+def require_gamma(gamma: Tensor) -> None:
+    check_number(gamma.item(), "gamma", positive=True)
 
 
-def require_samples(x: Tensor, kernel: KernelSpec, name: str = "x") -> None:
-    require_gamma(kernel)
-    if kernel.family != "precomputed":
+def require_samples(x: Tensor, is_precomputed: bool, name: str = "x") -> None:
+    if not is_precomputed:
         return require_finite(x, name)
     check_square(x, name)
-    faults = _native.gram_faults(x)
+    found = x.new_empty((), dtype=torch.int32)
+    _native.run("CheckGram", x, matrix=x.contiguous(), faults=found)
+    faults = int(found)
     if faults & GramFault.NOT_FINITE:
         require_finite(x, name)
     if faults:
@@ -142,7 +143,7 @@ def require_samples(x: Tensor, kernel: KernelSpec, name: str = "x") -> None:
 
 
 def require_classes(labels: Tensor, expected: int) -> Tensor:
-    """Each row's class, counted from 0 in the labels' sorted order."""
+    """Returns each row's class, counted from 0 in the labels' sorted order."""
     if labels.is_floating_point():
         require_finite(labels, "labels")
     classes, codes = torch.unique(labels, return_inverse=True)

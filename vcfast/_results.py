@@ -6,23 +6,19 @@ from typing import Any
 
 from torch import Tensor
 
-from . import _bounds
-
 
 @dataclass(frozen=True, eq=False)
 class _Solved:
     weights: Tensor = field(repr=False)
-    """Of each row. They sum to 1: for the hulls, within each class."""
     gap: Tensor
-    """The optimum is within this of the value."""
     history: Tensor | None = field(repr=False)
-    """The value before the first step and after each, if the solver was asked to record it."""
     # Tensors until someone asks, so that a compiled graph need not read them.
     _n_iter: Tensor = field(repr=False)
     _converged: Tensor = field(repr=False)
 
     @property
     def n_iter(self) -> int:
+        """The number of steps that the solver took."""
         return int(self._n_iter)
 
     @property
@@ -33,27 +29,58 @@ class _Solved:
 
 @dataclass(frozen=True, eq=False)
 class Ball(_Solved):
+    """The least ball around the rows.
+
+    Attributes:
+        radius_sq: The squared radius, R².
+        weights: The centre as a mean of the rows. They sum to 1.
+        gap: The optimum is within this of the value.
+        history: The value before the first step and after each, if the solver was asked for it.
+    """
+
     radius_sq: Tensor
 
 
 @dataclass(frozen=True, eq=False)
 class Hulls(_Solved):
+    """The nearest points of two classes' convex hulls.
+
+    Attributes:
+        distance_sq: Their squared distance, D².
+        weights: Each point as a mean of its class's rows. They sum to 1 within each class.
+        gap: The optimum is within this of the value.
+        history: The value before the first step and after each, if the solver was asked for it.
+    """
+
     distance_sq: Tensor
 
 
 @dataclass(frozen=True, eq=False)
 class PairwiseHulls:
+    """The distances between the convex hulls of all pairs of classes.
+
+    Attributes:
+        classes: The sorted labels, as a tensor if the labels were one, and otherwise as an array.
+        distance_sq: A symmetric matrix with a row for each class, and a zero diagonal.
+        gap: Each optimum is within this of its value.
+    """
+
     classes: Any
-    """The sorted labels: a tensor if the labels were one, and otherwise an array."""
     distance_sq: Tensor
-    """Symmetric, with a row and a column for each class, and a zero diagonal."""
     gap: Tensor
 
 
 @dataclass(frozen=True, eq=False)
 class RadiusMargin:
+    """The radius-margin ratio of two classes, and the bounds that follow from it.
+
+    Attributes:
+        ratio: 4R²/D², which is infinite when the hulls touch.
+        ball: The ball, with R².
+        hulls: The hulls, with D².
+    """
+
     ratio: Tensor
-    """4R²/D²; infinite when the hulls touch."""
     ball: Ball
     hulls: Hulls
     _ridge: float = field(repr=False)
@@ -67,16 +94,25 @@ class RadiusMargin:
         taken at the unfavourable end of both gaps. There is no bound with a ridge.
         """
         rows = len(self.ball.weights)
-        return _bounds.vc_dimension(self._certain_ratio(), self._feature_dimension, rows)
+        # Past `rows` the growth function's formula no longer holds, and would turn negative.
+        return min(math.ceil(min(self._certain_ratio(), self._feature_dimension, rows)) + 1, rows)
 
     def error_bound(self, confidence: float = 0.95) -> float:
-        """Vapnik's bound on the test error of the hard-margin classifier.
+        """Returns Vapnik's bound on the test error of the hard-margin classifier.
 
         It assumes independent samples from one distribution, and a kernel that was chosen before
         seeing them. The result is not clipped: 1 or more, as is usual on real data, means that
         the bound is vacuous. It is infinite unless the solver proved the classes separable.
+
+        Args:
+            confidence: The probability, between 0 and 1, with which the bound holds.
         """
-        bound = _bounds.error_bound(self.vc_dimension, len(self.ball.weights), confidence)
+        if not 0 < confidence < 1:
+            raise ValueError(f"confidence must lie between 0 and 1, not {confidence}")
+        dimension, rows = self.vc_dimension, len(self.ball.weights)
+        growth = dimension * (math.log(2 * rows / dimension) + 1)
+        # Without training errors, the bound is Vapnik's epsilon itself.
+        bound = 4 * (growth - math.log((1 - confidence) / 4)) / rows
         return bound if math.isfinite(self._certain_ratio()) else math.inf
 
     def _certain_ratio(self) -> float:

@@ -12,4 +12,9 @@ class Value:
             cls.__module__ = "vcfast"
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Returns the fields by name, for scikit-learn.
+
+        Args:
+            deep: Ignored, since no field has parameters of its own.
+        """
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

@@ -10,7 +10,7 @@
 namespace vcfast {
 
 enum class Measure {
-  squared_distance,  // from differences: |x|^2 + |z|^2 - 2 x.z cancels far from the origin
+  squared_distance,
   manhattan,
   dot,
   stored,  // x is the Gram matrix
@@ -42,6 +42,13 @@ struct Kernel {
     return *gamma > 0 ? T(std::fmin(*gamma, double(kLargest<T>))) : T(NAN);
   }
 };
+
+template <class T>
+VCFAST_SHARED T add_feature(Measure measure, T sum, T x, T z) {
+  if (measure == Measure::squared_distance) return sum + (x - z) * (x - z);
+  if (measure == Measure::manhattan) return sum + std::fabs(x - z);
+  return sum + x * z;
+}
 
 // V is a scalar or a vector.
 template <class V>

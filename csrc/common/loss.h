@@ -8,8 +8,8 @@ namespace vcfast {
 // One pair's share of the loss, before the mean over pairs.
 struct PairTerm {
   double value;
-  double by_distance_sq;  // derivatives
-  double by_radius_sq;
+  double grad_distance_sq;  // derivatives
+  double grad_radius_sq;
 };
 
 // Hulls that touch have no direction in which to part, so they get no gradient.
@@ -29,15 +29,6 @@ VCFAST_SHARED PairTerm ratio_term(double distance_sq, double radius_sq) {
 // `radius_sq` is null for the margin objective.
 VCFAST_SHARED PairTerm pair_term(double distance_sq, const double* radius_sq) {
   return radius_sq ? ratio_term(distance_sq, *radius_sq) : margin_term(distance_sq);
-}
-
-// A random subset of classes is those with the least keys. For a given seed this is a bijection
-// of the label (the SplitMix64 finaliser), so keys never tie.
-VCFAST_SHARED std::uint64_t class_key(Index seed, Index label) {
-  std::uint64_t key = std::uint64_t(seed) + std::uint64_t(label) * 0x9e3779b97f4a7c15ULL;
-  key = (key ^ (key >> 30)) * 0xbf58476d1ce4e5b9ULL;
-  key = (key ^ (key >> 27)) * 0x94d049bb133111ebULL;
-  return key ^ (key >> 31);
 }
 
 }  // namespace vcfast

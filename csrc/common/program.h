@@ -3,11 +3,14 @@
 // Rows have weights w >= 0 and lie on one side (the ball) or two (the hulls), with signs s = +1 on
 // the first and -1 on the second. The weights of each side keep their sum. With A = K + ridge,
 //
-//   objective = (s w)' A (s w) + 2 linear' w,    slope_i = s_i (A (s w))_i + linear_i,
+//   objective = (s w)' A (s w) + 2 linear' w,    gradient_i = s_i (A (s w))_i + linear_i,
 //
-// so the objective is w' (slope + linear). For the hulls linear = 0 and D^2 is the least objective.
-// For the ball linear = -diag(A) / 2 and R^2 is minus the least objective. By convexity the
-// objective is within  gap = 2 sum over sides of sum_i w_i (slope_i - least slope of the side)
+// so `gradient` is half the objective's, and the objective is w' (gradient + linear). For the hulls
+// linear = 0 and D^2 is the least objective. For the ball linear = -diag(A) / 2 and R^2 is minus
+// the least objective. By convexity the objective is within
+//
+//   gap = 2 sum over sides of sum_i w_i (gradient_i - least gradient of the side)
+//
 // of its minimum.
 #pragma once
 
@@ -74,6 +77,29 @@ struct Problem {
   VCFAST_SHARED Index size() const { return first.size + second.size; }
 };
 
+// What the stopping rules make of some weights.
+struct Convergence {
+  Status status;
+  double value;  // R^2 or D^2
+  double gap;
+  double offset;  // as in Evaluation
+  // For the Goal of the next steps: the gap that is round-off, and the objective of hulls that
+  // touch.
+  double gap_floor = 0;
+  double touching = -DBL_MAX;
+};
+
+// When to end a run of steps and evaluate the weights again. NaN ends it too.
+struct Goal {
+  double tol;
+  double gap_floor;
+  double touching;
+
+  VCFAST_SHARED bool is_met(double objective, double gap) const {
+    return !(gap > tol * std::fabs(objective) && gap > gap_floor && objective > touching);
+  }
+};
+
 // For each candidate (a matrix and a ridge): one ball around the rows of all classes, or the hulls
 // of every pair of classes. `slots` is 1 for the ball and pair_count(capacity) for the hulls;
 // `tables` is 1 for the ball and capacity for the hulls. Results of absent classes, and a row's
@@ -90,9 +116,10 @@ struct Batch {
 
   double* weights;  // [candidates, tables, rows]: [., c, i] is row i's weight against class c
   double* values;   // [candidates, slots]: R^2 or D^2
-  // These three are all null if the caller wants one call and no report. Otherwise status and
+  // These four are all null if the caller wants one call and no report. Otherwise status and
   // n_iter start at zero, and a call goes on with the problems that are still kRunning.
   double* gaps;
+  double* offsets;
   Index* n_iter;
   std::int32_t* status;
   // Null, or [steps + 1] for a batch of one problem: the value before this call's first step and
@@ -137,77 +164,101 @@ struct Batch {
   VCFAST_SHARED bool is_running(Index slot) const { return !status || status[slot] == kRunning; }
   VCFAST_SHARED Index steps_taken(Index slot) const { return n_iter ? n_iter[slot] : 0; }
 
-  VCFAST_SHARED void report(Index slot, Status outcome, double value, double gap,
-                            Index iterations) const {
-    values[slot] = value;
+  VCFAST_SHARED void report(Index slot, const Convergence& convergence, Index iterations) const {
+    values[slot] = convergence.value;
     if (!status) return;
-    status[slot] = outcome;
-    gaps[slot] = gap;
+    status[slot] = convergence.status;
+    gaps[slot] = convergence.gap;
+    offsets[slot] = convergence.offset;
     n_iter[slot] = iterations;
   }
 };
 
-// What one pass in float64 over the support rows finds.
+// What one row i brings to an evaluation.
+struct RowTerms {
+  bool is_second;
+  double weight;
+  double product;  // (K (s w))_i
+  double ridge;
+  double diagonal;  // K_ii
+  double to_pivot;  // K_pi, p being the heaviest row of the first side
+
+  VCFAST_SHARED double linear(Program program) const {
+    return program == Program::ball ? -(diagonal + ridge) / 2 : 0.0;
+  }
+
+  VCFAST_SHARED double gradient(Program program) const {
+    return (is_second ? -product : product) + ridge * weight + linear(program);
+  }
+};
+
+// Sums over the rows, in float64. A gradient that is not finite makes them NaN even if its row has
+// no weight.
 struct Evaluation {
-  double objective;
-  double gap;
-  double weight_norm_sq;  // sum of w_i^2
-  // sum of w_i (|K_ii| + |K_pi|), p being the heaviest row of the first side: the size of the
-  // entries that the objective is made of. Rows without weight, such as outliers, do not count.
-  double scale;
-};
+  double objective = 0;
+  double gap = 0;
+  // The squared length of the first hull's point less that of the second's, under A. It places the
+  // hyperplane that lies midway between them.
+  double offset = 0;
+  double weight_norm_sq = 0;
+  // The size of the entries that the objective is made of. Rows without weight, such as outliers,
+  // do not count.
+  double scale = 0;
 
-struct StoppingRule {
-  double tol;  // relative to the value
-  // Positive when the program is a piece of a larger one. Its value then means nothing, and it
-  // stops at this gap.
-  double piece_gap;
-};
-
-struct Verdict {
-  Status status;  // never kStopped
-  double value;
-  double gap;
-  // Between evaluations, take steps until gap <= max(tol * |objective|, gap_floor), or until
-  // objective <= touching.
-  double gap_floor;
-  double touching;
+  // Ignores row.product, which `gradient` has taken in.
+  VCFAST_SHARED void add(Program program, const RowTerms& row, double gradient,
+                         double least_gradient) {
+    objective += row.weight * (gradient + row.linear(program));
+    gap += 2 * row.weight * (gradient - least_gradient);
+    offset += (row.is_second ? -row.weight : row.weight) * gradient;
+    weight_norm_sq += row.weight * row.weight;
+    scale += row.weight * (std::fabs(row.diagonal) + std::fabs(row.to_pivot));
+  }
 };
 
 // A matrix computed in float32 may be handed over as float64, so this does not depend on the type.
 inline constexpr double kIndefiniteSlack = 1e-4;
 
-// T is the type of the matrix.
+// The exact solver's stopping rule, whose status is never kStopped. `tol` is relative to the value,
+// and T is the type of the matrix.
 template <class T>
-VCFAST_SHARED Verdict judge(Program program, StoppingRule rule, Evaluation at) {
-  if (!(std::fabs(at.objective) + at.gap + at.scale <= DBL_MAX)) {
-    return {kNotFinite, NAN, NAN, 0, 0};
-  }
-  // The entries' rounding errors are independent, so they reach a slope through the weights' norm.
+VCFAST_SHARED Convergence judge(Program program, double tol, Evaluation at) {
+  if (!(std::fabs(at.objective) + at.gap + at.scale <= DBL_MAX)) return {kNotFinite, NAN, NAN, NAN};
+  // The entries' rounding errors are independent, so they reach the gradient through the weights'
+  // norm.
   const double round_off = kEpsilon<T> * at.scale * std::sqrt(at.weight_norm_sq) +
                            16 * DBL_EPSILON * (at.scale + std::fabs(at.objective));
-  Verdict verdict{kRunning, program == Program::ball ? -at.objective : at.objective,
-                  std::fmax(at.gap, 0.0), std::fmax(round_off, rule.piece_gap), -DBL_MAX};
-  if (rule.piece_gap == 0) {
-    if (verdict.value < -kIndefiniteSlack * at.scale) verdict.status = kIndefinite;
-    verdict.value = verdict.value > 0 ? verdict.value : 0.0;
-    if (verdict.status == kIndefinite) return verdict;
-    if (program == Program::hulls) {
-      verdict.touching = 8 * round_off;
-      if (verdict.value <= verdict.touching) return {kConverged, 0, verdict.touching, 0, 0};
-      verdict.gap = std::fmin(verdict.gap, verdict.value);  // since D^2 >= 0
-    }
+  const double value = program == Program::ball ? -at.objective : at.objective;
+  Convergence now{kRunning, value > 0 ? value : 0.0, std::fmax(at.gap, 0.0), at.offset, round_off};
+  if (value < -kIndefiniteSlack * at.scale) {
+    now.status = kIndefinite;
+    return now;
   }
-  if (verdict.gap <= std::fmax(rule.tol * verdict.value, verdict.gap_floor)) {
-    verdict.status = kConverged;
+  if (program == Program::hulls) {
+    now.touching = 8 * round_off;
+    if (now.value <= now.touching) return {kConverged, 0, now.touching, at.offset};
+    now.gap = std::fmin(now.gap, now.value);  // since D^2 >= 0
   }
-  return verdict;
+  if (now.gap <= std::fmax(tol * now.value, now.gap_floor)) now.status = kConverged;
+  return now;
 }
 
-// A step moves weight within a side, from a donor to the receiver, the row of least slope.
-// With excess = slope_donor - slope_receiver and curvature = A_dd + A_rr - 2 A_dr, moving t lowers
-// the objective by t (2 excess - t curvature). The donor is the row with weight and with the
-// greatest excess^2 / curvature, and the side is the one with the larger share of the gap.
+// The hulls of two single rows a and b, which leave no step to take.
+template <class T>
+VCFAST_SHARED Convergence judge_single_rows(double aa, double ab, double bb, double ridge_a,
+                                            double ridge_b) {
+  const RowTerms a{false, 1, aa - ab, ridge_a, aa, aa}, b{true, 1, ab - bb, ridge_b, bb, ab};
+  Evaluation at;
+  at.add(Program::hulls, a, a.gradient(Program::hulls), a.gradient(Program::hulls));
+  at.add(Program::hulls, b, b.gradient(Program::hulls), b.gradient(Program::hulls));
+  return judge<T>(Program::hulls, 0, at);
+}
+
+// The exact solver is sequential minimal optimisation (SMO) with LIBSVM's second-order choice of
+// the pair. A step moves weight within a side, from a donor to the receiver, the row of least
+// gradient. With excess = gradient_donor - gradient_receiver and curvature = A_dd + A_rr - 2 A_dr,
+// moving t lowers the objective by t (2 excess - t curvature). The donor is the row with weight and
+// with the greatest excess^2 / curvature, and the side is the one with the larger share of the gap.
 VCFAST_SHARED double step_length(double excess, double curvature, double donor_weight) {
   return excess < curvature * donor_weight ? excess / curvature : donor_weight;
 }

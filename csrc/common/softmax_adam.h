@@ -1,6 +1,6 @@
 // The arithmetic of the paper's objectives and of its solver. In program.h's terms:
 //
-// hulls: value = objective, and d value / d w_i = 2 slope_i.
+// hulls: value = objective, and d value / d w_i = 2 gradient_i.
 // ball:  value = the greatest of  A_ii - 2 (A w)_i + w' A w,  which is gap - objective. With m the
 //        row that attains it, d value / d w_i = 2 ((A w)_i - A_mi).
 //
@@ -20,24 +20,18 @@ VCFAST_SHARED double tie_threshold(double greatest) {
   return greatest - 4 * kEpsilon<T> * std::fabs(greatest);
 }
 
-struct AdamVerdict {
-  Status status;
-  double value;
-  double gap;
-};
-
 // `previous` is the last step's value, or NaN if there was none. T is the type of the matrix.
 template <class T>
-VCFAST_SHARED AdamVerdict judge_adam(Program program, double tol, Evaluation at, double previous,
+VCFAST_SHARED Convergence judge_adam(Program program, double tol, Evaluation at, double previous,
                                      bool is_last_step) {
-  Status status = judge<T>(program, {0, 0}, at).status;
-  if (status == kNotFinite) return {status, NAN, NAN};
+  Status status = judge<T>(program, 0, at).status;
+  if (status == kNotFinite) return {status, NAN, NAN, NAN};
   const bool is_ball = program == Program::ball;
   const double value = std::fmax(is_ball ? at.gap - at.objective : at.objective, 0.0);
   if (status != kIndefinite) {
     status = std::fabs(value - previous) <= tol ? kConverged : is_last_step ? kStopped : kRunning;
   }
-  return {status, value, is_ball ? at.gap : std::fmin(at.gap, value)};
+  return {status, value, is_ball ? at.gap : std::fmin(at.gap, value), at.offset};
 }
 
 // torch.optim.Adam with its defaults, at step number `step` (from 1).

@@ -1,4 +1,4 @@
-// The exact solver's inner loop: pairwise steps (common/program.h) on slopes held in T.
+// The exact solver's inner loop: SMO steps (common/program.h) on a gradient held in T.
 //
 // A step reads two rows of the matrix once. On large problems that traffic is the floor, and on
 // small ones the latency of two reductions.
@@ -8,12 +8,6 @@
 #include "cpu/memory.h"
 
 namespace vcfast::VCFAST_ISA {
-
-struct Goal {
-  double tol;
-  double gap_floor;
-  double touching;
-};
 
 template <class T>
 class Descent {
@@ -37,7 +31,7 @@ class Descent {
     rows_.clear();
     for (int s = 0; s < iterate.sides(); ++s) {
       const Index begin = iterate.side_begin(s);
-      for_each_active(&iterate.weights[begin], &iterate.slopes[begin], iterate.side(s).size,
+      for_each_active(&iterate.weights[begin], &iterate.gradient[begin], iterate.side(s).size,
                       [&](Index at) { positions_.push_back(begin + at); });
     }
     lay_out(iterate);
@@ -53,10 +47,12 @@ class Descent {
     parts_[1].column = parts_[0].size;
   }
 
+  double gap() const { return parts_[0].share_of_gap() + parts_[1].share_of_gap(); }
+
   Index count_active() const {
     Index count = 0;
     for (const Part& part : parts_) {
-      for_each_active(&weights_[part.at], &slopes_[part.at], part.size, [&](Index) { ++count; });
+      for_each_active(&weights_[part.at], &gradient_[part.at], part.size, [&](Index) { ++count; });
     }
     return count;
   }
@@ -66,9 +62,8 @@ class Descent {
   Index descend(Index limit, Goal goal, double* history) {
     for (Index taken = 0; taken < limit; ++taken) {
       const double shares[2] = {parts_[0].share_of_gap(), parts_[1].share_of_gap()};
-      const double enough = std::max(goal.tol * std::abs(objective), goal.gap_floor);
-      // An evaluation that asked for steps gets one, whatever the slopes in T make of the gap.
-      if (moved_ && (shares[0] + shares[1] <= enough || objective <= goal.touching)) return taken;
+      // An evaluation that asked for steps gets one, whatever the gradient in T makes of the gap.
+      if (moved_ && goal.is_met(objective, shares[0] + shares[1])) return taken;
       if (!step(shares[1] > shares[0])) return taken;
       moved_ = true;
       if (history) history[taken] = objective;
@@ -90,22 +85,22 @@ class Descent {
     Index column;  // in the matrix
     Index size;
     double mass;
-    T weighted_slopes;
-    T least_slope;
+    T weighted_gradient;
+    T least_gradient;
 
-    double share_of_gap() const { return 2 * (weighted_slopes - mass * least_slope); }
+    double share_of_gap() const { return 2 * (weighted_gradient - mass * least_gradient); }
   };
 
-  // A row without weight whose slope exceeds that of every donor can neither give nor receive.
-  template <class Slope, class Visit>
-  static void for_each_active(const double* weights, const Slope* slopes, Index count,
+  // A row without weight whose gradient exceeds that of every donor can neither give nor receive.
+  template <class Real, class Visit>
+  static void for_each_active(const double* weights, const Real* gradient, Index count,
                               Visit visit) {
-    Slope steepest = -kLargest<Slope>;
+    Real steepest = -kLargest<Real>;
     for (Index i = 0; i < count; ++i) {
-      if (weights[i] > 0) steepest = std::max(steepest, slopes[i]);
+      if (weights[i] > 0) steepest = std::max(steepest, gradient[i]);
     }
     for (Index i = 0; i < count; ++i) {
-      if (slopes[i] <= steepest) visit(i);
+      if (gradient[i] <= steepest) visit(i);
     }
   }
 
@@ -114,8 +109,8 @@ class Descent {
     parts_[0] = {0, 0, split - positions_.begin(), 0, 0, 0};
     parts_[1] = {round_up(parts_[0].size, kLanes<T>), 0, positions_.end() - split, 0, 0, 0};
     const Index padded = parts_[1].at + round_up(parts_[1].size, kLanes<T>) + 1;
-    for (auto* array : {&slopes_, &rounded_weights_, &diagonal_, &ridges_, &gains_}) {
-      std::fill_n(array->reserve(padded), padded, array == &slopes_ ? kLargest<T> / 2 : 0);
+    for (auto* array : {&gradient_, &rounded_weights_, &diagonal_, &ridges_, &gains_}) {
+      std::fill_n(array->reserve(padded), padded, array == &gradient_ ? kLargest<T> / 2 : 0);
     }
     weights_.reserve(padded);
     moved_ = false;
@@ -123,26 +118,26 @@ class Descent {
     const Index* positions = positions_.data();
     for (Part& part : parts_) {
       double least = part.size ? DBL_MAX : 0;
-      for (Index i = 0; i < part.size; ++i) least = std::min(least, iterate.slopes[positions[i]]);
+      for (Index i = 0; i < part.size; ++i) least = std::min(least, iterate.gradient[positions[i]]);
       double weighted = 0;
       for (Index i = 0; i < part.size; ++i) {
         const Index p = positions[i], at = part.at + i;
         weights_[at] = iterate.weights[p];
         rounded_weights_[at] = T(iterate.weights[p]);
-        slopes_[at] = T(iterate.slopes[p] - least);
+        gradient_[at] = T(iterate.gradient[p] - least);
         ridges_[at] = T(iterate.ridge(p));
         diagonal_[at] = T(iterate.diagonal[p] + iterate.ridge(p));
         part.mass += weights_[at];
-        weighted += weights_[at] * slopes_[at];
+        weighted += weights_[at] * gradient_[at];
       }
-      part.weighted_slopes = T(weighted);
+      part.weighted_gradient = T(weighted);
       positions += part.size;
     }
   }
 
   VCFAST_INLINE bool step(int side) {
     const Part& part = parts_[side];
-    const Index receiver = find(&slopes_[part.at], part.size, part.least_slope);
+    const Index receiver = find(&gradient_[part.at], part.size, part.least_gradient);
     if (receiver < 0) return false;
     const T* receiver_row = matrix_ + (part.column + receiver) * stride_;
     const Index donor = choose_donor(part, receiver_row + part.column, part.at + receiver);
@@ -150,31 +145,31 @@ class Descent {
     const T* donor_row = matrix_ + (part.column + donor) * stride_;
 
     const Index to = part.at + receiver, from = part.at + donor;
-    const double excess = double(slopes_[from]) - slopes_[to];
+    const double excess = double(gradient_[from]) - gradient_[to];
     const double curvature =
         double(diagonal_[from]) + diagonal_[to] - 2.0 * receiver_row[part.column + donor];
     const double length = step_length(relaxation * excess, curvature, weights_[from]);
     objective -= length * (2 * excess - length * curvature);
     rounded_weights_[to] = T(weights_[to] += length);
     rounded_weights_[from] = T(weights_[from] -= length);
-    slopes_[to] += T(length) * ridges_[to];
-    slopes_[from] -= T(length) * ridges_[from];
+    gradient_[to] += T(length) * ridges_[to];
+    gradient_[from] -= T(length) * ridges_[from];
 
-    update_slopes(parts_[side], receiver_row, donor_row, T(length));
-    if (parts_[1].size) update_slopes(parts_[1 - side], receiver_row, donor_row, T(-length));
+    update_gradient(parts_[side], receiver_row, donor_row, T(length));
+    if (parts_[1].size) update_gradient(parts_[1 - side], receiver_row, donor_row, T(-length));
     return true;
   }
 
   VCFAST_INLINE Index choose_donor(const Part& part, const T* receiver_row, Index receiver) {
-    const T* slopes = &slopes_[part.at];
+    const T* gradient = &gradient_[part.at];
     const T* weights = &rounded_weights_[part.at];
     const T* diagonal = &diagonal_[part.at];
     T* gains = gains_.data();
     const Index size = part.size;
-    const T least = part.least_slope, receiver_diagonal = diagonal_[receiver];
+    const T least = part.least_gradient, receiver_diagonal = diagonal_[receiver];
     Vec<T> best{};
     for (Index i = 0; i < size; i += kLanes<T>) {
-      const Vec<T> excess = load(slopes + i) - least;
+      const Vec<T> excess = load(gradient + i) - least;
       const Vec<T> curvature =
           load(diagonal + i) + receiver_diagonal - 2 * load_up_to(receiver_row + i, size - i);
       // No step is longer than 1. That also covers equal rows, whose curvature is zero.
@@ -188,22 +183,22 @@ class Descent {
     return greatest > 0 ? find(gains, size, greatest) : -1;
   }
 
-  // Also subtracts the last least slope: only differences matter, and small slopes keep more of
-  // their digits.
-  VCFAST_INLINE void update_slopes(Part& part, const T* receiver_row, const T* donor_row,
-                                   T length) {
-    T* slopes = &slopes_[part.at];
+  // Also subtracts the last least gradient: only differences matter, and small numbers keep more
+  // of their digits.
+  VCFAST_INLINE void update_gradient(Part& part, const T* receiver_row, const T* donor_row,
+                                     T length) {
+    T* gradient = &gradient_[part.at];
     const T* weights = &rounded_weights_[part.at];
     const T* gained = receiver_row + part.column;
     const T* lost = donor_row + part.column;
     const Index size = part.size;
-    const T shift = part.least_slope;
+    const T shift = part.least_gradient;
     const auto update = [=](Index i, Index count, Vec<T>& weighted, Vec<T>& least) {
       const Vec<T> change = load_up_to(gained + i, count) - load_up_to(lost + i, count);
-      const Vec<T> slope = load(slopes + i) + (length * change - shift);
-      store(slopes + i, slope);
-      weighted += slope * load(weights + i);
-      least = lesser(slope, least);
+      const Vec<T> updated = load(gradient + i) + (length * change - shift);
+      store(gradient + i, updated);
+      weighted += updated * load(weights + i);
+      least = lesser(updated, least);
     };
     // Two chains of each reduction, to hide their latency.
     Vec<T> weighted[2] = {}, least[2] = {splat(kLargest<T>), splat(kLargest<T>)};
@@ -213,8 +208,8 @@ class Descent {
       update(i + kLanes<T>, kLanes<T>, weighted[1], least[1]);
     }
     for (; i < size; i += kLanes<T>) update(i, size - i, weighted[0], least[0]);
-    part.weighted_slopes = lane_sum(weighted[0] + weighted[1]);
-    part.least_slope = lane_min(lesser(least[0], least[1]));
+    part.weighted_gradient = lane_sum(weighted[0] + weighted[1]);
+    part.least_gradient = lane_min(lesser(least[0], least[1]));
   }
 
   Part parts_[2];
@@ -224,7 +219,7 @@ class Descent {
   std::vector<Index> positions_;  // in the iterate, of the rows worked on
   std::vector<Index> rows_;
   Buffer<double> weights_;
-  Buffer<T> slopes_, rounded_weights_, diagonal_, ridges_, gains_, compact_;
+  Buffer<T> gradient_, rounded_weights_, diagonal_, ridges_, gains_, compact_;
 };
 
 }  // namespace vcfast::VCFAST_ISA

@@ -1,4 +1,4 @@
-// One problem by the exact solver: rounds of cheap steps, each judged by an evaluation in float64.
+// One problem by the exact solver: rounds of SMO steps, each judged by an evaluation in float64.
 #pragma once
 
 #include "cpu/descent.h"
@@ -30,7 +30,7 @@ class ExactSolver {
  public:
   void solve(const SolveExact<T>& op, const Problem<T>& problem, bool warm, int threads) {
     const Batch<T>& batch = op.batch;
-    iterate_.start(problem, batch.program, op.linear);
+    iterate_.start(problem);
     if (warm) {
       iterate_.load_weights(batch.weights);
     } else {
@@ -41,17 +41,17 @@ class ExactSolver {
     taken_ = 0;
     shrink_ = false;
 
-    Verdict verdict;
+    Convergence convergence{};
     for (bool stalled = false;;) {
-      const Evaluation evaluation = iterate_.evaluate(threads);
-      verdict = judge<T>(batch.program, op.rule, evaluation);
-      if (batch.history) batch.history[taken_] = verdict.value;
-      if (verdict.status != kRunning) break;
-      if (stalled || before + taken_ >= batch.max_iter) verdict.status = kStopped;
+      const Evaluation evaluation = iterate_.evaluate(batch.program, threads);
+      convergence = judge<T>(batch.program, op.tol, evaluation);
+      if (batch.history) batch.history[taken_] = convergence.value;
+      if (convergence.status != kRunning) break;
+      if (stalled || before + taken_ >= batch.max_iter) convergence.status = kStopped;
       if (stalled || taken_ >= limit) break;
 
       const Index round_begin = taken_;
-      take_round(op, evaluation.objective, verdict,
+      take_round(op, evaluation.objective, convergence,
                  std::min(limit, taken_ + kRoundStepsPerRow * (iterate_.size() + 64)));
       stalled = taken_ == round_begin;
       if (batch.history && batch.program == Program::ball) {
@@ -59,7 +59,7 @@ class ExactSolver {
       }
     }
     iterate_.store_weights(batch.weights);
-    batch.report(problem.slot, verdict.status, verdict.value, verdict.gap, before + taken_);
+    batch.report(problem.slot, convergence, before + taken_);
   }
 
  private:
@@ -72,16 +72,17 @@ class ExactSolver {
     }
   }
 
-  void take_round(const SolveExact<T>& op, double objective, const Verdict& verdict, Index end) {
+  void take_round(const SolveExact<T>& op, double objective, const Convergence& convergence,
+                  Index end) {
     const Index size = iterate_.size();
     // A little past the rule, so that round-off in the steps seldom costs another round.
-    Goal goal{0.9 * op.rule.tol, 0.9 * verdict.gap_floor, verdict.touching / 2};
+    Goal goal{0.9 * op.tol, 0.9 * convergence.gap_floor, convergence.touching / 2};
     descent_.objective = objective;
     descent_.start(iterate_);
     const bool shrunk = shrink_ && shrinking_pays(descent_.count_active(), size, taken_);
     if (shrunk) {
       descent_.start_shrunk(iterate_);
-      goal.gap_floor = std::max(goal.gap_floor, kShrunkProgress * verdict.gap);
+      goal.gap_floor = std::max(goal.gap_floor, kShrunkProgress * convergence.gap);
     }
     const bool may_shrink = !shrunk && size >= kLeastShrinkableRows;
     while (taken_ < end) {

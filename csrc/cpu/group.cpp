@@ -1,7 +1,7 @@
 // Sorting a batch by label and scaling its rows, and the way back for the gradient.
 #include <numeric>
 
-#include "common/loss.h"
+#include "common/random.h"
 #include "cpu/backend.h"
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
@@ -9,12 +9,12 @@
 namespace vcfast::VCFAST_ISA {
 namespace {
 
-// The greatest class_key that is kept.
+// The greatest random_bits that is kept.
 template <class T>
 std::uint64_t last_key(const GroupRows<T>& op) {
   std::vector<std::uint64_t> keys;
   for (Index i = 0; i < op.x.rows; ++i) {
-    if (op.labels[i] != op.ignore_index) keys.push_back(class_key(*op.seed, op.labels[i]));
+    if (op.labels[i] != op.ignore_index) keys.push_back(random_bits(*op.seed, op.labels[i]));
   }
   std::sort(keys.begin(), keys.end());
   const Index classes = std::unique(keys.begin(), keys.end()) - keys.begin();
@@ -28,7 +28,7 @@ Index sort_by_label(const GroupRows<T>& op) {
   std::iota(op.order, op.order + op.x.rows, 0);
   Index* kept_end = std::stable_partition(op.order, op.order + op.x.rows, [&](Index i) {
     const Index label = op.labels[i];
-    return label != op.ignore_index && (!op.seed || class_key(*op.seed, label) <= last);
+    return label != op.ignore_index && (!op.seed || random_bits(*op.seed, label) <= last);
   });
   std::stable_sort(op.order, kept_end,
                    [&](Index i, Index j) { return op.labels[i] < op.labels[j]; });
@@ -66,16 +66,16 @@ void run(const Context& context, const GroupRows<T>& op) {
 template <class T>
 void run(const Context& context, const UngroupGradient<T>& op) {
   const Index kept = op.classes.starts[*op.classes.count];
-  const Index width = op.by_x.columns;
-  const int threads = threads_for(context.threads, 2.0 * double(op.by_x.rows) * double(width));
-  parallel_ranges(threads, op.by_x.rows, 1, [&](Index begin, Index end) {
+  const Index width = op.grad_x.columns;
+  const int threads = threads_for(context.threads, 2.0 * double(op.grad_x.rows) * double(width));
+  parallel_ranges(threads, op.grad_x.rows, 1, [&](Index begin, Index end) {
     for (Index i = begin; i < end; ++i) {
-      T* out = op.by_x.row(op.order[i]);
+      T* out = op.grad_x.row(op.order[i]);
       if (i >= kept || (op.normalize && op.lengths[i] == 0)) {
         std::fill_n(out, width, T(0));
         continue;
       }
-      const T* gradient = op.by_grouped + i * width;
+      const T* gradient = op.grad_grouped + i * width;
       if (!op.normalize) {
         std::copy_n(gradient, width, out);
         continue;

@@ -1,33 +1,44 @@
-// The weights of one problem and their slopes, in float64, as both solvers keep them.
+// The weights of one problem and their gradient, in float64, as both solvers keep them.
 #pragma once
 
 #include <vector>
 
 #include "common/program.h"
 #include "cpu/parallel.h"
-#include "cpu/simd.h"
+#include "cpu/weighted_rows.h"
 
 namespace vcfast::VCFAST_ISA {
+
+// Writes the gradient, and evaluates the weights. terms(p) gives the RowTerms of each position.
+template <class Terms>
+Evaluation evaluate_rows(Program program, Index first_size, Index size, const Terms& terms,
+                         double* gradient) {
+  Evaluation total;
+  for (const auto& [begin, end] : {std::pair{Index(0), first_size}, std::pair{first_size, size}}) {
+    double least = DBL_MAX;
+    for (Index p = begin; p < end; ++p) {
+      gradient[p] = terms(p).gradient(program);
+      least = std::min(least, gradient[p]);
+    }
+    for (Index p = begin; p < end; ++p) total.add(program, terms(p), gradient[p], least);
+  }
+  return total;
+}
 
 // A position counts a problem's rows from 0: the first side, then the second.
 template <class T>
 class Iterate {
  public:
   Problem<T> problem;
-  std::vector<double> weights;  // by position, as are the next three
-  std::vector<double> slopes;
-  std::vector<double> linear;
+  std::vector<double> weights;  // by position, as are the next two
+  std::vector<double> gradient;
   std::vector<double> diagonal;  // of K, without the ridge
 
   // The weights are left for the caller to set.
-  void start(const Problem<T>& chosen, Program program, const double* extra_linear) {
+  void start(const Problem<T>& chosen) {
     problem = chosen;
-    for (auto* array : {&weights, &slopes, &linear, &diagonal}) array->resize(size());
-    for (Index p = 0; p < size(); ++p) {
-      diagonal[p] = matrix_row(p)[row_of(p)];
-      linear[p] = extra_linear ? extra_linear[row_of(p)] : 0;
-      if (program == Program::ball) linear[p] -= (diagonal[p] + ridge(p)) / 2;
-    }
+    for (auto* array : {&weights, &gradient, &diagonal}) array->resize(size());
+    for (Index p = 0; p < size(); ++p) diagonal[p] = matrix_row(p)[row_of(p)];
   }
 
   Index size() const { return problem.size(); }
@@ -52,77 +63,39 @@ class Iterate {
     }
   }
 
-  // Computes the slopes afresh from the rows that have weight.
-  Evaluation evaluate(int threads) {
-    terms_.clear();
+  // Computes the gradient afresh from the rows that have weight.
+  Evaluation evaluate(Program program, int threads) {
+    support_.clear();
     for (Index p = 0; p < size(); ++p) {
-      if (weights[p] != 0) terms_.push_back({matrix_row(p), side_of(p) ? -weights[p] : weights[p]});
+      support_.add(matrix_row(p), side_of(p) ? -weights[p] : weights[p]);
     }
-    threads = threads_for(threads, double(terms_.size()) * double(size()));
-    while (terms_.size() % kTermsAtOnce) terms_.push_back({terms_.back().row, 0});
+    threads = threads_for(threads, double(support_.count()) * double(size()));
     if (threads == 1) {
-      combine_rows(0, size());
+      multiply(0, size());
     } else {
       parallel_for(threads, threads, [&](Index part) {
-        combine_rows(size() * part / threads, size() * (part + 1) / threads);
+        multiply(size() * part / threads, size() * (part + 1) / threads);
       });
     }
-    return summarise();
+    const auto heaviest = std::max_element(weights.begin(), weights.begin() + side_end(0));
+    const T* pivot = matrix_row(heaviest - weights.begin());
+    const auto terms = [&](Index p) {
+      return RowTerms{side_of(p) == 1, weights[p],  gradient[p],
+                      ridge(p),        diagonal[p], pivot[row_of(p)]};
+    };
+    return evaluate_rows(program, side_end(0), size(), terms, gradient.data());
   }
 
  private:
-  struct Term {
-    const T* row;
-    double coefficient;
-  };
-  static constexpr int kTermsAtOnce = 8;
-
-  // Sets slopes[begin, end) to K (s w).
-  void combine_rows(Index begin, Index end) {
-    std::fill(slopes.data() + begin, slopes.data() + end, 0.0);
-    for (std::size_t t = 0; t < terms_.size(); t += kTermsAtOnce) {
-      Term terms[kTermsAtOnce];
-      std::copy_n(&terms_[t], kTermsAtOnce, terms);
-      for (int s = 0; s < sides(); ++s) {
-        const Index stop = std::min(end, side_end(s));
-        const Index to_column = side(s).begin - side_begin(s);
-        double* sums = slopes.data();
-        const auto add_terms = [&](Index p, Index count) {
-          Vec<double> parts[2] = {load_up_to(sums + p, count), {}};  // two chains hide the latency
-          VCFAST_UNROLL
-          for (int i = 0; i < kTermsAtOnce; ++i) {
-            parts[i % 2] += terms[i].coefficient * load_wide(terms[i].row + (p + to_column), count);
-          }
-          store_up_to(sums + p, parts[0] + parts[1], count);
-        };
-        Index p = std::max(begin, side_begin(s));
-        for (; p + kLanes<double> <= stop; p += kLanes<double>) add_terms(p, kLanes<double>);
-        if (p < stop) add_terms(p, stop - p);
-      }
-    }
-  }
-
-  Evaluation summarise() {
-    const auto heaviest = std::max_element(weights.begin(), weights.begin() + side_end(0));
-    const T* pivot = matrix_row(heaviest - weights.begin());
-    Evaluation total{};
+  // Sets gradient[begin, end) to K (s w).
+  void multiply(Index begin, Index end) {
     for (int s = 0; s < sides(); ++s) {
-      double least = DBL_MAX;
-      for (Index p = side_begin(s); p < side_end(s); ++p) {
-        slopes[p] = (s ? -slopes[p] : slopes[p]) + ridge(p) * weights[p] + linear[p];
-        least = std::min(least, slopes[p]);
-      }
-      for (Index p = side_begin(s); p < side_end(s); ++p) {
-        total.objective += weights[p] * (slopes[p] + linear[p]);
-        total.gap += 2 * weights[p] * (slopes[p] - least);
-        total.weight_norm_sq += weights[p] * weights[p];
-        total.scale += weights[p] * (std::abs(diagonal[p]) + std::abs(pivot[row_of(p)]));
-      }
+      const Index from = std::max(begin, side_begin(s)), to = std::min(end, side_end(s));
+      if (from < to) support_.sum(row_of(from), to - from, &gradient[from]);
     }
-    return total;
   }
 
-  std::vector<Term> terms_;
+  WeightedRows<T> support_;
 };
 
 template <class T>

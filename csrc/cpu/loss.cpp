@@ -18,21 +18,21 @@ class GradientStrip {
   void fill(const GramGradient<T>& op, const Index* class_of, Index begin, Index end) {
     const Index classes = *op.classes.count;
     const Index n = op.out.rows;
-    pulls_.reserve(kStripRows * classes);
+    factors_.reserve(kStripRows * classes);
     for (Index other = 0; other < classes; ++other) {
       for (Index i = begin; i < end; ++i) {
         const Index own = class_of[i];
-        pulls_[(i - begin) * classes + other] =
+        factors_[(i - begin) * classes + other] =
             own == other ? 0
-                         : op.by_distance_sq[pair_number(own, other)] * op.weights[other * n + i];
+                         : op.grad_distance_sq[pair_number(own, other)] * op.weights[other * n + i];
       }
     }
-    for (Index i = begin; i < end; ++i) fill_row(op, class_of, i, &pulls_[(i - begin) * classes]);
+    for (Index i = begin; i < end; ++i) fill_row(op, class_of, i, &factors_[(i - begin) * classes]);
   }
 
  private:
-  // pulls[c] is row i's weight against class c, times that pair's derivative.
-  void fill_row(const GramGradient<T>& op, const Index* class_of, Index i, const double* pulls) {
+  // factors[c] is row i's weight against class c, times that pair's derivative.
+  void fill_row(const GramGradient<T>& op, const Index* class_of, Index i, const double* factors) {
     const Index classes = *op.classes.count;
     const Index n = op.out.rows, kept = op.classes.starts[classes];
     const Index own_begin = op.classes.starts[class_of[i]];
@@ -41,33 +41,33 @@ class GradientStrip {
     T* out = op.out.row(i);
 
     // The block of a row's own class holds a term from each of its pairs, so the row sums to zero.
-    double sum_of_pulls = 0;
-    for (Index c = 0; c < classes; ++c) sum_of_pulls += pulls[c];
-    for (Index j = 0; j < own_begin; ++j) out[j] = T(-pulls[class_of[j]] * against_own[j]);
-    for (Index j = own_end; j < kept; ++j) out[j] = T(-pulls[class_of[j]] * against_own[j]);
+    double sum_of_factors = 0;
+    for (Index c = 0; c < classes; ++c) sum_of_factors += factors[c];
+    for (Index j = 0; j < own_begin; ++j) out[j] = T(-factors[class_of[j]] * against_own[j]);
+    for (Index j = own_end; j < kept; ++j) out[j] = T(-factors[class_of[j]] * against_own[j]);
     const Index own_size = own_end - own_begin;
     if (own_size == 1) {
-      out[i] = T(sum_of_pulls);
+      out[i] = T(sum_of_factors);
     } else {
       double* sums = sums_.reserve(own_size);
       std::fill_n(sums, own_size, 0.0);
       for (Index c = 0; c < classes; ++c) {
-        if (pulls[c] == 0) continue;
+        if (factors[c] == 0) continue;
         const double* weights = op.weights + c * n + own_begin;
-        for (Index j = 0; j < own_size; ++j) sums[j] += pulls[c] * weights[j];
+        for (Index j = 0; j < own_size; ++j) sums[j] += factors[c] * weights[j];
       }
       std::copy_n(sums, own_size, out + own_begin);
     }
     std::fill(out + kept, out + n, T(0));
 
     if (!op.ball_weights) return;
-    const double pull = *op.by_radius_sq * op.ball_weights[i];
-    if (pull == 0) return;
-    for (Index j = 0; j < kept; ++j) out[j] -= T(pull * op.ball_weights[j]);
-    out[i] += T(pull);
+    const double factor = *op.grad_radius_sq * op.ball_weights[i];
+    if (factor == 0) return;
+    for (Index j = 0; j < kept; ++j) out[j] -= T(factor * op.ball_weights[j]);
+    out[i] += T(factor);
   }
 
-  Buffer<double> pulls_;
+  Buffer<double> factors_;
   Buffer<double> sums_;
 };
 
@@ -80,15 +80,15 @@ void run(const Context&, const LossValue<T>& op) {
   const bool finite =
       std::all_of(op.lengths, op.lengths + kept, [](double x) { return std::isfinite(x); });
   const double share = finite ? 1 / double(std::max<Index>(pairs, 1)) : NAN;
-  double sum = 0, by_radius_sq = 0;
+  double sum = 0, grad_radius_sq = 0;
   for (Index pair = 0; pair < pairs; ++pair) {
     double& distance_sq = op.distances_sq[pair];
     const PairTerm term = pair_term(distance_sq, op.radius_sq);
     sum += term.value;
-    by_radius_sq += term.by_radius_sq;
-    distance_sq = share * term.by_distance_sq;
+    grad_radius_sq += term.grad_radius_sq;
+    distance_sq = share * term.grad_distance_sq;
   }
-  if (op.radius_sq) *op.radius_sq = share * by_radius_sq;
+  if (op.radius_sq) *op.radius_sq = share * grad_radius_sq;
   *op.loss = T(share * sum);
 }
 

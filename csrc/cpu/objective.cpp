@@ -71,7 +71,7 @@ void multiply(const Context& context, const Objective<T>& op, double* out) {
   if (op.kernel.is_linear()) {
     multiply_linear(context, op.x, op.coefficients, out);
   } else {
-    run(context, Product<T>{op.kernel, op.x, op.x, {op.coefficients, op.x.rows, 1}, out});
+    run(context, Product<T>{{op.kernel, {op.x}, {op.x}}, {op.coefficients, op.x.rows, 1}, out});
   }
   for (Index i = 0; i < op.x.rows; ++i) out[i] += op.ridge * op.coefficients[i];
 }
@@ -113,7 +113,7 @@ double subtract_farthest(const Context& context, const Objective<T>& op, double*
   }
   const T one = 1;
   const Matrix<const T> row{op.x.row(farthest), 1, op.x.columns};
-  run(context, Product<T>{op.kernel, op.x, row, {&one, 1, 1}, work.data()});
+  run(context, Product<T>{{op.kernel, {op.x}, {row}}, {&one, 1, 1}, work.data()});
   for (Index i = 0; i < n; ++i) products[i] -= work[i];
   products[farthest] -= op.ridge;
   return greatest;
@@ -125,20 +125,20 @@ template <class T>
 void run(const Context& context, const Objective<T>& op) {
   const Index n = op.x.rows;
   Buffer<double> weights(n);
-  Buffer<double> slopes(n);
+  Buffer<double> gradient(n);
   softmax(op, weights.data());
   for (Index i = 0; i < n; ++i) op.coefficients[i] = T(side_of(op, i) ? -weights[i] : weights[i]);
-  multiply(context, op, slopes.data());
-  if (!op.on_second_side) *op.value = T(subtract_farthest(context, op, slopes.data()));
+  multiply(context, op, gradient.data());
+  if (!op.on_second_side) *op.value = T(subtract_farthest(context, op, gradient.data()));
 
   double means[2] = {0, 0};
   for (Index i = 0; i < n; ++i) {
-    if (side_of(op, i)) slopes[i] = -slopes[i];
-    means[side_of(op, i)] += weights[i] * slopes[i];
+    if (side_of(op, i)) gradient[i] = -gradient[i];
+    means[side_of(op, i)] += weights[i] * gradient[i];
   }
   if (op.on_second_side) *op.value = T(means[0] + means[1]);
   for (Index i = 0; i < n; ++i) {
-    op.by_logits[i] = T(2 * weights[i] * (slopes[i] - means[side_of(op, i)]));
+    op.grad_logits[i] = T(2 * weights[i] * (gradient[i] - means[side_of(op, i)]));
   }
 }
 

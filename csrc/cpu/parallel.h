@@ -15,6 +15,7 @@
 #include <omp.h>
 #endif
 
+#include "common/interruption.h"
 #include "common/types.h"
 
 namespace vcfast::VCFAST_ISA {
@@ -51,7 +52,8 @@ inline int threads_for(int available, double work) {
 }
 
 // Calls body(state, task) for each task. Each thread has a State of its own, and takes the next
-// task when it is free, so a result must not depend on which thread computes it.
+// task when it is free, so a result must not depend on which thread computes it. Tasks begin in
+// order, and should be short: Ctrl-C is seen between them.
 template <class State, class Body>
 void parallel_for_with(int threads, Index tasks, const Body& body) {
   std::atomic<Index> next{0};
@@ -61,8 +63,12 @@ void parallel_for_with(int threads, Index tasks, const Body& body) {
     [[maybe_unused]] const FlushSubnormals flush;
     try {
       State state;
-      for (Index task = next++; task < tasks; task = next++) body(state, task);
+      for (Index task = next++; task < tasks; task = next++) {
+        body(state, task);
+        if (poll_for_interruption) poll_for_interruption();
+      }
     } catch (...) {
+      next = tasks;
       if (!failed.test_and_set()) failure = std::current_exception();
     }
   };

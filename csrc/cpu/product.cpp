@@ -35,6 +35,49 @@ VCFAST_INLINE void add_weighted(const Product<T>& op, Index begin, Index count, 
   for (int v = 0; v < kPanelVectors; ++v) sums.add(column, v, parts[v]);
 }
 
+template <class T, class Profile>
+VCFAST_INLINE void add_precisely(const double* weights, Index count, Profile profile,
+                                 PanelSums<T>& sums) {
+  constexpr int kWideVectors = kLanes<T> / kLanes<double>;
+  Vec<double> parts[kPanelVectors][kWideVectors] = {};
+  for (Index j = 0; j < count; ++j) {
+    VCFAST_UNROLL
+    for (int v = 0; v < kPanelVectors; ++v) {
+      const Vec<T> values = profile(load(sums.values + j * kPanelRows<T> + v * kLanes<T>));
+      VCFAST_UNROLL
+      for (int w = 0; w < kWideVectors; ++w) {
+        parts[v][w] +=
+            weights[j] * widen<T>(reinterpret_cast<const T*>(&values) + w * kLanes<double>);
+      }
+    }
+  }
+  for (int v = 0; v < kPanelVectors; ++v) {
+    for (int w = 0; w < kWideVectors; ++w) {
+      sums.add_wide(0, v * kLanes<T> + w * kLanes<double>, parts[v][w]);
+    }
+  }
+}
+
+// Calls add(begin, count, sums) with the measures of each chunk of z in sums.values.
+template <class T, class Add>
+void multiply(const Context& context, const Operands<T>& op, Index columns, double* out,
+              const Add& add) {
+  const int threads =
+      threads_for(context.threads, kernel_work(op.x.rows, op.z.rows, width_of(op.z) + columns));
+  with_form(op, op.z, op.x, threads, [&](const auto& form) {
+    for_each_panel<T>(threads, form, op.x.rows, columns, [&](auto& panel, PanelSums<T>& sums) {
+      for (Index begin = 0; begin < op.z.rows; begin += kChunkRows) {
+        const Index count = std::min(kChunkRows, op.z.rows - begin);
+        form.measure(begin, begin + count, panel, sums.values);
+        add(begin, count, sums);
+      }
+      for (Index r = 0; r < sums.rows; ++r) {
+        for (Index c = 0; c < columns; ++c) out[(sums.first + r) * columns + c] = sums.total(c, r);
+      }
+    });
+  });
+}
+
 }  // namespace
 
 template <class T>
@@ -42,27 +85,27 @@ void run(const Context& context, const Product<T>& op) {
   if (op.kernel.measure == Measure::stored) return multiply_stored(context, op);
 
   const Index columns = op.weights.columns;
-  for_each_panel(context, op.x, op.z, columns, [&](PanelSums<T>& sums, Index first) {
-    for (Index begin = 0; begin < op.z.rows; begin += kChunkRows) {
-      const Index count = std::min(kChunkRows, op.z.rows - begin);
-      measure_against_panel(op.kernel.measure, op.z, begin, begin + count, sums.panel(),
-                            sums.values);
-      if (columns == 1) {
-        with_profile<T>(op.kernel,
-                        [&](auto profile) { add_weighted(op, begin, count, 0, profile, sums); });
-        continue;
-      }
-      apply_profile(op.kernel, sums.values, count * kPanelRows<T>, sums.values);
-      for (Index column = 0; column < columns; ++column) {
-        add_weighted(op, begin, count, column, [](Vec<T> value) { return value; }, sums);
-      }
+  multiply(context, op, columns, op.out, [&](Index begin, Index count, PanelSums<T>& sums) {
+    if (columns == 1) {
+      return with_profile<T>(
+          op.kernel, [&](auto profile) { add_weighted(op, begin, count, 0, profile, sums); });
     }
-    for (Index r = 0; r < sums.rows; ++r) {
-      for (Index c = 0; c < columns; ++c) op.out[(first + r) * columns + c] = sums.total(c, r);
+    apply_profile(op.kernel, sums.values, count * kPanelRows<T>, sums.values);
+    for (Index column = 0; column < columns; ++column) {
+      add_weighted(op, begin, count, column, [](Vec<T> value) { return value; }, sums);
     }
   });
 }
 
+template <class T>
+void run(const Context& context, const PreciseProduct<T>& op) {
+  multiply(context, op, 1, op.out, [&](Index begin, Index count, PanelSums<T>& sums) {
+    with_profile<T>(op.kernel,
+                    [&](auto profile) { add_precisely(op.weights + begin, count, profile, sums); });
+  });
+}
+
 VCFAST_INSTANTIATE(Product);
+VCFAST_INSTANTIATE(PreciseProduct);
 
 }  // namespace vcfast::VCFAST_ISA

@@ -85,28 +85,33 @@ VCFAST_INLINE Vec<T> load_up_to(const T* from, Index count) {
 template <class T>
 VCFAST_INLINE void store_up_to(T* to, Vec<T> vector, Index count) {
   if (count >= kLanes<T>) return store(to, vector);
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_epi8(to, (std::uint64_t(1) << (count * sizeof(T))) - 1, __m512i(vector));
+#else
   for (int lane = 0; lane < count; ++lane) to[lane] = vector[lane];
+#endif
+}
+
+// Widens the first kLanes<double> values at an address to float64.
+template <class T>
+VCFAST_INLINE Vec<double> widen(const void* from) {
+  typename VectorOf<T, kLanes<double>>::type narrow;
+  std::memcpy(&narrow, from, sizeof narrow);
+  // GCC splits the generic conversion in two.
+#if defined(__AVX512F__)
+  if constexpr (std::is_same_v<T, float>) return _mm512_maskz_cvtps_pd(0xff, narrow);
+#elif defined(__AVX2__)
+  if constexpr (std::is_same_v<T, float>) return _mm256_cvtps_pd(narrow);
+#endif
+  return __builtin_convertvector(narrow, Vec<double>);
 }
 
 // As load_up_to, widened to float64.
 template <class T>
 VCFAST_INLINE Vec<double> load_wide(const T* from, Index count) {
-  if constexpr (std::is_same_v<T, double>) {
-    return load_up_to(from, count);
-  } else {
-    typename VectorOf<float, kLanes<double>>::type narrow;
-    if (count >= kLanes<double>) {
-      std::memcpy(&narrow, from, sizeof narrow);
-    } else {
-      const Vec<float> padded = load_up_to(from, count);
-      std::memcpy(&narrow, &padded, sizeof narrow);
-    }
-#if defined(__AVX2__) && !defined(__AVX512F__)
-    return _mm256_cvtps_pd(narrow);  // GCC splits the generic conversion in two
-#else
-    return __builtin_convertvector(narrow, Vec<double>);
-#endif
-  }
+  if (count >= kLanes<double>) return widen<T>(from);
+  const Vec<T> padded = load_up_to(from, count);
+  return widen<T>(&padded);
 }
 
 // These two return b if either is NaN.
@@ -125,13 +130,42 @@ VCFAST_INLINE Vec<T> magnitude(Vec<T> vector) {
   return Vec<T>(Vec<Bits<T>>(vector) & (~Bits<T>(0) >> 1));
 }
 
+// The lanes of b are numbered after those of a.
+template <int... lane, class V>
+VCFAST_INLINE V pick_lanes(V a, V b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, lane...);
+#else
+  return __builtin_shuffle(a, b, decltype(a < b){lane...});
+#endif
+}
+
 template <int distance, class V, int... lane>
 VCFAST_INLINE V exchange_lanes(V vector, std::integer_sequence<int, lane...>) {
-#ifdef __clang__
-  return __builtin_shufflevector(vector, vector, (lane ^ distance)...);
-#else
-  return __builtin_shuffle(vector, decltype(vector < vector){(lane ^ distance)...});
-#endif
+  return pick_lanes<(lane ^ distance)...>(vector, vector);
+}
+
+// Takes lanes from a and b in turn, from lane `first` of each.
+template <int first, class V, int... lane>
+VCFAST_INLINE V interleave_lanes(V a, V b, std::integer_sequence<int, lane...>) {
+  return pick_lanes<(first + lane / 2 + lane % 2 * int(sizeof...(lane)))...>(a, b);
+}
+
+template <class T>
+VCFAST_INLINE void transpose(Vec<T> (&square)[kLanes<T>]) {
+  constexpr int kHalf = kLanes<T> / 2;
+  constexpr auto kAll = std::make_integer_sequence<int, kLanes<T>>{};
+  VCFAST_UNROLL
+  for (int done = 1; done < kLanes<T>; done *= 2) {
+    Vec<T> next[kLanes<T>];
+    VCFAST_UNROLL
+    for (int i = 0; i < kHalf; ++i) {
+      next[2 * i] = interleave_lanes<0>(square[i], square[i + kHalf], kAll);
+      next[2 * i + 1] = interleave_lanes<kHalf>(square[i], square[i + kHalf], kAll);
+    }
+    VCFAST_UNROLL
+    for (int i = 0; i < kLanes<T>; ++i) square[i] = next[i];
+  }
 }
 
 // Combines all lanes, and leaves the result in each.

@@ -2,8 +2,9 @@
 //
 // Pairwise steps on a few rows spend their time waiting for reductions across lanes. Here nothing
 // crosses lanes. Guess the support, and minimise over its affine hulls; drop the rows that came out
-// negative, or if none did, add those of lesser slope; repeat. That takes a few rounds as a rule,
-// but promises nothing, so the caller checks the gap and gives the failures to the usual solver.
+// negative, or if none did, add those of lesser gradient; repeat. That takes a few rounds as a
+// rule, but promises nothing, so the caller checks the gap and gives the failures to the usual
+// solver.
 #pragma once
 
 #include <algorithm>
@@ -166,26 +167,26 @@ class SmallPairs {
 
   // Also sets the objective and the gap. Returns whether any lane's support changed.
   bool update_support() {
-    Lanes slopes[2 * kSmallClassRows];
+    Lanes gradient[2 * kSmallClassRows];
     Mask feasible = ~Mask{};
     for (Index i = 0; i < size_; ++i) {
       const Lanes* row = &gram_[triangle(i)];
-      Lanes slope = row[i] * weights[i];
+      Lanes derivative = row[i] * weights[i];
       for (Index j = 0; j < i; ++j) {
-        slope += row[j] * weights[j];
-        slopes[j] += row[j] * weights[i];
+        derivative += row[j] * weights[j];
+        gradient[j] += row[j] * weights[i];
       }
-      slopes[i] = slope;
+      gradient[i] = derivative;
       feasible &= weights[i] >= 0;
     }
     objective = gap = feasible ? Lanes{} : splat<double>(NAN);
     Mask changed{};
     for (const auto& [begin, end] : {std::pair{Index(0), split_}, std::pair{split_, size_}}) {
       Lanes mean{}, least = splat(DBL_MAX);
-      for (Index i = begin; i < end; ++i) mean += weights[i] * slopes[i];
+      for (Index i = begin; i < end; ++i) mean += weights[i] * gradient[i];
       for (Index i = begin; i < end; ++i) {
-        least = exists(i) ? lesser(slopes[i], least) : least;
-        const Mask joins = feasible & exists(i) & (slopes[i] < mean - 1e-9 * scale);
+        least = exists(i) ? lesser(gradient[i], least) : least;
+        const Mask joins = feasible & exists(i) & (gradient[i] < mean - 1e-9 * scale);
         const Mask next = (in_support_[i] & (weights[i] >= 0)) | joins;
         changed |= next ^ in_support_[i];
         in_support_[i] = next;

@@ -12,19 +12,20 @@ class AdamSolver {
  public:
   void solve(const SolveAdam<T>& op, const Problem<T>& problem, int threads) {
     const Batch<T>& batch = op.batch;
-    iterate_.start(problem, batch.program, nullptr);
+    iterate_.start(problem);
     const Index before = batch.steps_taken(problem.slot);
     double previous = NAN;
     for (Index taken = 0;; ++taken) {
       softmax(op.logits);
-      const AdamVerdict now = judge_adam<T>(batch.program, op.tol, iterate_.evaluate(threads),
-                                            previous, before + taken >= batch.max_iter);
+      const Convergence now =
+          judge_adam<T>(batch.program, op.tol, iterate_.evaluate(batch.program, threads), previous,
+                        before + taken >= batch.max_iter);
       if (batch.history) batch.history[taken] = now.value;
       if (now.status != kRunning || taken == batch.steps) {
         iterate_.store_weights(batch.weights);
-        return batch.report(problem.slot, now.status, now.value, now.gap, before + taken);
+        return batch.report(problem.slot, now, before + taken);
       }
-      if (batch.program == Program::ball) pull_towards_farthest(now.value);
+      if (batch.program == Program::ball) differentiate_ball(now.value);
       update_logits(op, AdamStep(op.lr, before + taken + 1));
       previous = now.value;
     }
@@ -45,31 +46,33 @@ class AdamSolver {
     }
   }
 
-  // Turns the ball's slopes into half the derivative of the farthest row's distance.
-  void pull_towards_farthest(double greatest) {
-    std::vector<double>& slopes = iterate_.slopes;
-    // A row's distance falls by twice the rise in its slope.
-    const double least = *std::min_element(slopes.begin(), slopes.end());
+  // Turns the ball's gradient into half the derivative of the farthest row's distance.
+  void differentiate_ball(double greatest) {
+    std::vector<double>& gradient = iterate_.gradient;
+    // A row's distance falls by twice the rise in its gradient.
+    const double least = *std::min_element(gradient.begin(), gradient.end());
     const double tied = least + (greatest - tie_threshold<T>(greatest)) / 2;
     Index farthest = 0;
-    while (slopes[farthest] > tied) ++farthest;
+    while (gradient[farthest] > tied) ++farthest;
     const T* row = iterate_.matrix_row(farthest);
-    for (Index p = 0; p < iterate_.size(); ++p) slopes[p] -= iterate_.linear[p] + row[p];
-    slopes[farthest] -= iterate_.ridge(farthest);
+    for (Index p = 0; p < iterate_.size(); ++p) {
+      gradient[p] += (iterate_.diagonal[p] + iterate_.ridge(p)) / 2 - row[p];
+    }
+    gradient[farthest] -= iterate_.ridge(farthest);
   }
 
   void update_logits(const SolveAdam<T>& op, const AdamStep step) {
     for (int s = 0; s < iterate_.sides(); ++s) {
       const Side side = iterate_.side(s);
       const double* weights = &iterate_.weights[iterate_.side_begin(s)];
-      const double* slopes = &iterate_.slopes[iterate_.side_begin(s)];
+      const double* gradient = &iterate_.gradient[iterate_.side_begin(s)];
       double* __restrict logits = op.logits + side.weights_at;
       double* __restrict means = op.means + side.weights_at;
       double* __restrict squares = op.squares + side.weights_at;
-      double mean_slope = 0;
-      for (Index i = 0; i < side.size; ++i) mean_slope += weights[i] * slopes[i];
+      double mean_gradient = 0;
+      for (Index i = 0; i < side.size; ++i) mean_gradient += weights[i] * gradient[i];
       for (Index i = 0; i < side.size; ++i) {
-        step.apply(2 * weights[i] * (slopes[i] - mean_slope), logits[i], means[i], squares[i]);
+        step.apply(2 * weights[i] * (gradient[i] - mean_gradient), logits[i], means[i], squares[i]);
       }
     }
   }

@@ -1,5 +1,5 @@
 // Gives each problem of a batch to the method that suits its size: a formula for two single rows,
-// linear solves in vector lanes for small classes, and pairwise steps for the rest.
+// linear solves in vector lanes for small classes, and SMO for the rest.
 #include "cpu/backend.h"
 #include "cpu/exact_solver.h"
 #include "cpu/small_pairs.h"
@@ -29,7 +29,7 @@ class SmallClasses {
     for (const Index c : classes_) {
       if (side(c).size > 1) break;
       const Index row = side(c).begin;
-      singles_.push_back({row, any_.matrix[row * (any_.stride + 1)] + any_.ridge[row]});
+      singles_.push_back({row, any_.matrix[row * (any_.stride + 1)], any_.ridge[row]});
     }
   }
 
@@ -44,7 +44,8 @@ class SmallClasses {
  private:
   struct Single {
     Index row;
-    double diagonal;  // with the ridge
+    double diagonal;
+    double ridge;
   };
 
   Side side(Index own, Index other = 0) const { return op_.batch.side(candidate_, own, other); }
@@ -57,16 +58,17 @@ class SmallClasses {
   void solve_single(Index position) const {
     const Batch<T> batch = op_.batch;
     const Index own = classes_[position], first_slot = candidate_ * batch.slots();
-    const T* row = any_.matrix + singles_[position].row * any_.stride;
+    const Single& b = singles_[position];
+    const T* row = any_.matrix + b.row * any_.stride;
     for (Index earlier = 0; earlier < position; ++earlier) {
-      const double lengths_sq = singles_[position].diagonal + singles_[earlier].diagonal;
-      const double value = lengths_sq - 2.0 * row[singles_[earlier].row];
-      Verdict verdict{kConverged, value, 0, 0, 0};
-      if (!is_clearly_apart(value, lengths_sq + value)) {
-        verdict = judge<T>(Program::hulls, op_.rule, {value, 0, 2, 2 * std::abs(lengths_sq)});
-      }
-      batch.report(first_slot + pair_number(classes_[earlier], own), verdict.status, verdict.value,
-                   verdict.gap, 0);
+      const Single& a = singles_[earlier];
+      const double length_a = a.diagonal + a.ridge, length_b = b.diagonal + b.ridge;
+      const double value = length_a + length_b - 2.0 * row[a.row];
+      batch.report(first_slot + pair_number(classes_[earlier], own),
+                   is_clearly_apart(value, length_a + length_b + value)
+                       ? Convergence{kConverged, value, 0, length_a - length_b}
+                       : judge_single_rows<T>(a.diagonal, row[a.row], b.diagonal, a.ridge, b.ridge),
+                   0);
     }
     // Filling this class's whole table here saves writing down the columns of the others'.
     double* table = batch.weights + (candidate_ * batch.classes.capacity + own) * batch.rows;
@@ -84,26 +86,47 @@ class SmallClasses {
     for (Index shared = 0; shared < end - 1; ++shared) {
       work.pairs.solve(any_.matrix, any_.stride, any_.ridge, side(classes_[shared]));
       for (Index own = std::max(shared + 1, begin); own < end; ++own) {
-        finish(op_.batch.problem(candidate_, {classes_[shared], classes_[own]}), own - begin, work);
+        finish({classes_[shared], classes_[own]}, own - begin, work);
       }
     }
   }
 
-  void finish(const Problem<T>& problem, Index lane, Workspace& work) const {
+  // The lanes hold a pair's classes in order of size.
+  void finish(ClassPair by_size, Index lane, Workspace& work) const {
+    const auto [first, second] = std::minmax(by_size.first, by_size.second);
+    const Problem<T> problem = op_.batch.problem(candidate_, {first, second});
     const SmallPairs& pairs = work.pairs;
     const SmallPairs::Lanes* weights = pairs.weights;
-    for (const Side& part : {problem.first, problem.second}) {
+    for (const Side& part :
+         {side(by_size.first, by_size.second), side(by_size.second, by_size.first)}) {
       double* out = op_.batch.weights + part.weights_at;
       for (Index i = 0; i < part.size; ++i) out[i] = (*weights++)[lane];
     }
     const double value = pairs.objective[lane], gap = pairs.gap[lane];
     const T first_entry = problem.matrix[problem.first.begin * (problem.stride + 1)];
-    if (gap <= op_.rule.tol * value &&
+    if (gap <= op_.tol * value &&
         is_clearly_apart(value, pairs.scale[lane] + std::abs(first_entry))) {
-      op_.batch.report(problem.slot, kConverged, value, std::max(gap, 0.0), pairs.rounds);
+      const double offset = op_.batch.offsets ? offset_of(problem) : 0;
+      op_.batch.report(problem.slot, {kConverged, value, std::max(gap, 0.0), offset}, pairs.rounds);
     } else {
       work.usual.solve(op_, problem, /*warm=*/std::isfinite(gap), 1);
     }
+  }
+
+  // Evaluation::offset. SmallPairs measures rows from another origin, so its gradient cannot tell.
+  double offset_of(const Problem<T>& problem) const {
+    const auto length_sq = [&](const Side& part) {
+      const double* weights = op_.batch.weights + part.weights_at;
+      double sum = 0;
+      for (Index i = 0; i < part.size; ++i) {
+        const T* row = problem.matrix + (part.begin + i) * problem.stride + part.begin;
+        double product = problem.ridge[part.begin + i] * weights[i];
+        for (Index j = 0; j < part.size; ++j) product += row[j] * weights[j];
+        sum += weights[i] * product;
+      }
+      return sum;
+    };
+    return length_sq(problem.first) - length_sq(problem.second);
   }
 
   const SolveExact<T>& op_;
@@ -118,7 +141,7 @@ template <class T>
 Index solve_small_classes(const Context& context, const SolveExact<T>& op) {
   constexpr Index kLeastClasses = 4;  // fewer would leave the lanes empty
   const Batch<T>& batch = op.batch;
-  if (batch.program == Program::ball || op.warm || op.linear || batch.steps < kSmallPairRounds ||
+  if (batch.program == Program::ball || op.warm || batch.steps < kSmallPairRounds ||
       *batch.classes.count < kLeastClasses) {
     return 0;
   }

@@ -1,10 +1,9 @@
-// Spans by a Cholesky factor. The floor is m^3 / 3 multiply-adds for m support rows.
-//
-// Measure the support rows from the last of them, and let G = L L' be the Gram matrix of those
-// differences. Then 1 / span^2 is (G^-1)_pp = |L^-1 e_p|^2 for the others, and |L^-1 1|^2 for the
-// last. A row of L is also L^-1 times a row of G, so forward substitution is the only kernel.
-#include "span.h"
+// Spans (common/span.h), with L kept as panels.
+#include "common/span.h"
 
+#include <mutex>
+
+#include "cpu/backend.h"
 #include "cpu/iterate.h"
 #include "cpu/memory.h"
 #include "cpu/tile.h"
@@ -12,10 +11,15 @@
 namespace vcfast::VCFAST_ISA {
 namespace {
 
+// From here on a factor has enough panels to share between threads. That evens out their loads, and
+// one factor takes less memory than one for each.
+constexpr Index kSharedFactorRows = 1024;
+
 template <class T>
 class SpanSolver {
  public:
-  void solve(const Span<T>& op, const Problem<T>& problem) {
+  // Returns how many rows have weight.
+  Index list_support(const Span<T>& op, const Problem<T>& problem) {
     rows_.clear();
     places_.clear();
     for (const Side& side : {problem.first, problem.second}) {
@@ -25,38 +29,31 @@ class SpanSolver {
         places_.push_back(side.weights_at + i);
       }
     }
-    if (rows_.size() < 2) return;
+    return Index(rows_.size());
+  }
+
+  // For the rows that were last listed.
+  void solve(const Span<T>& op, const Problem<T>& problem, int threads) {
     const Index size = Index(rows_.size()) - 1;
     const Index panels = ceil_div(size, kWidth);
     factor_.reserve(kBlock * panels * (panels + 1) / 2);
     inverse_diagonal_.reserve(panels * kWidth);
-    for (Index p = 0; p < panels; ++p) {
+    // A panel needs its predecessor only for its last block, so threads seldom wait.
+    std::atomic<Index> finished{0};
+    parallel_for(threads, panels, [&](Index p) {
       fill_differences(problem, p);
-      for (Index block = 0; block < p; ++block) substitute(panel(p), 0, block);
+      for (Index block = 0; block < p; ++block) {
+        while (finished <= block) std::this_thread::yield();
+        substitute(panel(p), 0, block);
+      }
       factor_diagonal_block(p);
-    }
-
-    // The row of ones takes a spare lane, or a panel of its own.
-    T* sides = right_sides_.reserve(panels * kBlock);
-    for (Index first = 0; first <= size; first += kWidth) {
-      const bool with_ones = first + kWidth > size;
-      const Index begin = with_ones ? 0 : first / kWidth;
-      std::fill(sides + begin * kBlock, sides + panels * kBlock, T(0));
-      for (Index i = first; i < std::min(first + kWidth, size); ++i)
-        sides[i * kWidth + i - first] = 1;
-      for (Index i = 0; with_ones && i < size; ++i) sides[i * kWidth + size - first] = 1;
-      for (Index block = begin; block < panels; ++block) substitute(sides, begin, block);
-
-      T lengths_sq[kWidth] = {};
-      for (Index i = begin * kWidth; i < size; ++i) {
-        for (int lane = 0; lane < kWidth; ++lane) {
-          lengths_sq[lane] += sides[i * kWidth + lane] * sides[i * kWidth + lane];
-        }
-      }
-      for (Index i = first; i < std::min(first + kWidth, size + 1); ++i) {
-        op.out[places_[i]] = 1 / double(lengths_sq[i - first]);
-      }
-    }
+      finished = p + 1;
+    });
+    // The row of ones takes a spare lane, or a panel of its own. That is the longest task.
+    const Index tasks = size / kWidth + 1;
+    parallel_for_with<Buffer<T>>(threads, tasks, [&](Buffer<T>& sides, Index task) {
+      invert(op, (task + tasks - 1) % tasks * kWidth, sides.reserve(panels * kBlock));
+    });
   }
 
  private:
@@ -67,6 +64,30 @@ class SpanSolver {
   static constexpr Index kCachedColumns = 8192 / (kWidth * sizeof(T));
 
   T* panel(Index p) const { return factor_.data() + kBlock * p * (p + 1) / 2; }
+
+  // Finds the spans of a panel's width of rows.
+  void invert(const Span<T>& op, Index first, T* sides) const {
+    const Index size = Index(rows_.size()) - 1;
+    const Index panels = ceil_div(size, kWidth);
+    const bool with_ones = first + kWidth > size;
+    const Index begin = with_ones ? 0 : first / kWidth;
+    std::fill(sides + begin * kBlock, sides + panels * kBlock, T(0));
+    for (Index i = first; i < std::min(first + kWidth, size); ++i) {
+      sides[i * kWidth + i - first] = 1;
+    }
+    for (Index i = 0; with_ones && i < size; ++i) sides[i * kWidth + size - first] = 1;
+    for (Index block = begin; block < panels; ++block) substitute(sides, begin, block);
+
+    T lengths_sq[kWidth] = {};
+    for (Index i = begin * kWidth; i < size; ++i) {
+      for (int lane = 0; lane < kWidth; ++lane) {
+        lengths_sq[lane] += sides[i * kWidth + lane] * sides[i * kWidth + lane];
+      }
+    }
+    for (Index i = first; i < std::min(first + kWidth, size + 1); ++i) {
+      op.out[places_[i]] = 1 / double(lengths_sq[i - first]);
+    }
+  }
 
   // Lanes past the last difference get rows of the identity.
   void fill_differences(const Problem<T>& problem, Index p) {
@@ -129,11 +150,11 @@ class SpanSolver {
   }
 
   // Finishes column j of a block, and takes it out of the later ones.
-  static void eliminate(T* target, const T* diagonal_block, int j, T inverse_pivot) {
+  static void eliminate(T* target, const T* diagonal_block, int j, T inverse) {
     Vec<T> solved[kPanelVectors];
     for (int v = 0; v < kPanelVectors; ++v) {
       T* at = target + j * kWidth + v * kLanes<T>;
-      store(at, solved[v] = load(at) * inverse_pivot);
+      store(at, solved[v] = load(at) * inverse);
     }
     for (int later = j + 1; later < kWidth; ++later) {
       const T entry = diagonal_block[j * kWidth + later];
@@ -154,34 +175,41 @@ class SpanSolver {
 
   void factor_diagonal_block(Index p) {
     T* block = panel(p) + p * kBlock;
-    // Without a ridge a row may lie in the others' affine hull, and its pivot is then round-off.
-    T floors[kWidth];
-    for (int j = 0; j < kWidth; ++j) {
-      floors[j] = std::max(T(16 * kEpsilon<T>) * block[j * kWidth + j], 1 / std::sqrt(kLargest<T>));
-    }
+    T diagonal[kWidth];
+    for (int j = 0; j < kWidth; ++j) diagonal[j] = block[j * kWidth + j];
     subtract_earlier(panel(p), 0, p);
     for (int j = 0; j < kWidth; ++j) {
-      const T pivot = std::max(block[j * kWidth + j], T(0)) + floors[j];
-      eliminate(block, block, j, inverse_diagonal_[p * kWidth + j] = 1 / std::sqrt(pivot));
+      const T inverse = inverse_pivot(diagonal[j], block[j * kWidth + j]);
+      eliminate(block, block, j, inverse_diagonal_[p * kWidth + j] = inverse);
     }
   }
 
   std::vector<Index> rows_;    // of the matrix
   std::vector<Index> places_;  // in the weights
-  Buffer<T> factor_, inverse_diagonal_, right_sides_;
+  Buffer<T> factor_, inverse_diagonal_;
 };
-
-template <class T>
-void run(const Context& context, const Span<T>& op) {
-  for_each_problem<SpanSolver<T>>(
-      context, op.batch,
-      [&](SpanSolver<T>& solver, const Problem<T>& problem, int) { solver.solve(op, problem); });
-}
 
 }  // namespace
 
-void dispatch_span(const Context& context, const SpanOperation& operation) {
-  std::visit([&](const auto& arguments) { run(context, arguments); }, operation);
+template <class T>
+void run(const Context& context, const Span<T>& op) {
+  std::vector<Problem<T>> large;
+  std::mutex large_lock;
+  for_each_problem<SpanSolver<T>>(
+      context, op.batch, [&](SpanSolver<T>& solver, const Problem<T>& problem, int threads) {
+        const Index support = solver.list_support(op, problem);
+        if (support < 2 || support > op.most_support) return;
+        if (support < kSharedFactorRows) return solver.solve(op, problem, threads);
+        const std::lock_guard<std::mutex> locked(large_lock);
+        large.push_back(problem);
+      });
+  SpanSolver<T> solver;
+  for (const Problem<T>& problem : large) {
+    solver.list_support(op, problem);
+    solver.solve(op, problem, context.threads);
+  }
 }
+
+VCFAST_INSTANTIATE(Span);
 
 }  // namespace vcfast::VCFAST_ISA

@@ -1,8 +1,8 @@
-// Checks and copies of a Gram matrix that the user computed. The floor is reading it once.
+// Checks, copies and sums of a matrix that is stored. The floor is reading it once.
 #include "cpu/backend.h"
 #include "cpu/memory.h"
 #include "cpu/parallel.h"
-#include "cpu/simd.h"
+#include "cpu/weighted_rows.h"
 
 namespace vcfast::VCFAST_ISA {
 namespace {
@@ -67,19 +67,30 @@ void run(const Context& context, const CheckGram<T>& op) {
 template <class T>
 void run(const Context& context, const Submatrix<T>& op) {
   const int threads = threads_for(context.threads, double(op.count) * double(op.count));
-  const auto copy_to = [&](auto* out) {
-    prefer_huge_pages(out, op.count * op.count);
-    parallel_ranges(threads, op.count, 1, [&](Index begin, Index end) {
-      for (Index i = begin; i < end; ++i) {
-        const T* row = op.matrix.row(op.rows[i]);
-        for (Index j = 0; j < op.count; ++j) out[i * op.count + j] = row[op.rows[j]];
-      }
-    });
-  };
-  op.out ? copy_to(op.out) : copy_to(op.narrow_out);
+  prefer_huge_pages(op.out, op.count * op.count);
+  parallel_ranges(threads, op.count, 1, [&](Index begin, Index end) {
+    for (Index i = begin; i < end; ++i) {
+      const T* row = op.matrix.row(op.rows[i]);
+      for (Index j = 0; j < op.count; ++j) op.out[i * op.count + j] = row[op.rows[j]];
+    }
+  });
+}
+
+template <class T>
+void run(const Context& context, const CombineRows<T>& op) {
+  WeightedRows<T> rows;
+  for (Index t = 0; t < op.count; ++t) rows.add(op.matrix.row(op.rows[t]), op.weights[t]);
+  const Index columns = op.matrix.columns;
+  const int threads = threads_for(context.threads, double(rows.count()) * double(columns));
+  // One part for each thread, since memory is read fastest in long runs.
+  parallel_for(threads, threads, [&](Index part) {
+    const Index begin = columns * part / threads;
+    rows.sum(begin, columns * (part + 1) / threads - begin, op.out + begin);
+  });
 }
 
 VCFAST_INSTANTIATE(CheckGram);
 VCFAST_INSTANTIATE(Submatrix);
+VCFAST_INSTANTIATE(CombineRows);
 
 }  // namespace vcfast::VCFAST_ISA

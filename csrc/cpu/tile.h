@@ -18,13 +18,25 @@ inline constexpr int kTileRows = 4;
 template <class T>
 inline constexpr int kPanelRows = kPanelVectors * kLanes<T>;
 
-// Lanes past the last row repeat it.
-template <class T>
-void pack_panel(Matrix<const T> x, Index first, T* panel) {
-  for (int lane = 0; lane < kPanelRows<T>; ++lane) {
-    const T* row = x.row(std::min(first + lane, x.rows - 1));
-    for (Index feature = 0; feature < x.columns; ++feature) {
-      panel[feature * kPanelRows<T> + lane] = row[feature];
+// Lays `width` rows out feature by feature, less `centre` unless that is null. Places past the last
+// row repeat it.
+template <int width, class T>
+void pack_rows(Matrix<const T> x, Index first, const T* centre, T* out) {
+  for (Index feature = 0; feature < x.columns; feature += kLanes<T>) {
+    const Index left = x.columns - feature;
+    const Vec<T> shift = centre ? load_up_to(centre + feature, left) : Vec<T>{};
+    for (int top = 0; top < width; top += kLanes<T>) {
+      Vec<T> square[kLanes<T>];
+      VCFAST_UNROLL
+      for (int r = 0; r < kLanes<T>; ++r) {
+        const T* row = x.row(std::min(first + std::min(top + r, width - 1), x.rows - 1));
+        square[r] = load_up_to(row + feature, left) - shift;
+      }
+      transpose<T>(square);
+      VCFAST_UNROLL
+      for (int f = 0; f < kLanes<T>; ++f) {
+        if (f < left) store_up_to(out + (feature + f) * width + top, square[f], width - top);
+      }
     }
   }
 }
@@ -64,14 +76,6 @@ void measure_against_panel(Matrix<const T> x, Index begin, Index end, const T* p
       for (int v = 0; v < kPanelVectors; ++v, out += kLanes<T>) store(out, sums[r][v]);
     }
   }
-}
-
-template <class T>
-void measure_against_panel(Measure measure, Matrix<const T> x, Index begin, Index end,
-                           const T* panel, T* out) {
-  with_measure(measure, [&](auto chosen) {
-    measure_against_panel<decltype(chosen)::value>(x, begin, end, panel, out);
-  });
 }
 
 // Calls body(profile), where profile maps a vector of measures to the kernel's values.

@@ -76,7 +76,7 @@ class RowSums {
 
 // The derivative of a feature's term with respect to x, but for the squared distance's factor of 2.
 template <class T>
-VCFAST_DEVICE T feature_slope(Measure measure, T x, T z) {
+VCFAST_DEVICE T feature_derivative(Measure measure, T x, T z) {
   if (measure == Measure::squared_distance) return x - z;
   if (measure == Measure::manhattan) return x > z ? T(1) : x < z ? T(-1) : T(0);
   return z;
@@ -101,7 +101,7 @@ VCFAST_DEVICE void add_tile_sums(const SharedTile<T>& factors, Tile tile, Band b
       const Strip<T> factor = factors.columns[j][square_row()];
 #pragma unroll
       for (int r = 0; r < kPatch; ++r) {
-        sums.at[r] += factor.at[r] * feature_slope(kMeasure, own.at[r], other);
+        sums.at[r] += factor.at[r] * feature_derivative(kMeasure, own.at[r], other);
       }
     }
     const Index offset = (band.split * x.rows + tile.row(0)) * z.columns + feature;

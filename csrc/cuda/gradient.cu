@@ -1,7 +1,7 @@
 // The gradient of sum c_ij k(x_i, z_j), without storing K.
 //
 // Each kernel is some f(gamma m) of a measure m. With factor_ij = c_ij f'(gamma m_ij),
-//   by_gamma[i] = sum_j factor_ij m_ij,    by_x[i] = gamma sum_j factor_ij dm_ij / dx_i.
+//   grad_gamma[i] = sum_j factor_ij m_ij,    grad_x[i] = gamma sum_j factor_ij dm_ij / dx_i.
 // Gamma multiplies the sums in float64, where a huge one cannot overflow and meet a zero.
 #include "cuda/backend.h"
 #include "cuda/band.cuh"
@@ -31,7 +31,7 @@ VCFAST_DEVICE Patch<T> coefficient_patch(const Gradient<T>& op, Tile tile) {
 
 // f'(gamma m).
 template <Measure kMeasure, class T>
-VCFAST_DEVICE T profile_slope(const Kernel& kernel, T gamma, T m) {
+VCFAST_DEVICE T profile_derivative(const Kernel& kernel, T gamma, T m) {
   if (kMeasure != Measure::dot) return -std::exp(-gamma * m);
   return T(kernel.degree) * integer_power(gamma * m + T(kernel.coef0), kernel.degree - 1);
 }
@@ -39,7 +39,7 @@ VCFAST_DEVICE T profile_slope(const Kernel& kernel, T gamma, T m) {
 // One instance for each measure: with all three in one, float32 runs out of registers.
 template <Measure kMeasure, class T>
 __global__ void __launch_bounds__(kTileThreads, kResidentBands<T>)
-    gradient_kernel(Gradient<T> op, Bands bands, double* by_x, double* by_gamma) {
+    gradient_kernel(Gradient<T> op, Bands bands, double* grad_x, double* grad_gamma) {
   TileMemory<T>& shared = shared_memory<TileMemory<T>>();
   const T gamma = op.kernel.template checked_gamma<T>();
   for (Index number = blockIdx.x; number < bands.count(); number += gridDim.x) {
@@ -50,16 +50,16 @@ __global__ void __launch_bounds__(kTileThreads, kResidentBands<T>)
       Patch<T> terms = measure_patch(kMeasure, op.x, op.z, tile, shared.staged);
       Patch<T> factors = coefficient_patch(op, tile);
       for_patch([&](int r, int c) {
-        factors.at[r][c] *= profile_slope<kMeasure>(op.kernel, gamma, terms.at[r][c]);
+        factors.at[r][c] *= profile_derivative<kMeasure>(op.kernel, gamma, terms.at[r][c]);
         // Where the entry underflows, its distance may have overflowed.
         terms.at[r][c] = factors.at[r][c] == 0 ? T(0) : factors.at[r][c] * terms.at[r][c];
       });
       gamma_sums.add(terms, tile, band);
 
       shared.tile.store(factors);
-      add_tile_sums<kMeasure>(shared.tile, tile, band, op.x, op.z, gamma, by_x);
+      add_tile_sums<kMeasure>(shared.tile, tile, band, op.x, op.z, gamma, grad_x);
     }
-    gamma_sums.write(band, op.x.rows, by_gamma);
+    gamma_sums.write(band, op.x.rows, grad_gamma);
   }
 }
 
@@ -70,21 +70,22 @@ void run(const Context& context, const Gradient<T>& op) {
   const Index rows = op.x.rows;
   const Index entries = rows * op.x.columns;
   if (rows == 0 || op.z.rows == 0) {
-    fill_with_zeros(context, op.by_x, entries);
-    fill_with_zeros(context, op.by_gamma, rows);
+    fill_with_zeros(context, op.grad_x, entries);
+    fill_with_zeros(context, op.grad_gamma, rows);
     return;
   }
 
   const Bands bands = plan_bands(context, rows, op.z.rows, op.x.columns + 1);
   const Index splits = bands.splits.count;
-  double* by_x = context.scratch<double>(splits * (entries + rows));
-  double* by_gamma = by_x + splits * entries;
+  double* grad_x = context.scratch<double>(splits * (entries + rows));
+  double* grad_gamma = grad_x + splits * entries;
   const Grid grid = grid_of_blocks(context, bands.count(), kTileThreads, sizeof(TileMemory<T>));
   with_measure(op.kernel.measure, [&](auto measure) {
-    launch(context, gradient_kernel<decltype(measure)::value, T>, grid, op, bands, by_x, by_gamma);
+    launch(context, gradient_kernel<decltype(measure)::value, T>, grid, op, bands, grad_x,
+           grad_gamma);
   });
-  add_splits(context, by_x, splits, entries, op.by_x);
-  add_splits(context, by_gamma, splits, rows, op.by_gamma);
+  add_splits(context, grad_x, splits, entries, op.grad_x);
+  add_splits(context, grad_gamma, splits, rows, op.grad_gamma);
 }
 
 VCFAST_INSTANTIATE(Gradient);

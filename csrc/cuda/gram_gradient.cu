@@ -41,7 +41,7 @@ VCFAST_DEVICE double within_class(const GramGradient<T>& op, int own, Index i, I
   for (Index k = first; k < others; k += stride) {
     const Index other = k < own ? k : k + 1;
     const double* weights = op.weights + other * op.out.rows;
-    sum += op.by_distance_sq[pair_number(own, other)] * (weights[i] * weights[j]);
+    sum += op.grad_distance_sq[pair_number(own, other)] * (weights[i] * weights[j]);
   }
   return sum;
 }
@@ -50,7 +50,7 @@ template <class T>
 VCFAST_DEVICE void write_with_ball(const GramGradient<T>& op, Index i, Index j, double entry) {
   if (op.ball_weights) {
     const double* theta = op.ball_weights;
-    entry += *op.by_radius_sq * ((i == j ? theta[i] : 0.0) - theta[i] * theta[j]);
+    entry += *op.grad_radius_sq * ((i == j ? theta[i] : 0.0) - theta[i] * theta[j]);
   }
   op.out.row(i)[j] = T(entry);
 }
@@ -78,7 +78,7 @@ __global__ void other_entries_kernel(GramGradient<T> op, const int* class_of) {
       op.out.row(i)[j] = 0;
     } else if (a != b) {
       const double weights = op.weights[b * rows + i] * op.weights[a * rows + j];
-      write_with_ball(op, i, j, -op.by_distance_sq[pair_number(a, b)] * weights);
+      write_with_ball(op, i, j, -op.grad_distance_sq[pair_number(a, b)] * weights);
     } else if (!is_small(op.classes, a)) {
       write_with_ball(op, i, j, within_class(op, a, i, j, 0, 1));
     }

@@ -1,6 +1,6 @@
 // Sorts rows by label. A warp finds a row's place by counting the rows that precede it. That is
 // O(rows^2) comparisons, far less than the Gram matrix which follows, and it takes two launches.
-#include "common/loss.h"
+#include "common/random.h"
 #include "cuda/backend.h"
 #include "cuda/launch.cuh"
 #include "cuda/reduce.cuh"
@@ -38,9 +38,9 @@ template <class T>
 __global__ void drop_classes_kernel(GroupRows<T> op, Marks marks) {
   const Index seed = *op.seed;
   for (Index i = warp_in_grid(); i < op.x.rows; i += warps_in_grid()) {
-    const std::uint64_t key = class_key(seed, op.labels[i]);
+    const std::uint64_t key = random_bits(seed, op.labels[i]);
     const Index preferred = count_rows(op.x.rows, [&](Index j) {
-      return marks.opens_class[j] && class_key(seed, op.labels[j]) < key;
+      return marks.opens_class[j] && random_bits(seed, op.labels[j]) < key;
     });
     if (lane() == 0 && preferred >= op.capacity) marks.kept[i] = false;
   }

@@ -13,7 +13,7 @@ constexpr Index kPairsPerBlock = 8 * kBlockThreads;
 
 struct Share {
   double loss;
-  double by_radius_sq;
+  double grad_radius_sq;
 };
 
 // Zero, or NaN if some length is not finite. The whole block calls it.
@@ -31,29 +31,30 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
     pair_terms_kernel(LossValue<T> op, Share* shares) {
   const Index pairs = pair_count(*op.classes.count);
   const double scale = 1 / double(max_of<Index>(pairs, 1)) + taint_of_lengths(op);
-  Sum<double> loss, by_radius_sq;
+  Sum<double> loss, grad_radius_sq;
   for (Index pair = thread_in_grid(); pair < pairs; pair += threads_in_grid()) {
     const PairTerm term = pair_term(op.distances_sq[pair], op.radius_sq);
-    op.distances_sq[pair] = scale * term.by_distance_sq;
+    op.distances_sq[pair] = scale * term.grad_distance_sq;
     loss.add(term.value);
-    by_radius_sq.add(term.by_radius_sq);
+    grad_radius_sq.add(term.grad_radius_sq);
   }
-  BlockTeam::reduce(loss, by_radius_sq);
-  if (BlockTeam::rank() == 0) shares[blockIdx.x] = {scale * loss.value, scale * by_radius_sq.value};
+  BlockTeam::reduce(loss, grad_radius_sq);
+  if (BlockTeam::rank() == 0)
+    shares[blockIdx.x] = {scale * loss.value, scale * grad_radius_sq.value};
 }
 
 // One warp. Only now that every block has read R^2 may its derivative replace it.
 template <class T>
 __global__ void add_shares_kernel(LossValue<T> op, const Share* shares, Index count) {
-  Sum<double> loss, by_radius_sq;
+  Sum<double> loss, grad_radius_sq;
   for (Index i = lane(); i < count; i += kWarpSize) {
     loss.add(shares[i].loss);
-    by_radius_sq.add(shares[i].by_radius_sq);
+    grad_radius_sq.add(shares[i].grad_radius_sq);
   }
-  WarpTeam::reduce(loss, by_radius_sq);
+  WarpTeam::reduce(loss, grad_radius_sq);
   if (lane() != 0) return;
   *op.loss = T(loss.value);
-  if (op.radius_sq) *op.radius_sq = by_radius_sq.value;
+  if (op.radius_sq) *op.radius_sq = grad_radius_sq.value;
 }
 
 }  // namespace

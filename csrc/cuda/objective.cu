@@ -125,25 +125,25 @@ __global__ void entries_kernel(Objective<T> op, const int* row, double* entries)
   }
 }
 
-// Takes by_weight(i), half the value's derivative with respect to w_i, through the softmax.
+// Takes grad_weight(i), half the value's derivative with respect to w_i, through the softmax.
 // Returns its mean under the weights, summed over the sides.
-template <class T, class ByWeight>
-VCFAST_DEVICE double write_by_logits(const Objective<T>& op, Vectors at, ByWeight by_weight) {
+template <class T, class GradWeight>
+VCFAST_DEVICE double write_grad_logits(const Objective<T>& op, Vectors at, GradWeight grad_weight) {
   BySide<Sum<double>> mean;
   for_own_rows(op, [&](int i) {
-    const double term = at.weights[i] * by_weight(i);
+    const double term = at.weights[i] * grad_weight(i);
     mean.update(is_second(op, i), [&](auto& sum) { sum.add(term); });
   });
   BlockTeam::reduce(mean.first, mean.second);
   for_own_rows(op, [&](int i) {
-    op.by_logits[i] = T(2 * at.weights[i] * (by_weight(i) - mean.of(is_second(op, i)).value));
+    op.grad_logits[i] = T(2 * at.weights[i] * (grad_weight(i) - mean.of(is_second(op, i)).value));
   });
   return mean.first.value + mean.second.value;
 }
 
 template <class T>
 __global__ void __launch_bounds__(kOneBlockThreads) hulls_kernel(Objective<T> op, Vectors at) {
-  const double value = write_by_logits(op, at, [&](int i) {
+  const double value = write_grad_logits(op, at, [&](int i) {
     return (is_second(op, i) ? -at.product[i] : at.product[i]) + op.ridge * at.weights[i];
   });
   if (BlockTeam::rank() == 0) *op.value = T(value);
@@ -177,8 +177,8 @@ template <class T>
 __global__ void __launch_bounds__(kOneBlockThreads)
     ball_kernel(Objective<T> op, Vectors at, const int* farthest) {
   const auto coefficient = [&](int i) { return at.weights[i] - (i == *farthest ? 1 : 0); };
-  write_by_logits(op, at,
-                  [&](int i) { return at.product[i] - at.entries[i] + op.ridge * coefficient(i); });
+  write_grad_logits(
+      op, at, [&](int i) { return at.product[i] - at.entries[i] + op.ridge * coefficient(i); });
   for_own_rows(op, [&](int i) { op.coefficients[i] = T(coefficient(i)); });
 }
 
@@ -197,7 +197,7 @@ void run(const Context& context, const Objective<T>& op) {
   if (op.kernel.is_linear()) {
     linear_product(context, op, at);
   } else {
-    run(context, Product<T>{op.kernel, op.x, op.x, {op.coefficients, rows, 1}, at.product});
+    run(context, Product<T>{{op.kernel, {op.x}, {op.x}}, {op.coefficients, rows, 1}, at.product});
   }
   if (op.on_second_side) return launch(context, hulls_kernel<T>, one_block, op, at);
 

@@ -53,8 +53,8 @@ struct WarpWorkspace : WarpTeam {
   };
 
   Register<double> weights;
-  Register<double> exact_slopes;
-  Register<T> slopes;
+  Register<double> exact_gradient;
+  Register<T> gradient;
   Register<T> diagonal;
 
   template <class Body>
@@ -95,16 +95,16 @@ struct BlockWorkspace : BlockTeam {
   static constexpr std::size_t kBytesPerRow = 2 * sizeof(double) + 2 * sizeof(T) + sizeof(int);
 
   double* weights;
-  double* exact_slopes;
-  T* slopes;
+  double* exact_gradient;
+  T* gradient;
   T* diagonal;
   int* support;
 
   VCFAST_DEVICE BlockWorkspace(void* memory, int rows)
       : weights(static_cast<double*>(memory)),
-        exact_slopes(weights + rows),
-        slopes(reinterpret_cast<T*>(exact_slopes + rows)),
-        diagonal(slopes + rows),
+        exact_gradient(weights + rows),
+        gradient(reinterpret_cast<T*>(exact_gradient + rows)),
+        diagonal(gradient + rows),
         support(reinterpret_cast<int*>(diagonal + rows)) {}
 
   template <class Body>
@@ -175,56 +175,49 @@ struct BlockWorkspace : BlockTeam {
   }
 };
 
-// The program's linear term (program.h).
-template <class T>
-VCFAST_DEVICE double linear_term(Program program, const Rows<T>& rows, const double* extra, int p) {
-  const double own = program == Program::ball ? -rows.diagonal(p) / 2 : 0.0;
-  return extra ? own + extra[rows.matrix_row(p)] : own;
+template <class Team>
+VCFAST_DEVICE Evaluation sum_over(const Evaluation& own) {
+  Sum<double> objective{own.objective}, gap{own.gap}, offset{own.offset};
+  Sum<double> norm_sq{own.weight_norm_sq}, scale{own.scale};
+  Team::reduce(objective, gap, offset, norm_sq, scale);
+  return {objective.value, gap.value, offset.value, norm_sq.value, scale.value};
 }
 
-struct Appraisal {
+struct EvaluatedWeights {
   Evaluation evaluation;
   BySide<double> total_weight;
-  BySide<double> weighted_slope;  // the sum of w_i slope_i
-  double least_slope;             // of the first side
+  BySide<double> weighted_gradient;  // the sum of w_i gradient_i
+  double least_gradient;             // of the first side
 };
 
-// Sets exact_slopes from the weights, in float64. A slope that is not finite makes the objective
-// NaN even if its row has no weight.
+// Sets exact_gradient from the weights, in float64.
 template <class T, class Workspace>
-VCFAST_DEVICE Appraisal appraise(Program program, const Rows<T>& rows, const double* extra_linear,
-                                 Workspace& at) {
+VCFAST_DEVICE EvaluatedWeights evaluate(Program program, const Rows<T>& rows, Workspace& at) {
   BySide<Least<double>> least;
   BySide<Sum<double>> total, weighted;
   Least<double> negated_heaviest;
   at.for_own_products(rows, [&](int p, double product) {
     const bool second = rows.is_second(p);
     const double weight = at.weights[p];
-    const double slope = (second ? -product : product) + rows.ridge(p) * weight +
-                         linear_term(program, rows, extra_linear, p);
-    at.exact_slopes[p] = slope;
-    least.update(second, [&](auto& side) { side.offer(slope, p); });
+    const RowTerms row{second, weight, product, rows.ridge(p), rows.entry(p, p), 0};
+    const double gradient = row.gradient(program);
+    at.exact_gradient[p] = gradient;
+    least.update(second, [&](auto& side) { side.offer(gradient, p); });
     total.update(second, [&](auto& side) { side.add(weight); });
-    weighted.update(second, [&](auto& side) { side.add(weight * slope); });
+    weighted.update(second, [&](auto& side) { side.add(weight * gradient); });
     if (!second) negated_heaviest.offer(-weight, p);
   });
   at.reduce(least.first, least.second, total.first, total.second, weighted.first, weighted.second,
             negated_heaviest);
 
   const int heaviest = negated_heaviest.position == kNowhere ? 0 : negated_heaviest.position;
-  Sum<double> linear, excess, norm_sq, scale;
+  Evaluation own;
   at.for_own(0, rows.size(), [&](int p) {
-    const double weight = at.weights[p];
-    linear.add(weight * linear_term(program, rows, extra_linear, p));
-    excess.add(weight * (at.exact_slopes[p] - least.of(rows.is_second(p)).value));
-    norm_sq.add(weight * weight);
-    scale.add(weight *
-              (std::fabs(double(rows.entry(p, p))) + std::fabs(double(rows.entry(heaviest, p)))));
+    const RowTerms row{rows.is_second(p), at.weights[p],    0,
+                       rows.ridge(p),     rows.entry(p, p), rows.entry(heaviest, p)};
+    own.add(program, row, at.exact_gradient[p], least.of(row.is_second).value);
   });
-  at.reduce(linear, excess, norm_sq, scale);
-
-  const double objective = weighted.first.value + weighted.second.value + linear.value;
-  return {{objective, 2 * excess.value, norm_sq.value, scale.value},
+  return {sum_over<Workspace>(own),
           {total.first.value, total.second.value},
           {weighted.first.value, weighted.second.value},
           least.first.value};

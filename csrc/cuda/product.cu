@@ -1,62 +1,89 @@
 // K(x, z) times a vector or a matrix, without storing K.
 #include "cuda/backend.h"
 #include "cuda/band.cuh"
+#include "cuda/forms.cuh"
 
 namespace vcfast::cuda {
 namespace {
 
-// With one column of weights, a tile never leaves its registers.
-template <class T>
-__global__ void __launch_bounds__(kTileThreads, kResidentBands<T>)
-    vector_product_kernel(Product<T> op, Bands bands, double* partials) {
+// The other forms need more registers than two resident blocks leave them.
+template <class T, class Form>
+constexpr int kResident = std::is_same_v<Form, DirectForm<T>> ? kResidentBands<T> : 1;
+
+// With one column of weights, a tile never leaves its registers. Terms have the weights' type.
+template <class T, class Form, class Weight>
+__global__ void __launch_bounds__(kTileThreads, kResident<T, Form>)
+    vector_product_kernel(Form op, const Weight* weights, Bands bands, double* partials) {
   for (Index number = blockIdx.x; number < bands.count(); number += gridDim.x) {
     const Band band = bands[number];
     RowSums sums;
     for (Index first = band.first_column; first < band.end_column; first += kTile) {
       const Tile tile{band.first_row, first};
-      Patch<T> patch =
-          kernel_patch(op.kernel, op.x, op.z, tile, shared_memory<StagedFeatures<T>>());
+      const Patch<T> patch = op.patch(tile, shared_memory<StagedFeatures<T>>());
+      Patch<Weight> terms{};
       for_patch([&](int r, int c) {
         if (tile.column(c) >= band.end_column) return;
-        patch.at[r][c] *= __ldg(op.weights.data + tile.column(c));
+        terms.at[r][c] = patch.at[r][c] * __ldg(weights + tile.column(c));
       });
-      sums.add(patch, tile, band);
+      sums.add(terms, tile, band);
     }
     sums.write(band, op.x.rows, partials);
   }
 }
 
-template <class T>
-__global__ void __launch_bounds__(kTileThreads, kResidentBands<T>)
-    matrix_product_kernel(Product<T> op, Bands bands, double* partials) {
+template <class T, class Form>
+__global__ void __launch_bounds__(kTileThreads, kResident<T, Form>)
+    matrix_product_kernel(Form op, Matrix<const T> weights, Bands bands, double* partials) {
   TileMemory<T>& shared = shared_memory<TileMemory<T>>();
   for (Index number = blockIdx.x; number < bands.count(); number += gridDim.x) {
     const Band band = bands[number];
     for (Index first = band.first_column; first < band.end_column; first += kTile) {
       const Tile tile{band.first_row, first};
-      shared.tile.store(kernel_patch(op.kernel, op.x, op.z, tile, shared.staged));
-      add_tile_sums<Measure::dot>(shared.tile, tile, band, op.x, op.weights, 1.0, partials);
+      shared.tile.store(op.patch(tile, shared.staged));
+      add_tile_sums<Measure::dot, T>(shared.tile, tile, band, op.x, weights, 1.0, partials);
     }
   }
+}
+
+template <class T, class Weight>
+void multiply(const Context& context, const Operands<T>& op, Matrix<const Weight> weights,
+              double* out) {
+  const Index entries = op.x.rows * weights.columns;
+  if (entries == 0 || weights.rows == 0) return fill_with_zeros(context, out, entries);
+
+  const Bands bands = plan_bands(context, op.x.rows, weights.rows, weights.columns);
+  const Index splits = bands.splits.count;
+  double* partials = splits == 1 ? out : context.scratch<double>(splits * entries);
+  const auto grid = [&](std::size_t shared_bytes) {
+    return grid_of_blocks(context, bands.count(), kTileThreads, shared_bytes);
+  };
+  with_form(context, op, [&](auto form) {
+    using Form = decltype(form);
+    if constexpr (std::is_same_v<Weight, T>) {
+      if (weights.columns > 1) {
+        return launch(context, matrix_product_kernel<T, Form>, grid(sizeof(TileMemory<T>)), form,
+                      weights, bands, partials);
+      }
+    }
+    launch(context, vector_product_kernel<T, Form, Weight>, grid(sizeof(StagedFeatures<T>)), form,
+           weights.data, bands, partials);
+  });
+  if (splits > 1) add_splits(context, partials, splits, entries, out);
 }
 
 }  // namespace
 
 template <class T>
 void run(const Context& context, const Product<T>& op) {
-  const Index entries = op.x.rows * op.weights.columns;
-  if (entries == 0 || op.weights.rows == 0) return fill_with_zeros(context, op.out, entries);
+  multiply(context, op, op.weights, op.out);
+}
 
-  const Bands bands = plan_bands(context, op.x.rows, op.weights.rows, op.weights.columns);
-  const Index splits = bands.splits.count;
-  double* partials = splits == 1 ? op.out : context.scratch<double>(splits * entries);
-  const bool is_vector = op.weights.columns == 1;
-  const std::size_t shared_bytes = is_vector ? sizeof(StagedFeatures<T>) : sizeof(TileMemory<T>);
-  launch(context, is_vector ? vector_product_kernel<T> : matrix_product_kernel<T>,
-         grid_of_blocks(context, bands.count(), kTileThreads, shared_bytes), op, bands, partials);
-  if (splits > 1) add_splits(context, partials, splits, entries, op.out);
+template <class T>
+void run(const Context& context, const PreciseProduct<T>& op) {
+  multiply(context, op, Matrix<const double>{op.weights, op.z.rows, 1}, op.out);
 }
 
 VCFAST_INSTANTIATE(Product);
+VCFAST_INSTANTIATE(PreciseProduct);
 
 }  // namespace vcfast::cuda

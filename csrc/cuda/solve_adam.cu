@@ -19,26 +19,27 @@ struct AdamSolver {
     double previous = NAN;
     for (Index taken = 0;; ++taken) {
       softmax(rows, at);
-      const Appraisal now = appraise(batch.program, rows, nullptr, at);
-      const auto [status, value, gap] = judge_adam<T>(batch.program, op.tol, now.evaluation,
-                                                      previous, earlier + taken >= batch.max_iter);
+      const EvaluatedWeights now = evaluate(batch.program, rows, at);
+      const Convergence convergence = judge_adam<T>(batch.program, op.tol, now.evaluation, previous,
+                                                    earlier + taken >= batch.max_iter);
+      const double value = convergence.value;
       if (batch.history && at.rank() == 0) batch.history[taken] = value;
 
-      if (status != kRunning || taken >= batch.steps) {
+      if (convergence.status != kRunning || taken >= batch.steps) {
         at.for_own(0, rows.size(),
                    [&](int p) { batch.weights[rows.weight_at(p)] = at.weights[p]; });
-        if (at.rank() == 0) batch.report(rows.slot(), status, value, gap, earlier + taken);
+        if (at.rank() == 0) batch.report(rows.slot(), convergence, earlier + taken);
         return;
       }
 
       const BySide<double> mean =
-          is_ball ? differentiate_ball(rows, at, now.least_slope, value) : now.weighted_slope;
+          is_ball ? differentiate_ball(rows, at, now.least_gradient, value) : now.weighted_gradient;
       const AdamStep adam(op.lr, earlier + taken + 1);
       at.for_own(0, rows.size(), [&](int p) {
         const Index i = rows.weight_at(p);
-        const double by_logit =
-            2 * at.weights[p] * (at.exact_slopes[p] - mean.of(rows.is_second(p)));
-        adam.apply(by_logit, op.logits[i], op.means[i], op.squares[i]);
+        const double grad_logit =
+            2 * at.weights[p] * (at.exact_gradient[p] - mean.of(rows.is_second(p)));
+        adam.apply(grad_logit, op.logits[i], op.means[i], op.squares[i]);
       });
       previous = value;
     }
@@ -64,14 +65,14 @@ struct AdamSolver {
     at.for_own(0, rows.size(), [&](int p) { at.weights[p] /= total.of(rows.is_second(p)).value; });
   }
 
-  // For the hulls, a slope is half the value's derivative with respect to a weight. This makes
-  // exact_slopes the same for the ball, and returns their mean under the weights.
+  // For the hulls, exact_gradient is half the value's derivative with respect to the weights. This
+  // makes it the same for the ball, and returns its mean under the weights.
   template <class Workspace>
   VCFAST_DEVICE BySide<double> differentiate_ball(const Rows<T>& rows, Workspace& at,
-                                                  double least_slope, double greatest) const {
+                                                  double least_gradient, double greatest) const {
     Least<float> first_tie;
     at.for_own(0, rows.size(), [&](int p) {
-      const double distance_sq = greatest - 2 * (at.exact_slopes[p] - least_slope);
+      const double distance_sq = greatest - 2 * (at.exact_gradient[p] - least_gradient);
       if (distance_sq >= tie_threshold<T>(greatest)) first_tie.offer(0, p);
     });
     at.reduce(first_tie);
@@ -80,8 +81,8 @@ struct AdamSolver {
     Sum<double> mean;
     at.for_own(0, rows.size(), [&](int p) {
       const double to_farthest = p == farthest ? rows.diagonal(p) : rows.entry(farthest, p);
-      at.exact_slopes[p] += rows.diagonal(p) / 2 - to_farthest;
-      mean.add(at.weights[p] * at.exact_slopes[p]);
+      at.exact_gradient[p] += rows.diagonal(p) / 2 - to_farthest;
+      mean.add(at.weights[p] * at.exact_gradient[p]);
     });
     at.reduce(mean);
     return {mean.value, 0};

@@ -52,7 +52,7 @@ VCFAST_DEVICE Tile upper_tile(Index number) {
   return {pair.first * kTile, (pair.second - 1) * kTile};
 }
 
-// One value for each row, or each column, of a patch. Aligned so that it moves in 16-byte pieces.
+// One value for each row, or each column, of a patch. Aligned so that it moves 16 bytes at a time.
 template <class T>
 struct alignas(16) Strip {
   T at[kPatch];
@@ -127,13 +127,6 @@ VCFAST_DEVICE Patch<T> stored_patch(Matrix<const T> matrix, Tile tile) {
   return patch;
 }
 
-template <class T>
-VCFAST_DEVICE T add_feature(Measure measure, T sum, T x, T z) {
-  if (measure == Measure::squared_distance) return sum + (x - z) * (x - z);
-  if (measure == Measure::manhattan) return sum + std::fabs(x - z);
-  return sum + x * z;
-}
-
 template <Measure kMeasure, class T>
 VCFAST_DEVICE void add_features(const StagedFeatures<T>& staged, int count, Patch<T>& sums) {
 #pragma unroll 2
@@ -147,14 +140,24 @@ VCFAST_DEVICE void add_features(const StagedFeatures<T>& staged, int count, Patc
 }
 
 // Every entry adds its features in the same order, so equal rows give equal bits, and x against
-// itself is symmetric. Entries beyond the matrices mean nothing.
+// itself is symmetric. Entries beyond the matrices mean nothing. Rows are measured from the centre,
+// if there is one.
 template <class T>
 VCFAST_DEVICE Patch<T> measure_patch(Measure measure, Matrix<const T> x, Matrix<const T> z,
-                                     Tile tile, StagedFeatures<T>& staged) {
+                                     Tile tile, StagedFeatures<T>& staged,
+                                     const T* centre = nullptr) {
   Patch<T> sums{};
   Strip<T> next_x = load_strip(x, tile.first_row, square_column());
   Strip<T> next_z = load_strip(z, tile.first_column, square_column());
   for (Index first = 0; first < x.columns; first += kSquare) {
+    if (centre && first + square_column() < x.columns) {
+      const T origin = __ldg(centre + first + square_column());
+#pragma unroll
+      for (int r = 0; r < kPatch; ++r) {
+        next_x.at[r] -= origin;
+        next_z.at[r] -= origin;
+      }
+    }
     __syncthreads();  // the last features have been read
     staged.x[square_column()][square_row()] = next_x;
     staged.z[square_column()][square_row()] = next_z;
@@ -192,16 +195,20 @@ VCFAST_DEVICE void with_profile(const Kernel& kernel, Apply apply) {
   });
 }
 
+template <class T>
+VCFAST_DEVICE Patch<T> apply_profile(const Kernel& kernel, Patch<T> patch) {
+  with_profile<T>(kernel, [&](auto profile) {
+    for_patch([&](int r, int c) { patch.at[r][c] = profile(patch.at[r][c]); });
+  });
+  return patch;
+}
+
 // This thread's patch of K(x, z). With Measure::stored, K is x.
 template <class T>
 VCFAST_DEVICE Patch<T> kernel_patch(const Kernel& kernel, Matrix<const T> x, Matrix<const T> z,
                                     Tile tile, StagedFeatures<T>& staged) {
   if (kernel.measure == Measure::stored) return stored_patch(x, tile);
-  Patch<T> patch = measure_patch(kernel.measure, x, z, tile, staged);
-  with_profile<T>(kernel, [&](auto profile) {
-    for_patch([&](int r, int c) { patch.at[r][c] = profile(patch.at[r][c]); });
-  });
-  return patch;
+  return apply_profile(kernel, measure_patch(kernel.measure, x, z, tile, staged));
 }
 
 // The shared memory of a kernel that passes tiles between its threads.

@@ -9,17 +9,17 @@ namespace {
 
 template <class T>
 __global__ void ungroup_kernel(UngroupGradient<T> op) {
-  const Index width = op.by_x.columns;
+  const Index width = op.grad_x.columns;
   const Index kept_rows = op.classes.starts[*op.classes.count];
-  for (Index i = warp_in_grid(); i < op.by_x.rows; i += warps_in_grid()) {
-    T* by_row = op.by_x.row(op.order[i]);
+  for (Index i = warp_in_grid(); i < op.grad_x.rows; i += warps_in_grid()) {
+    T* grad_row = op.grad_x.row(op.order[i]);
     if (i >= kept_rows || (op.normalize && op.lengths[i] == 0)) {
-      for (Index f = lane(); f < width; f += kWarpSize) by_row[f] = 0;
+      for (Index f = lane(); f < width; f += kWarpSize) grad_row[f] = 0;
       continue;
     }
-    const T* gradient = op.by_grouped + i * width;
+    const T* gradient = op.grad_grouped + i * width;
     if (!op.normalize) {
-      for (Index f = lane(); f < width; f += kWarpSize) by_row[f] = gradient[f];
+      for (Index f = lane(); f < width; f += kWarpSize) grad_row[f] = gradient[f];
       continue;
     }
     const T* unit = op.grouped.row(i);
@@ -28,7 +28,7 @@ __global__ void ungroup_kernel(UngroupGradient<T> op) {
     along = warp_sum(along);
     const double scale = 1 / op.lengths[i];
     for (Index f = lane(); f < width; f += kWarpSize) {
-      by_row[f] = T((gradient[f] - along * unit[f]) * scale);
+      grad_row[f] = T((gradient[f] - along * unit[f]) * scale);
     }
   }
 }
@@ -37,7 +37,7 @@ __global__ void ungroup_kernel(UngroupGradient<T> op) {
 
 template <class T>
 void run(const Context& context, const UngroupGradient<T>& op) {
-  launch(context, ungroup_kernel<T>, grid_of_warps(context, op.by_x.rows), op);
+  launch(context, ungroup_kernel<T>, grid_of_warps(context, op.grad_x.rows), op);
 }
 
 VCFAST_INSTANTIATE(UngroupGradient);

@@ -31,6 +31,17 @@ inline void __syncthreads(emulator::Site site = {}) {
   emulator::barrier(site);
 }
 
+inline int __syncthreads_or(int vote, emulator::Site site = {}) {
+  static int any;
+  emulator::barrier(site);
+  any |= vote;
+  emulator::barrier(site);
+  const int result = any;
+  emulator::barrier(site);
+  any = 0;
+  return result;
+}
+
 template <class V>
 V __shfl_sync(unsigned mask, V value, int lane, emulator::Site site = {}) {
   emulator::shuffle(mask, emulator::copy_bits<std::uint64_t>(value), site);

@@ -6,33 +6,35 @@ heavy reach every kernel, so tools/gpu_check.py runs them under compute-sanitize
 
 import copy
 import functools
-import itertools
 import math
 from types import SimpleNamespace
 
 import pytest
 import torch
 
+from tests.operations import (
+    KERNELS,
+    UNWRITTEN,
+    blank,
+    classes,
+    kernel,
+    make_batch,
+    make_large_problem,
+    on_cpu,
+    operands,
+    run_on_copies,
+    selection,
+    subproblem,
+)
 from vcfast import _native
 
 pytestmark = pytest.mark.parametrize("backend", ["emulated", "cuda"], indirect=True)
 
-SQUARED_DISTANCE, MANHATTAN, DOT, STORED = _native._Measure
-IDENTITY, MINUS_HALF, DECAY, RELATIVE_DECAY, POWER = _native._Profile
-BALL, HULLS = _native.Program
-RUNNING, CONVERGED, STOPPED, NOT_FINITE, INDEFINITE = _native.Status
-HAS_NON_FINITE, ASYMMETRIC, NEGATIVE_MINOR = _native.GramFault
-UNWRITTEN = -7
+every_form = pytest.mark.parametrize("form", ["direct", "product", "sparse"])
 
-KERNELS = {
-    "gaussian": (SQUARED_DISTANCE, DECAY),
-    "laplacian": (MANHATTAN, DECAY),
-    "polynomial": (DOT, POWER),
-    "relative": (SQUARED_DISTANCE, RELATIVE_DECAY),
-    "linear": (SQUARED_DISTANCE, MINUS_HALF),
-    "distance": (MANHATTAN, IDENTITY),
-    "stored": (STORED, IDENTITY),
-}
+BALL, HULLS = _native.Program.BALL, _native.Program.HULLS
+Status, GramFault = _native.Status, _native.GramFault
+
 # Rows of x, rows of z, width. A tile has 64 x 64 entries, and stages 16 features at a time.
 SHAPES = [(1, 1, 1), (63, 65, 15), (64, 64, 16), (65, 63, 17), (3, 700, 33), (600, 130, 2)]
 EMPTY_SHAPES = [(0, 5, 3), (5, 0, 3), (5, 4, 0)]
@@ -40,47 +42,10 @@ EMPTY_SHAPES = [(0, 5, 3), (5, 0, 3), (5, 4, 0)]
 CLASS_SIZES = [[1, 1], [1, 2], [16, 16], [16, 17], [256, 256], [256, 257], [1, 1, 31, 2, 40, 1]]
 
 
-def mapped(value, change):
-    if isinstance(value, torch.Tensor):
-        return change(value)
-    if isinstance(value, tuple):
-        return tuple(mapped(item, change) for item in value)
-    if isinstance(value, SimpleNamespace):
-        return SimpleNamespace(**{name: mapped(item, change) for name, item in vars(value).items()})
-    return value
-
-
-def run_on_copies(queue, device, operation, *arguments):
-    """Returns the copies, as the operation left them. Arguments that are one tensor stay one."""
-    copies = mapped(arguments, functools.cache(lambda given: given.to(device, copy=True)))
-    passed = list(copies)
-    if operation == "gradient":
-        passed[3] = passed[3].data_ptr()  # the coefficients, which may have any strides
-    getattr(queue, operation)(*passed)
-    return mapped(copies, torch.Tensor.cpu)
-
-
-# Made before the `backend` fixture can send CPU tensors to the emulator.
-on_cpu = functools.partial(run_on_copies, _native._queue(torch.device("cpu")), "cpu")
-
-
 @pytest.fixture
 def run(backend):
     device = torch.empty(0, device=backend).device  # with its index
     return functools.partial(run_on_copies, _native._queue(device), device)
-
-
-def blank(*shape, dtype=torch.float64):
-    return torch.full(shape, UNWRITTEN, dtype=dtype)
-
-
-def kernel(name, gamma=0.05):
-    return (*KERNELS[name], torch.tensor(gamma, dtype=torch.float64), 0.5, 3)
-
-
-def classes(sizes, spare=0):
-    starts = [0, *itertools.accumulate(sizes), *[UNWRITTEN] * spare]
-    return torch.tensor(starts), torch.tensor(len(sizes))
 
 
 def assert_close(found, expected, dtype):
@@ -91,44 +56,69 @@ def assert_close(found, expected, dtype):
     torch.testing.assert_close(found, expected, rtol=0, atol=tolerance, equal_nan=True)
 
 
-def compare(run, dtype, operation, *arguments):
+def compare(run, dtype, operation, **arguments):
     """Every tensor ends as it does on the CPU, including the entries that neither may write."""
-    found, expected = run(operation, *arguments), on_cpu(operation, *arguments)
-    for ours, theirs in zip(found, expected, strict=True):
-        if isinstance(ours, torch.Tensor):
-            assert_close(ours, theirs, dtype)
+    found, expected = run(operation, dtype, **arguments), on_cpu(operation, dtype, **arguments)
+    assert_all_close(found, expected, dtype)
     return found
 
 
+def assert_all_close(found, expected, dtype):
+    for name, ours in vars(found).items():
+        if isinstance(ours, torch.Tensor):
+            assert_close(ours, getattr(expected, name), dtype)
+        elif isinstance(ours, SimpleNamespace):
+            assert_all_close(ours, getattr(expected, name), dtype)
+
+
+@every_form
 @pytest.mark.parametrize("name", [name for name in KERNELS if name != "stored"])
-def test_gram(run, dtype, name):
+def test_gram(run, dtype, name, form):
     for m, n, width in SHAPES + EMPTY_SHAPES:
         x, z = torch.randn(m, width, dtype=dtype), torch.randn(n, width, dtype=dtype)
-        compare(run, dtype, "gram", kernel(name), x, z, blank(m, n, dtype=dtype))
+        compare(run, dtype, "Gram", **operands(name, form, x, z), out=blank(m, n, dtype=dtype))
 
 
+@every_form
 @pytest.mark.parametrize(("rows", "width"), [(64, 32), (65, 31), (65, 32), (400, 40)])
-def test_gram_of_x_with_itself_is_symmetric(run, dtype, rows, width):
-    x = torch.randn(rows, width, dtype=dtype)
-    out = compare(run, dtype, "gram", kernel("gaussian"), x, x, blank(rows, rows, dtype=dtype))[-1]
+def test_gram_of_x_with_itself_is_symmetric(run, dtype, rows, width, form):
+    x, out = torch.randn(rows, width, dtype=dtype), blank(rows, rows, dtype=dtype)
+    out = compare(run, dtype, "Gram", **operands("gaussian", form, x, x), out=out).out
     assert torch.equal(out, out.T)
+    assert out.diagonal().eq(1).all()
 
 
-def test_decay(run, dtype):
-    gammas = torch.tensor([1e-9, 0.3, 1e9], dtype=torch.float64)
-    distances = torch.rand(70, 70, dtype=dtype)
-    compare(run, dtype, "decay", distances, gammas, blank(3, 70, 70, dtype=dtype))
+@pytest.mark.parametrize("name", ["relative", "polynomial"])
+def test_apply_profile(run, dtype, name):
+    measures, out = torch.rand(70, 70, dtype=dtype), blank(3, 70, 70, dtype=dtype)
+    gammas = kernel(name, [1e-9, 0.3, 1e9])
+    compare(run, dtype, "ApplyProfile", kernel=gammas, measures=measures, out=out)
 
 
-@pytest.mark.parametrize("columns", [0, 1, 2, 17])
-@pytest.mark.parametrize("name", ["gaussian", "polynomial", "stored"])
-def test_product(run, dtype, name, columns):
+@every_form
+@pytest.mark.parametrize("columns", [0, 1, 2, 17, "precise"])
+@pytest.mark.parametrize("name", ["gaussian", "polynomial"])
+def test_product(run, dtype, name, columns, form):
     for m, n, width in SHAPES + EMPTY_SHAPES:
-        x = torch.randn(m, n if name == "stored" else width, dtype=dtype)
+        x, z = torch.randn(m, width, dtype=dtype), torch.randn(n, width, dtype=dtype)
         x[-1:] = x[:1]
-        z, weights = torch.randn(n, width, dtype=dtype), torch.rand(n, columns, dtype=dtype)
-        out = compare(run, dtype, "product", kernel(name), x, z, weights, blank(m, columns))[-1]
+        if columns == "precise":
+            operation, weights, out = "PreciseProduct", torch.rand(n).double(), blank(m)
+        else:
+            operation, weights = "Product", torch.rand(n, columns, dtype=dtype)
+            out = blank(m, columns)
+        arguments = operands(name, form, x, z)
+        out = compare(run, dtype, operation, **arguments, weights=weights, out=out).out
         assert torch.equal(out[-1:], out[:1])
+
+
+@pytest.mark.parametrize(("count", "columns"), [(0, 5), (3, 0), (16, 256), (17, 1), (300, 700)])
+def test_combine_rows(run, dtype, count, columns):
+    matrix, rows = torch.randn(40, columns, dtype=dtype), torch.randint(40, (count,))
+    matrix[0] = math.nan
+    weights = torch.rand(count, dtype=torch.float64) * (rows != 0)
+    arguments = {"matrix": matrix, "rows": rows, "weights": weights, "out": blank(columns)}
+    assert compare(run, dtype, "CombineRows", **arguments).out.isfinite().all()
 
 
 @pytest.mark.parametrize("layout", ["rows", "columns", "one row", "plus transpose"])
@@ -140,19 +130,20 @@ def test_gradient(run, dtype, name, layout):
         z = x if add_transpose else torch.randn(n, width, dtype=dtype)
         m, n = len(x), len(z)
         strides = {"columns": (1, m), "one row": (0, 1)}.get(layout, (n, 1))
-        coefficients = torch.rand(n if layout == "one row" else m * n, dtype=dtype)
-        outputs = blank(m, width, dtype=dtype), blank(m)
-        arguments = kernel(name), x, z, coefficients, *strides, add_transpose, *outputs
-        compare(run, dtype, "gradient", *arguments)
+        coefficients = torch.rand(m * n, dtype=dtype).as_strided((m, n), strides)
+        inputs = {"x": x, "z": z, "coefficients": coefficients, "add_transpose": add_transpose}
+        outputs = {"grad_x": blank(m, width, dtype=dtype), "grad_gamma": blank(m)}
+        compare(run, dtype, "Gradient", kernel=kernel(name), **inputs, **outputs)
 
 
 @pytest.mark.parametrize(("gamma", "far"), [(1e300, 1.0), (1.0, 1e30)])
 def test_an_entry_that_underflows_adds_no_gradient(run, dtype, gamma, far):
-    x, ones = torch.tensor([[0.0], [far]], dtype=dtype), torch.ones(4, dtype=dtype)
-    arguments = x, x, ones, 2, 1, True, blank(2, 1, dtype=dtype), blank(2)
-    *_, by_x, by_gamma = run("gradient", kernel("gaussian", gamma), *arguments)
-    assert by_x.eq(0).all()
-    assert by_gamma.eq(0).all()
+    x, ones = torch.tensor([[0.0], [far]], dtype=dtype), torch.ones(2, 2, dtype=dtype)
+    inputs = {"x": x, "z": x, "coefficients": ones, "add_transpose": True}
+    outputs = {"grad_x": blank(2, 1, dtype=dtype), "grad_gamma": blank(2)}
+    found = run("Gradient", dtype, kernel=kernel("gaussian", gamma), **inputs, **outputs)
+    assert found.grad_x.eq(0).all()
+    assert found.grad_gamma.eq(0).all()
 
 
 @pytest.mark.parametrize("program", [BALL, HULLS], ids=["ball", "hulls"])
@@ -160,65 +151,51 @@ def test_an_entry_that_underflows_adds_no_gradient(run, dtype, gamma, far):
 def test_objective(run, dtype, name, program):
     for rows, width in [(2, 1), (5, 0), (32, 33), (33, 300), (513, 3)]:
         x = torch.randn(rows, width, dtype=dtype)
-        sides = torch.arange(rows) % 3 == 1 if program == HULLS else None
-        logits = 1000 + torch.randn(rows, dtype=dtype)
-        outputs = blank(dtype=dtype), blank(rows, dtype=dtype), blank(rows, dtype=dtype)
-        arguments = x @ x.T if name == "stored" else x, sides, logits, 0.25, *outputs
-        compare(run, dtype, "objective", kernel(name), *arguments)
+        compare(
+            run,
+            dtype,
+            "Objective",
+            kernel=kernel(name),
+            x=x @ x.T if name == "stored" else x,
+            on_second_side=torch.arange(rows) % 3 == 1 if program == HULLS else None,
+            logits=1000 + torch.randn(rows, dtype=dtype),
+            ridge=0.25,
+            value=blank(dtype=dtype),
+            grad_logits=blank(rows, dtype=dtype),
+            coefficients=blank(rows, dtype=dtype),
+        )
 
 
 @pytest.mark.parametrize("place", [(0, 0), (63, 64), (64, 63), (129, 5), (129, 129)])
 def test_check_gram_finds_one_bad_entry(run, dtype, place):
     def faults(matrix):
-        return run("check_gram", matrix, blank(dtype=torch.int32))[-1].item()
+        return run("CheckGram", dtype, matrix=matrix, faults=blank(dtype=torch.int32)).faults.item()
 
     sound = torch.eye(130, dtype=dtype)
     assert faults(sound) == faults(sound[:0, :0]) == 0
     on_diagonal = place[0] == place[1]
-    for entry, fault in [(0.5, 0), (-2.0, NEGATIVE_MINOR), (math.inf, None), (math.nan, None)]:
+    for entry, fault in [
+        (0.5, 0),
+        (-2.0, GramFault.NEGATIVE_MINOR),
+        (math.inf, None),
+        (math.nan, None),
+    ]:
         matrix = sound.clone()
         matrix[place] = entry
         if fault is None:
-            assert faults(matrix) & HAS_NON_FINITE
+            assert faults(matrix) & GramFault.NOT_FINITE
         else:
-            assert faults(matrix) == fault | (0 if on_diagonal else ASYMMETRIC)
+            assert faults(matrix) == fault | (0 if on_diagonal else GramFault.ASYMMETRIC)
 
 
 @pytest.mark.parametrize("count", [0, 1, 97])
 def test_submatrix(run, dtype, count):
     matrix, rows = torch.randn(50, 50, dtype=dtype), torch.randint(50, (count,))
-    compare(run, dtype, "submatrix", matrix, rows, blank(count, count, dtype=dtype))
+    compare(run, dtype, "Submatrix", matrix=matrix, rows=rows, out=blank(count, count, dtype=dtype))
 
 
-def make_batch(program, sizes, dtype, *, candidates=1, spare=1, ridge=0.5, **fields):
-    """Gaussian matrices of classes that lie a little apart, and two rows that have no class."""
-    rows, capacity = sum(sizes) + 2, len(sizes) + spare
-    x = torch.randn(rows, 3, dtype=torch.float64)
-    x[:-2, 0] += 3 * torch.repeat_interleave(torch.tensor(sizes, dtype=torch.int64))
-    distances_sq = (x[:, None] - x).square().sum(-1)
-    tables, slots = (1, 1) if program == BALL else (capacity, math.comb(capacity, 2))
-    defaults = {
-        "program": program,
-        "matrices": torch.stack([torch.exp(-gamma * distances_sq) for gamma in (0.02, 0.1)]),
-        "matrix_of": torch.arange(candidates) % 2,
-        "ridges": ridge * (1 + torch.rand(candidates, rows, dtype=torch.float64)),
-        "classes": classes(sizes, spare),
-        "weights": blank(candidates, tables, rows),
-        "values": blank(candidates, slots),
-        "gaps": blank(candidates, slots),
-        "n_iter": torch.zeros(candidates, slots, dtype=torch.int64),
-        "status": torch.zeros(candidates, slots, dtype=torch.int32),
-        "history": None,
-        "max_iter": 10**6,
-        "steps": 10**6,
-    }
-    batch = SimpleNamespace(**defaults | fields)
-    batch.matrices = batch.matrices.to(dtype)
-    return batch
-
-
-def solve_exact(run, batch, tol=1e-5, piece_gap=0.0, linear=None, warm=False):
-    return run("solve_exact", batch, tol, piece_gap, linear, warm)[0]
+def solve_exact(run, batch, tol=1e-5, warm=False):
+    return run("SolveExact", batch.matrices.dtype, batch=batch, tol=tol, warm=warm).batch
 
 
 def assert_same_optimum(found, **options):
@@ -228,16 +205,16 @@ def assert_same_optimum(found, **options):
     fresh.steps = 10**6
     fresh.history = None
     expected = solve_exact(on_cpu, fresh, **options)
-    solved = expected.status == CONVERGED
+    solved = expected.status == Status.CONVERGED
     assert torch.equal(found.status, expected.status)
     assert torch.equal(found.weights == UNWRITTEN, expected.weights == UNWRITTEN)
     slack = found.gaps + expected.gaps + 1e-13
     assert ((found.values - expected.values).abs() <= slack)[solved].all()
 
     fresh.steps = 0
-    appraised = solve_exact(on_cpu, fresh, **options | {"warm": True})
-    torch.testing.assert_close(found.values, appraised.values, rtol=0, atol=1e-12)
-    torch.testing.assert_close(found.gaps, appraised.gaps, rtol=0, atol=1e-12)
+    judged = solve_exact(on_cpu, fresh, **options | {"warm": True})
+    for name in ["values", "gaps", "offsets"]:
+        torch.testing.assert_close(getattr(found, name), getattr(judged, name), rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize("sizes", CLASS_SIZES, ids=str)
@@ -245,7 +222,7 @@ def assert_same_optimum(found, **options):
 def test_solve_exact(run, dtype, program, sizes):
     batch = make_batch(program, sizes, dtype, candidates=2, ridge=0.05)
     found = solve_exact(run, batch)
-    assert found.status[:, 0].eq(CONVERGED).all()
+    assert found.status[:, 0].eq(Status.CONVERGED).all()
     assert_same_optimum(found)
 
 
@@ -280,39 +257,105 @@ def test_solve_exact_beyond_shared_memory(run, backend, sizes):
 def test_solve_exact_in_several_calls(run, dtype, program, sizes):
     batch = make_batch(program, sizes, dtype, spare=0, steps=5, max_iter=8, history=blank(6))
     first = solve_exact(run, batch)
-    assert (first.status.item(), first.n_iter.item()) == (RUNNING, 5)
+    assert (first.status.item(), first.n_iter.item()) == (Status.RUNNING, 5)
     assert first.history[-1] == first.values.item()
     assert (first.history.diff() * (1 if program == BALL else -1) > 0).all()
 
     second = solve_exact(run, first, warm=True)
-    assert (second.status.item(), second.n_iter.item()) == (STOPPED, 8)
+    assert (second.status.item(), second.n_iter.item()) == (Status.STOPPED, 8)
     assert second.history[0] == first.values.item()
     assert torch.equal(solve_exact(run, second, warm=True).weights, second.weights)
 
 
-@pytest.mark.parametrize("totals", [(0.3, 0.6), (0.0, 0.6)], ids=str)
-@pytest.mark.parametrize("size", [1, 9, 30])
-def test_solve_exact_on_a_piece_of_a_program(run, dtype, size, totals):
-    batch = make_batch(HULLS, [size, size], dtype, spare=0)
-    batch.weights[0, 1, :size], batch.weights[0, 0, size:-2] = totals[0] / size, totals[1] / size
-    linear = torch.randn(2 * size + 2, dtype=torch.float64)
-    options = {"tol": 0.0, "piece_gap": 1e-5, "linear": linear, "warm": True}
-    found = solve_exact(run, batch, **options)
-    assert_same_optimum(found, **options)
-    assert found.weights[0, 1, :size].sum().item() == pytest.approx(totals[0])
+# The sides' sizes in the problem and in its working set. A block has 512 threads.
+every_large_problem = pytest.mark.parametrize(
+    ("sizes", "set_sizes"),
+    [
+        ([2], [2]),
+        ([600], [100]),
+        ([1, 40], [1, 9]),
+        ([33, 31], [33, 31]),
+        ([1100, 530], [513, 200]),
+    ],
+    ids=str,
+)
+
+
+@every_large_problem
+@pytest.mark.parametrize("is_adam", [False, True])
+def test_take_gap(run, dtype, sizes, set_sizes, is_adam):
+    problem, _ = make_large_problem(sizes, dtype)
+    problem.gradient.fill_(UNWRITTEN)
+    arguments = {"problem": problem, "tol": 1e-4, "is_adam": is_adam}
+    found, expected = (on("TakeGap", dtype, **arguments) for on in (run, on_cpu))
+    assert_all_close(found, expected, torch.float64)
+    problem.products[-1] = math.nan
+    assert run("TakeGap", dtype, **arguments).problem.status == Status.NOT_FINITE
+
+
+@every_large_problem
+@pytest.mark.parametrize("has_ties", [False, True])
+def test_select_working_set(run, sizes, set_sizes, has_ties):
+    problem, _ = make_large_problem(sizes, torch.float64)
+    if has_ties:
+        problem.gradient[problem.weights == 0] = 9
+        problem.gradient[1::3], problem.weights[1::3] = 9, 0
+    compare(run, torch.float64, "SelectWorkingSet", **selection(problem, set_sizes))
+
+
+def assert_takes_true_steps(run, dtype, sizes, set_sizes):
+    problem, matrix = make_large_problem(sizes, dtype)
+    arguments = subproblem(problem, matrix, set_sizes)
+    found = run("SolveWorkingSet", dtype, **arguments)
+    moved, rows = found.problem, found.working_set.rows
+    signs = torch.where(torch.arange(sum(sizes)) < sizes[0], 1, -1)
+    changes = torch.zeros_like(moved.weights).index_copy(0, rows, found.changes)
+    assert torch.equal(changes, signs * (moved.weights - problem.weights))
+    assert moved.weights.min() >= 0
+    assert [side.sum() for side in moved.weights.split(sizes)] == pytest.approx([1] * len(sizes))
+
+    moved.products += matrix.double() @ changes
+    value = on_cpu("TakeGap", dtype, problem=moved, tol=0.0, is_adam=False).problem.value
+    history = torch.cat([problem.value[None], found.history[: moved.n_iter - problem.n_iter]])
+    assert history[-1].item() == pytest.approx(value.item(), rel=1e-5)
+    assert (history.diff() * (1 if len(sizes) == 1 else -1)).min() > 0
+
+    problem.status.fill_(Status.CONVERGED)
+    assert compare(run, dtype, "SolveWorkingSet", **arguments).changes.eq(0).all()
+
+
+@every_large_problem
+def test_solve_working_set(run, dtype, sizes, set_sizes):
+    assert_takes_true_steps(run, dtype, sizes, set_sizes)
+
+
+@pytest.mark.heavy
+def test_solve_working_set_beyond_shared_memory(run):
+    assert_takes_true_steps(run, torch.float64, [1000, 900], [900, 900])
+
+
+@pytest.mark.parametrize("sizes", [[1, 1], [32, 32], [33, 32], [70, 3, 61], [2, 3] * 6], ids=str)
+def test_span(run, dtype, sizes):
+    batch = make_batch(HULLS, sizes, dtype, candidates=2)
+    batch.weights.fill_(1)
+    batch.weights[1, :, 3::5] = 0
+    for most_support in (max(sizes), sum(sorted(sizes)[-2:])):
+        out = torch.zeros_like(batch.weights)
+        found = compare(run, dtype, "Span", batch=batch, most_support=most_support, out=out)
+    assert found.out[0, 1, 0] > 0
 
 
 def solve_adam(run, batch, tol=0.0):
-    state = [torch.zeros_like(batch.weights) for _ in range(3)]
-    return run("solve_adam", batch, 0.05, tol, *state)
+    state = {name: torch.zeros_like(batch.weights) for name in ("logits", "means", "squares")}
+    return run("SolveAdam", batch.matrices.dtype, batch=batch, lr=0.05, tol=tol, **state).batch
 
 
 @pytest.mark.parametrize("sizes", CLASS_SIZES, ids=str)
 @pytest.mark.parametrize("program", [BALL, HULLS], ids=["ball", "hulls"])
 def test_solve_adam(run, dtype, program, sizes):
     batch = make_batch(program, sizes, dtype, candidates=2, max_iter=4)
-    found, expected = solve_adam(run, batch)[0], solve_adam(on_cpu, batch)[0]
-    for name in ["weights", "values", "gaps", "n_iter", "status"]:
+    found, expected = solve_adam(run, batch), solve_adam(on_cpu, batch)
+    for name in ["weights", "values", "gaps", "offsets", "n_iter", "status"]:
         torch.testing.assert_close(getattr(found, name), getattr(expected, name), rtol=0, atol=1e-7)
 
 
@@ -322,8 +365,8 @@ def test_solve_adam(run, dtype, program, sizes):
 def test_solvers_stop_at_an_entry_that_is_not_finite(run, dtype, program, size, entry):
     batch = make_batch(program, [size, size], dtype, spare=0)
     batch.matrices[:, -3, :] = batch.matrices[:, :, -3] = entry
-    for found in [solve_exact(run, batch), solve_adam(run, batch)[0]]:
-        assert (found.status.item(), found.n_iter.item()) == (NOT_FINITE, 0)
+    for found in [solve_exact(run, batch), solve_adam(run, batch)]:
+        assert (found.status.item(), found.n_iter.item()) == (Status.NOT_FINITE, 0)
         assert found.values.isnan().all()
 
 
@@ -331,7 +374,7 @@ def test_solvers_stop_at_an_entry_that_is_not_finite(run, dtype, program, size, 
 def test_solve_exact_reports_an_indefinite_matrix(run, dtype, size):
     batch = make_batch(HULLS, [size, size], dtype, spare=0, ridge=0.0)
     batch.matrices.neg_()
-    assert solve_exact(run, batch).status.item() == INDEFINITE
+    assert solve_exact(run, batch).status.item() == Status.INDEFINITE
 
 
 @pytest.mark.parametrize("normalize", [False, True])
@@ -341,38 +384,69 @@ def test_grouping_and_the_way_back(run, dtype, rows, width, capacity, normalize)
     x, labels = torch.randn(rows, width, dtype=dtype), torch.randint(-3, 5, (rows,)) * 2**40
     x[::7] = 0
     seed = torch.tensor(12345) if capacity else None
-    order, count = blank(rows, dtype=torch.int64), blank(dtype=torch.int64)
-    starts = blank((capacity or rows) + 1, dtype=torch.int64)
-    outputs = order, starts, count, blank(rows, width, dtype=dtype), blank(rows)
-    *_, order, starts, count, grouped, lengths = compare(
-        run, dtype, "group_rows", x, labels, 0, seed, normalize, *outputs
+    found = compare(
+        run,
+        dtype,
+        "GroupRows",
+        x=x,
+        labels=labels,
+        ignore_index=0,
+        seed=seed,
+        normalize=normalize,
+        order=blank(rows, dtype=torch.int64),
+        starts=blank(min(capacity or rows, rows) + 1, dtype=torch.int64),
+        n_classes=blank(dtype=torch.int64),
+        grouped=blank(rows, width, dtype=dtype),
+        lengths=blank(rows),
     )
-
-    kept = grouped[: starts[count]]
-    arguments = lengths, order, (starts, count), normalize, blank(rows, width, dtype=dtype)
-    compare(run, dtype, "ungroup_gradient", kept, torch.randn_like(kept), *arguments)
+    kept = found.grouped[: found.starts[found.n_classes]]
+    compare(
+        run,
+        dtype,
+        "UngroupGradient",
+        grouped=kept,
+        grad_grouped=torch.randn_like(kept),
+        lengths=found.lengths,
+        order=found.order,
+        classes=SimpleNamespace(starts=found.starts, n_classes=found.n_classes),
+        normalize=normalize,
+        grad_x=blank(rows, width, dtype=dtype),
+    )
 
 
 @pytest.mark.parametrize("length", [1.0, math.inf])
 @pytest.mark.parametrize("ratio", [False, True])
 @pytest.mark.parametrize("count", [0, 1, 2, 100])
 def test_loss_value(run, dtype, count, ratio, length):
-    distances_sq = torch.rand(math.comb(count + 2, 2), dtype=torch.float64) + 0.5
-    distances_sq[1::5] = 0
+    distances_sq = torch.rand(1, math.comb(count + 2, 2), dtype=torch.float64) + 0.5
+    distances_sq[:, 1::5] = 0
     lengths = torch.ones(3 * count, dtype=torch.float64)
     lengths[-1:] = length
-    radius_sq = torch.ones(1, dtype=torch.float64) if ratio else None
-    arguments = classes([3] * count, 2), lengths, distances_sq, radius_sq, blank(dtype=dtype)
-    compare(run, dtype, "loss_value", *arguments)
+    compare(
+        run,
+        dtype,
+        "LossValue",
+        classes=classes([3] * count, 2),
+        lengths=lengths,
+        distances_sq=distances_sq,
+        radius_sq=torch.ones(1, 1, dtype=torch.float64) if ratio else None,
+        loss=blank(dtype=dtype),
+    )
 
 
 @pytest.mark.parametrize("with_ball", [False, True])
 @pytest.mark.parametrize("sizes", [[], [4], [16, 17, 1], [2, 3] * 35], ids=len)
 def test_gram_gradient(run, dtype, sizes, with_ball):
     batch = solve_exact(on_cpu, make_batch(HULLS, sizes, dtype, spare=2))
-    weights = batch.weights[0].where(batch.weights[0] != UNWRITTEN, math.nan)
-    rows = weights.shape[1]
-    ball = torch.rand(rows, dtype=torch.float64), torch.ones(1, dtype=torch.float64)
-    arguments = weights, torch.randn_like(batch.values[0]), *(ball if with_ball else (None, None))
-    out = blank(rows, rows, dtype=dtype)
-    compare(run, dtype, "gram_gradient", batch.classes, *arguments, out)
+    rows = batch.weights.shape[2]
+    compare(
+        run,
+        dtype,
+        "GramGradient",
+        classes=batch.classes,
+        weights=batch.weights.where(batch.weights != UNWRITTEN, math.nan),
+        grad_distance_sq=torch.randn_like(batch.values),
+        ball_weights=torch.rand(1, 1, rows, dtype=torch.float64) if with_ball else None,
+        grad_radius_sq=torch.ones(1, 1, dtype=torch.float64),
+        out=blank(rows, rows, dtype=dtype),
+    )

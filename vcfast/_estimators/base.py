@@ -1,13 +1,15 @@
 """What the two estimators share."""
 
 import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 
-from .._kernels import Gaussian
-from .._solvers import Exact
+from .._functions.kernels import Gaussian
+from .._solver import Exact
 
 # What a parameter of None stands for, when one of its fields is set.
 _DEFAULT_TYPES = {"kernel": Gaussian, "solver": Exact}
@@ -17,8 +19,23 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
     def _is_precomputed(self) -> bool:
         raise NotImplementedError
 
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """Puts the estimator back as it was, after an error or Ctrl-C."""
+        before = vars(self).copy()
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
     def set_params(self, **params: Any) -> Any:
-        """Kernels and solvers are frozen, so `kernel__gamma` and the like replace them."""
+        """Sets parameters, and returns the estimator.
+
+        Args:
+            **params: Values by name. Kernels and solvers are frozen, so `kernel__gamma` and the
+                like replace them by changed copies.
+        """
         changes: dict[str, dict[str, Any]] = {}
         for key in list(params):
             name, _, field = key.partition("__")

@@ -6,19 +6,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import sparse
 from sklearn.utils import gen_batches
+from sklearn.utils.sparsefuncs import mean_variance_axis
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
-from .._inputs import as_matrix
-from .._kernels import Gaussian, Kernel, Precomputed, check_kernel, spec_of
-from .._native import Program, matmul
-from .._solvers import Solver, check_solver
-from .._solving.kernel_rows import kernel_product
-from .._solving.solve import require_solved, solve, warn_if_stopped
-from .._solving.stored import pairs_of
+from .._functions.kernels import Gaussian, Kernel, Precomputed, check_kernel, spec_of
+from .._matrix import KernelMatrix, kernel_matrix
+from .._selection.training_set import FEATURE_CHECKS, TrainingSet, as_features, check_C, prepare
+from .._solver import Problem, Program, Solver, check_solver, pairs_of
 from .base import KernelEstimator
-from .training_set import FEATURE_CHECKS, TrainingSet, check_C, prepare
 
 _NUMBERS_PER_BATCH = 2**22  # bounds the memory of a prediction
 
@@ -37,8 +35,7 @@ class HullClassifier(KernelEstimator):
         classes_: The sorted labels.
         kernel_: The kernel in use.
         support_: The training rows that have weight, sorted by class.
-        support_vectors_: Those rows; without columns if the kernel is precomputed.
-        n_support_: How many of them each class has.
+        n_support_: How many of those each class has.
         multipliers_: [c, i] is support vector i's multiplier against class c.
         offsets_: [a, b] is the constant in the score for class a against class b.
     """
@@ -64,14 +61,24 @@ class HullClassifier(KernelEstimator):
         return isinstance(self.kernel, Precomputed)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "HullClassifier":
-        return self._fit(prepare(self, X, y, sample_weight, self._is_precomputed()))
+        """Solves every pair of classes, and returns the estimator.
+
+        After an error or Ctrl-C the estimator is as it was.
+
+        Args:
+            X: The features, dense or sparse, or the Gram matrix with Precomputed().
+            y: A class label for each row.
+            sample_weight: A weight for each row, which multiplies C. Rows of weight 0 are dropped.
+        """
+        with self._all_or_nothing():
+            return self._fit(prepare(self, X, y, sample_weight, self._is_precomputed()))
 
     def _fit(self, data: TrainingSet) -> "HullClassifier":
         kernel = _scaled_to(data) if self.kernel is None else plain_kernel(self.kernel, "kernel")
-        solver, ridges = check_solver(self.solver), data.ridges([check_C(self.C, "C")])[0]
-        rows = data.rows(kernel)
-        solution = solve(Program.HULLS, rows, data.sizes, ridges, solver)
-        require_solved(solution, data.x.dtype)
+        solver, ridges = check_solver(self.solver), data.ridges([check_C(self.C, "C")])
+        classes = data.sorted_classes()
+        solution = Problem(data.matrix(kernel), classes, ridges, solver).solve(Program.HULLS)
+        solution.require_solved(data.x.dtype)
         k = len(data.sizes)
         first, second = pairs_of(k, ridges.device)
         if solution.values.min() == 0:
@@ -85,85 +92,137 @@ class HullClassifier(KernelEstimator):
             raise ValueError(
                 f"the hulls of classes {a!r} and {b!r} overlap under {kernel}: {remedy}"
             )
-        warn_if_stopped(solution, solver)
+        solution.warn_if_stopped(solver)
 
         support = solution.weights[0].any(0).nonzero()[:, 0]
-        own_class = data.class_of_rows()[support]
-        weights = solution.weights[0][:, support]
-        distances_sq = ridges.new_ones(k, k)
+        own_class = classes.of_rows()[support]
+        distances_sq, offsets = ridges.new_ones(k, k), ridges.new_zeros(k, k)
         distances_sq[first, second] = distances_sq[second, first] = solution.values[0]
-        multipliers = 2 * weights / distances_sq[:, own_class]
+        # Each pair's score is zero midway between its two nearest points.
+        offsets[second, first] = solution.offsets[0] / solution.values[0]
+        multipliers = 2 * solution.weights[0][:, support] / distances_sq[:, own_class]
 
-        x = rows[support].features()
         self.classes_, self.kernel_ = data.classes, kernel
         self.support_ = data.index[support].cpu().numpy()
-        self.support_vectors_ = (x[:, :0] if rows.is_precomputed else x).cpu().numpy()
+        self.support_vectors_ = (data.X[:, :0] if self._is_precomputed() else data.X)[self.support_]
         self.n_support_ = own_class.bincount().cpu().numpy()
         self.multipliers_ = multipliers.cpu().numpy()
-
-        # Each pair's score must be zero midway between its two nearest points. The score of a
-        # point in a hull is the weighted mean of its rows' scores, here with the ridge.
-        own_scores = torch.cat(
-            [
-                self._pair_scores(x[part])[torch.arange(part.stop - part.start), own_class[part]]
-                for part in self._batches(len(x))
-            ]
-        )
-        terms = weights * (own_scores.T + ridges[support] * multipliers)
-        at_nearest = torch.stack([part.sum(1) for part in terms.split(self.n_support_.tolist(), 1)])
-        self.offsets_ = ((at_nearest.T - at_nearest) / 2).cpu().numpy()
+        self.offsets_ = (offsets - offsets.T).cpu().numpy()
         return self
 
+    @property
+    def support_vectors_(self) -> np.ndarray:
+        """The rows that `support_` lists, without columns if the kernel is precomputed.
+
+        After a sparse fit they are kept sparse, and this makes a dense copy.
+        """
+        check_is_fitted(self, "offsets_")
+        vectors = self._stored_vectors()
+        return vectors.toarray() if sparse.issparse(vectors) else vectors
+
+    @support_vectors_.setter
+    def support_vectors_(self, vectors: Any) -> None:
+        # Plain arrays outlive any version of SciPy.
+        is_sparse = sparse.issparse(vectors)
+        stored = (vectors.data, vectors.indices, vectors.indptr) if is_sparse else vectors
+        self.__dict__["support_vectors_"] = stored
+
+    def _stored_vectors(self) -> Any:
+        stored = self.__dict__["support_vectors_"]
+        if not isinstance(stored, tuple):
+            return stored
+        vectors = sparse.csr_array(stored, shape=(len(stored[2]) - 1, self.n_features_in_))
+        vectors.check_format()
+        return vectors
+
     def decision_function(self, X: Any) -> np.ndarray:
-        """For two classes one score, positive for `classes_[1]` and ±1 on the margins. For more,
-        each class's votes, plus a fraction that breaks ties by the pairs' scores."""
+        """Returns scores for the rows of X.
+
+        For two classes a row has one, which is positive for `classes_[1]` and ±1 on the margins.
+        For more it has each class's votes, plus a fraction that breaks ties by the pairs' scores.
+
+        Args:
+            X: The features, or with Precomputed() the kernel's values against the training rows.
+        """
         check_is_fitted(self, "offsets_")
         X = validate_data(self, X, reset=False, **FEATURE_CHECKS)
+        vectors = self._checked_vectors()
+        dtype, is_sparse = np.promote_types(X.dtype, vectors.dtype), sparse.issparse(vectors)
+        by_class = self._support_by_class(vectors.astype(dtype, copy=False))
+        # Rows take the support vectors' form, a batch at a time.
+        per_row = len(self.classes_) ** 2 + (0 if is_sparse and sparse.issparse(X) else X.shape[1])
         decisions = []
-        for rows in self._batches(X.shape[0]):
-            scores = self._pair_scores(as_matrix(X[rows], "X").to(self.device)).cpu().numpy()
+        for rows in gen_batches(X.shape[0], max(_NUMBERS_PER_BATCH // per_row, 1)):
+            batch = X[rows].astype(dtype, copy=False)
+            x = as_features(sparse.csr_array(batch) if is_sparse else _dense(batch), self.device)
+            for_own = torch.stack([matrix.product(x, weights) for matrix, weights in by_class], 1)
+            scores = (for_own - for_own.mT).cpu().numpy()  # [row, a, b] is for a against b
             scores += self.offsets_
-            if not np.isfinite(scores).all():
-                raise ValueError("the kernel's values on X overflow; scale X down")
             total = scores.sum(2)
+            if not np.isfinite(total).all():
+                raise ValueError("the kernel's values on X overflow; scale X down")
             votes = (scores > 0).sum(2) + total / (3 * (np.abs(total) + 1))
             decisions.append(total[:, 1] if len(self.classes_) == 2 else votes)
         return np.concatenate(decisions)
 
     def predict(self, X: Any) -> np.ndarray:
+        """Returns a class label for each row of X.
+
+        Args:
+            X: The features, or with Precomputed() the kernel's values against the training rows.
+        """
         scores = self.decision_function(X)
         return self.classes_[scores.argmax(1) if scores.ndim == 2 else (scores > 0).astype(int)]
 
-    def _batches(self, rows: int) -> Any:
-        per_row = self.n_features_in_ + len(self.classes_) ** 2
-        return gen_batches(rows, max(_NUMBERS_PER_BATCH // per_row, 1))
+    def _checked_vectors(self) -> Any:
+        """Returns the support vectors as they are stored, if the fitted arrays fit together."""
+        vectors, k, m = self._stored_vectors(), len(self.classes_), int(self.n_support_.sum())
+        columns = 0 if isinstance(self.kernel_, Precomputed) else self.n_features_in_
+        for name, array, shape in [
+            ("n_support_", self.n_support_, (k,)),
+            ("support_", self.support_, (m,)),
+            ("support_vectors_", vectors, (m, columns)),
+            ("multipliers_", self.multipliers_, (k, m)),
+            ("offsets_", self.offsets_, (k, k)),
+        ]:
+            if array.shape != shape:
+                raise ValueError(
+                    f"the fitted state is damaged: {name} has shape {array.shape}, but the other "
+                    f"attributes call for {shape}"
+                )
+        return vectors
 
-    def _pair_scores(self, x: Tensor) -> Tensor:
-        """[row, a, b] is the score for class a against class b, without its offset."""
-        spec, sizes = spec_of(self.kernel_, x.device), self.n_support_.tolist()
-        multipliers = torch.tensor(self.multipliers_.T, device=x.device).split(sizes)
-        if isinstance(self.kernel_, Precomputed):
-            columns = x[:, torch.tensor(self.support_)].double().split(sizes, 1)
-            parts = [matmul(*factors) for factors in zip(columns, multipliers, strict=True)]
-        else:
-            vectors = torch.tensor(self.support_vectors_, device=x.device)
-            dtype = torch.promote_types(x.dtype, vectors.dtype)
-            parts = [
-                kernel_product(spec, x.to(dtype), z.to(dtype), weights)
-                for z, weights in zip(vectors.split(sizes), multipliers, strict=True)
-            ]
-        for_own_class = torch.stack(parts, 1)
-        return for_own_class - for_own_class.mT
+    def _support_by_class(self, vectors: Any) -> list[tuple[KernelMatrix, Tensor]]:
+        """Returns the matrix of each class's support vectors, and their multipliers."""
+        x = as_features(vectors, self.device)
+        is_precomputed, sizes = isinstance(self.kernel_, Precomputed), self.n_support_.tolist()
+        index = torch.tensor(
+            self.support_ if is_precomputed else np.arange(len(x)), device=x.device
+        )
+        whole = kernel_matrix(spec_of(self.kernel_, x.device), x, index)
+        members = torch.arange(len(x), device=x.device).split(sizes)
+        multipliers = torch.tensor(self.multipliers_.T, device=x.device).contiguous().split(sizes)
+        return [(whole[rows], part) for rows, part in zip(members, multipliers, strict=True)]
+
+
+def _dense(X: Any) -> np.ndarray:
+    return X.toarray() if sparse.issparse(X) else X
 
 
 def plain_kernel(kernel: Any, name: str) -> Kernel:
-    """With a learned gamma read out, so that the fitted state holds no tensor."""
+    """Returns the kernel with gamma as a float, so that fitted state holds no tensor."""
     gamma = getattr(check_kernel(kernel, name), "gamma", None)
     return dataclasses.replace(kernel, gamma=gamma.item()) if isinstance(gamma, Tensor) else kernel
 
 
 def _scaled_to(data: TrainingSet) -> Gaussian:
-    x, shares = data.x[data.index].double(), data.sample_weights / data.sample_weights.sum()
-    x = x - x[0]  # a constant column is then exactly zero
-    variance = (shares @ (x - shares @ x).square()).sum().item()
-    return Gaussian(1 / variance if variance > 0 else 1.0)
+    X, weights = data.X[data.index.cpu().numpy()], data.sample_weights.cpu().numpy()
+    X, shares = X.astype(np.float64, copy=False), weights / weights.sum()
+    if sparse.issparse(X):
+        X.sum_duplicates()
+        variance = mean_variance_axis(X, 0, shares)[1].sum()
+    else:
+        X -= X[0]  # a constant column is then exactly zero
+        X -= np.einsum("i,ij->j", shares, X)
+        variance = np.einsum("i,ij,ij->", shares, X, X)
+    return Gaussian(1 / float(variance) if variance > 0 else 1.0)

@@ -3,25 +3,25 @@
 import math
 import warnings
 from collections.abc import Collection
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import torch
+from scipy import sparse
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from .._functions.kernels import Kernel, Linear, Precomputed
 from .._inputs import check_choice, check_count
-from .._kernels import Kernel, Linear, Precomputed
-from .._solvers import Exact, Solver, check_solver
+from .._selection.lattice import Lattice, make_lattices
+from .._selection.report import plot_results, progress, results_of
+from .._selection.scoring import Rules
+from .._selection.search import Search
+from .._selection.training_set import TrainingSet, check_C, prepare
+from .._solver import Exact, Solver, check_solver
 from .base import KernelEstimator
 from .classifier import HullClassifier, plain_kernel
-from .lattice import Lattice, make_lattices
-from .report import plot_results, progress, results_of
-from .scoring import Rules
-from .search import Search
-from .training_set import TrainingSet, check_C, prepare
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -105,6 +105,20 @@ class KernelSelector(KernelEstimator):
         return isinstance(self.kernels, Collection) and Precomputed() in self.kernels
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "KernelSelector":
+        """Searches the candidates, fits the best if `refit`, and returns the estimator.
+
+        After an error or Ctrl-C the estimator is as it was.
+
+        Args:
+            X: The features, dense or sparse, or the Gram matrix with Precomputed().
+            y: A class label for each row.
+            sample_weight: A weight for each row, which multiplies C. Rows of weight 0 are dropped.
+        """
+        with self._all_or_nothing():
+            self._fit(X, y, sample_weight)
+        return self
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
         check_choice(self.criterion, "criterion", ("span", "radius_margin"))
         check_choice(self.search, "search", ("guided", "grid"))
         if self.max_support is not None:
@@ -128,7 +142,6 @@ class KernelSelector(KernelEstimator):
             for name in {"n_features_in_", "feature_names_in_"} & set(vars(self)):
                 setattr(best, name, getattr(self, name))
             self.best_estimator_ = best._fit(data)
-        return self
 
     def _choose(
         self, data: TrainingSet, kernels: list[Kernel] | None, Cs: list[float] | None
@@ -161,27 +174,44 @@ class KernelSelector(KernelEstimator):
         for name, axis, at in (("gamma", lattice.gammas, point[0]), ("C", lattice.Cs, point[1])):
             if axis.is_users_edge(at):
                 message = f"the best {name}, {axis.values[at]:g}, is on the edge of the given range"
-                warnings.warn(f"{message}; a better one may lie beyond it", stacklevel=3)
+                warnings.warn(f"{message}; a better one may lie beyond it", stacklevel=4)
         if math.isinf(C) and (noise := _noise_share(data, kernel, seed)) > _NOISY_SHARE:
             warnings.warn(
                 f"the data is noisy: {noise:.0%} of rows have a nearest neighbour of another "
                 "class. The hard margin (C=inf) must separate those too, so it favours narrow "
                 "kernels that overfit. Use a finite C, or leave Cs at its default.",
-                stacklevel=3,
+                stacklevel=4,
             )
 
     @available_if(_refits)
     def predict(self, X: Any) -> np.ndarray:
+        """Returns a class label for each row of X.
+
+        Args:
+            X: The features, or with Precomputed() the kernel's values against the training rows.
+        """
         check_is_fitted(self, "best_estimator_")
         return self.best_estimator_.predict(X)
 
     @available_if(_refits)
     def decision_function(self, X: Any) -> np.ndarray:
+        """Returns scores for the rows of X.
+
+        For two classes a row has one, which is positive for `classes_[1]` and ±1 on the margins.
+        For more it has each class's votes, plus a fraction that breaks ties by the pairs' scores.
+
+        Args:
+            X: The features, or with Precomputed() the kernel's values against the training rows.
+        """
         check_is_fitted(self, "best_estimator_")
         return self.best_estimator_.decision_function(X)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draws the criterion over gamma and C for the chosen kernel's family. Needs matplotlib."""
+        """Draws the criterion over gamma and C for the chosen family, and returns the axes.
+
+        Args:
+            ax: The matplotlib axes to draw on. By default a new figure is made.
+        """
         check_is_fitted(self, "results_")
         label = "estimated leave-one-out error" if self.criterion == "span" else "4R²/D²"
         return plot_results(self.results_, label, ax)
@@ -196,17 +226,29 @@ def _as_list(values: Any, name: str, check: Any) -> list[Any] | None:
 
 
 def _narrowed(data: TrainingSet, lattice: Lattice) -> TrainingSet:
-    """The default candidates are well conditioned, so centred float32 serves to rank them, unless
-    the data's units lie outside its range."""
-    x = data.x - data.x[data.index].median(0).values
-    fits = x.abs().max() < 1e12 and lattice.gammas.values[-1] < 1e30
-    return replace(data, x=x.float() if fits else x.double())
+    """Centres the data and rounds it to float32, unless its units lie outside that range. The
+    default candidates are well conditioned, so this serves to rank them."""
+    X, rows = data.X, data.index.cpu().numpy()
+    if sparse.issparse(X):  # the other columns' medians are zero
+        columns, counts = np.unique(X[rows].indices, return_counts=True)
+        full = columns[2 * counts >= len(rows)]
+        medians = _medians(X[rows][:, full].toarray())
+        shift = sparse.csr_array((medians, full, [0, len(full)]), shape=(1, X.shape[1]))
+        X = X - shift[np.zeros(X.shape[0], int)]
+    else:
+        X = X - _medians(X[rows])
+    fits = abs(X).max() < 1e12 and lattice.gammas.values[-1] < 1e30
+    return data.with_features(X.astype(np.float32 if fits else np.float64, copy=False))
+
+
+def _medians(X: np.ndarray) -> np.ndarray:
+    return torch.from_numpy(X).median(0).values.numpy()
 
 
 def _noise_share(data: TrainingSet, kernel: Kernel, seed: int) -> float:
     sample = data.subset(_NOISE_ROWS, seed)
-    matrix = sample.rows(kernel if isinstance(kernel, Precomputed) else Linear()).matrix()
+    matrix = sample.matrix(kernel if isinstance(kernel, Precomputed) else Linear()).block()
     distances_sq = matrix.diagonal() - 2 * matrix  # up to a constant in each row
     nearest = distances_sq.fill_diagonal_(math.inf).argmin(1)
-    labels = sample.class_of_rows()
+    labels = sample.sorted_classes().of_rows()
     return (labels[nearest] != labels).double().mean().item()

@@ -1,38 +1,51 @@
-"""The differentiable Gram matrix."""
+"""The differentiable matrix of a kernel's values."""
+
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from .. import _native
 from .._inputs import require_finite, require_gamma
-from .._native import KernelSpec
-from .kernel_gradients import gram_backward
-from .library import define_differentiable
+from .._matrix import Gradients, KernelSpec, features
+from .library import define, define_differentiable, fake_gradients
 
 
-def _gram(
-    x: Tensor, z: Tensor | None, gamma: Tensor, family: str, coef0: float, degree: int
-) -> Tensor:
-    kernel = KernelSpec(gamma, family, coef0, degree)
-    require_gamma(kernel)
+class _Values(NamedTuple):
+    matrix: Tensor
+
+
+def _gram(x: Tensor, z: Tensor | None, gamma: Tensor, formula: list[float]) -> _Values:
+    require_gamma(gamma)
     require_finite(x, "x")
     if z is not None:
         require_finite(z, "z")
-    return _native.gram(kernel, "value", x, z)
+    x = x.contiguous()
+    z = x if z is None else z.contiguous()
+    kernel = KernelSpec.from_formula(gamma, formula)
+    return _Values(features.gram(kernel, x, z, features.centre_of(z)))
 
 
-def _fake(x: Tensor, z: Tensor | None, *_: object) -> Tensor:
-    return x.new_empty(x.shape[0], (x if z is None else z).shape[0])
+def _fake(inputs: Any) -> _Values:
+    x, z = inputs.x, inputs.x if inputs.z is None else inputs.z
+    return _Values(x.new_empty(x.shape[0], z.shape[0]))
 
 
-def _backward(
-    upstream: Tensor, needed: tuple[bool, ...], x: Tensor, z: Tensor | None, *kernel: object
-) -> tuple[Tensor | None, ...]:
-    by_x = by_z = None
-    if z is not None and needed[1]:
-        by_z, by_gamma = gram_backward(z, *kernel, x, upstream.T)
-    if needed[0] or by_z is None:
-        by_x, by_gamma = gram_backward(x, *kernel, z, upstream)
-    return by_x, by_z, by_gamma
+def _gram_backward(
+    x: Tensor, z: Tensor | None, gamma: Tensor, formula: list[float], upstream: Tensor
+) -> Gradients:
+    """Holds z fixed. Without a z, x stands on both sides."""
+    kernel, is_square = KernelSpec.from_formula(gamma, formula), z is None
+    by_row = features.gram_gradient(kernel, x, x if z is None else z, upstream, is_square)
+    return Gradients(by_row.x, by_row.gamma.sum() / (2 if is_square else 1))
 
 
+def _backward(upstream: Tensor, needed: set[str], saved: Any) -> dict[str, Tensor]:
+    kernel, found = {"gamma": saved.gamma, "formula": saved.formula}, {}
+    if "z" in needed:
+        found["z"], found["gamma"] = _one_side(x=saved.z, z=saved.x, upstream=upstream.T, **kernel)
+    if "x" in needed or not found:
+        found["x"], found["gamma"] = _one_side(x=saved.x, z=saved.z, upstream=upstream, **kernel)
+    return found
+
+
+_one_side = define(_gram_backward, fake_gradients)
 gram = define_differentiable(_gram, _fake, _backward)

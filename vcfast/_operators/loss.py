@@ -1,36 +1,39 @@
 """VCLoss as one operator: group by label, one Gram matrix, all pairs, and the gradient.
 
 The gradient is found in the same pass, while the matrix is at hand, so that nothing larger than
-the embeddings is kept for the backward pass. Nothing here waits for a CUDA device.
+the embeddings is kept for the backward pass. Within the budget nothing here waits for a device.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import _native
 from .._inputs import require_gamma
-from .._native import Classes, Grouping, KernelSpec, Program
-from .._solvers import from_numbers
-from .._solving.stored import solve_in_one_call
-from .kernel_gradients import through_programs
+from .._matrix import KernelSpec, kernel_matrix
+from .._solver import Problem, Program
+from .._solver.gradient import Upstream, gradient
+from .._solver.settings import from_numbers
+from .grouping import Grouping
 from .library import define_differentiable
 
 
-def _trim(grouping: Grouping) -> Grouping:
-    """Drops the room that was left for classes and rows that turned out not to be there."""
-    order, (starts, size), rows, lengths = grouping
-    starts = starts[: int(size) + 1]
-    return Grouping(order, Classes(starts, size), rows[: int(starts[-1])], lengths)
+class _Loss(NamedTuple):
+    value: Tensor
+    grad_x: Tensor
+    grad_gamma: Tensor
+
+
+def _zeros(x: Tensor, gamma: Tensor, with_gradient: bool) -> _Loss:
+    grad_x = x.new_zeros(x.shape if with_gradient else 0)
+    return _Loss(x.new_zeros(()), grad_x, torch.zeros_like(gamma))
 
 
 def _loss(
     x: Tensor,
     gamma: Tensor,
-    family: str,
-    coef0: float,
-    degree: int,
+    formula: list[float],
     labels: Tensor,
     seed: Tensor | None,
     max_classes: int,
@@ -40,51 +43,53 @@ def _loss(
     ridge: float,
     settings: list[float],
     with_gradient: bool,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The loss, and its gradients to x and gamma. `max_classes` counts only beside a seed."""
-    kernel, solver = KernelSpec(gamma, family, coef0, degree), from_numbers(settings)
-    n = x.shape[0]
+) -> _Loss:
+    """`max_classes` counts only beside a seed."""
+    kernel, solver, n = KernelSpec.from_formula(gamma, formula), from_numbers(settings), x.shape[0]
     if n == 0:
-        return (
-            x.new_zeros(()),
-            x.new_zeros(x.shape if with_gradient else 0),
-            torch.zeros_like(gamma),
-        )
+        return _zeros(x, gamma, with_gradient)
 
-    precomputed = family == "precomputed"
     capacity = n if seed is None else min(max_classes, n)
-    grouping = _native.group_rows(x, labels, ignore_index, capacity, seed, normalize)
-    if _native.reads_are_free(x.device):
-        require_gamma(kernel)
-        grouping = _trim(grouping)
+    grouping = Grouping(x, labels, ignore_index, capacity, seed, normalize)
+    if _native.reads_are_free(x.device) or n * n * x.itemsize > solver._budget:
+        require_gamma(gamma)
+        grouping.trim()
     rows, classes = grouping.rows, grouping.classes
-    kept = grouping.order[: rows.shape[0]] if precomputed else None
-    matrix = _native.gram(kernel, "relative", rows) if kept is None else _native.submatrix(x, kept)
+    if kernel.is_precomputed:
+        matrix = kernel_matrix(kernel, x, grouping.order[: rows.shape[0]])
+    else:
+        matrix = kernel_matrix(kernel, rows)
 
     ridges = gamma.new_full((1, rows.shape[0]), ridge)
-    distances_sq, weights = solve_in_one_call(Program.HULLS, matrix, classes, ridges, solver)
-    radius_sq = ball_weights = None
-    if is_ratio:
-        radius_sq, ball_weights = solve_in_one_call(Program.BALL, matrix, classes, ridges, solver)
-    loss = _native.loss_value(grouping, distances_sq, radius_sq)
+    problem = Problem(matrix, classes, ridges, solver, is_training_step=True)
+    hulls = problem.solve(Program.HULLS)
+    ball = problem.solve(Program.BALL) if is_ratio else None
+    loss = x.new_empty(())
+    _native.run(  # replaces each value by the loss's derivative with respect to it
+        "LossValue",
+        loss,
+        classes=classes,
+        lengths=grouping.lengths,
+        distances_sq=hulls.values,
+        radius_sq=ball and ball.values,
+        loss=loss,
+    )
     if not with_gradient:
-        return loss, x.new_empty(0), torch.zeros_like(gamma)
+        return _Loss(loss, x.new_empty(0), torch.zeros_like(gamma))
 
-    by_gram = _native.gram_gradient(classes, weights, distances_sq, matrix, ball_weights, radius_sq)
-    by_rows, by_gamma = through_programs(kernel, rows, by_gram)
-    if kept is None:
-        return loss, _native.ungroup_gradient(grouping, by_rows, normalize), by_gamma
-    return loss, x.new_zeros(x.shape).index_put_((kept[:, None], kept), by_rows), by_gamma
-
-
-def _fake(x: Tensor, gamma: Tensor, *rest: Any) -> tuple[Tensor, Tensor, Tensor]:
-    with_gradient = rest[-1]
-    return x.new_empty(()), x.new_empty(x.shape if with_gradient else 0), torch.empty_like(gamma)
+    of_ball = None if ball is None else Upstream(ball.weights, ball.values)
+    found = gradient(problem, Upstream(hulls.weights, hulls.values), of_ball)
+    grad_x = found.x if kernel.is_precomputed else grouping.ungroup_gradient(found.x)
+    return _Loss(loss, grad_x, found.gamma)
 
 
-def _backward(upstream: Tensor, needed: tuple[bool, ...], *saved: Any) -> tuple[Tensor | None, ...]:
-    by_x, by_gamma = saved[-2:]
-    return upstream * by_x if needed[0] else None, upstream * by_gamma if needed[1] else None
+def _fake(inputs: Any) -> _Loss:
+    return _zeros(inputs.x, inputs.gamma, inputs.with_gradient)
+
+
+def _backward(upstream: Tensor, needed: set[str], saved: Any) -> dict[str, Tensor]:
+    found = {"x": saved.grad_x, "gamma": saved.grad_gamma}
+    return {name: upstream * found[name] for name in needed}
 
 
 fused_loss = define_differentiable(_loss, _fake, _backward)

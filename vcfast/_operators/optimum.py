@@ -1,29 +1,49 @@
-"""The optimum of the ball or the hulls as an operator.
+"""The optimum of the ball or the hulls as an operator. Its gradient unrolls no iteration."""
 
-Its gradient holds the final weights fixed (Danskin's theorem), so no iteration is unrolled.
-"""
-
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .. import _native
-from .._inputs import require_classes, require_finite, require_samples
-from .._native import KernelSpec, Program, Status
-from .._solvers import from_numbers, memory_of
-from .._solving.kernel_rows import KernelRows
-from .._solving.solve import require_solved, rows_of_pairs, solve, warn_if_stopped
-from .._solving.stored import classes_from
-from .kernel_gradients import fake_gradients, through_ball, through_form, through_programs
-from .library import define, define_differentiable
+from .._inputs import require_classes, require_finite, require_gamma, require_samples
+from .._matrix import Gradients, KernelSpec, kernel_matrix
+from .._solver import Classes, Problem, Program, Status
+from .._solver.gradient import Upstream, gradient
+from .._solver.settings import from_numbers
+from .library import define, define_differentiable, fake_gradients
 
 
-def _sort_by_class(x: Tensor, labels: Tensor | None, n_classes: int) -> tuple[Tensor, list[int]]:
-    if labels is None:
-        return torch.arange(len(x), device=x.device), [len(x)]
-    codes = require_classes(labels, n_classes)
-    return codes.argsort(stable=True), codes.bincount().tolist()
+class Optimum(NamedTuple):
+    """One candidate's `Solution`, with the weights in x's own order of rows."""
+
+    values: Tensor
+    weights: Tensor
+    gaps: Tensor
+    n_iter: Tensor
+    converged: Tensor
+    history: Tensor
+
+
+def _sorted_problem(
+    kernel: KernelSpec,
+    x: Tensor,
+    labels: Tensor | None,
+    n_classes: int,
+    ridge: float,
+    settings: list[float],
+) -> tuple[Problem, Tensor]:
+    """Returns the problem on rows sorted by class, and where in x each came from."""
+    codes = (
+        x.new_zeros(len(x), dtype=torch.int64)
+        if labels is None
+        else require_classes(labels, n_classes)
+    )
+    order, classes = (
+        codes.argsort(stable=True),
+        Classes.of_sizes(codes.bincount().tolist(), x.device),
+    )
+    ridges = kernel.gamma.new_full((1, len(x)), ridge)
+    return Problem(kernel_matrix(kernel, x, order), classes, ridges, from_numbers(settings)), order
 
 
 def _starting_tables(init: Tensor, sizes: list[int]) -> Tensor:
@@ -31,44 +51,33 @@ def _starting_tables(init: Tensor, sizes: list[int]) -> Tensor:
     sides = init.double().split(sizes)
     if init.min() < 0 or any(side.sum() == 0 for side in sides):
         raise ValueError("init must be non-negative weights, with a positive sum in each class")
-    return torch.block_diag(*(side / side.sum() for side in sides)).flip(0)
+    return torch.block_diag(*(side / side.sum() for side in sides)).flip(0)[None]
 
 
 def _optimum(
     x: Tensor,
     gamma: Tensor,
-    family: str,
-    coef0: float,
-    degree: int,
+    formula: list[float],
     labels: Tensor | None,
     n_classes: int,
     ridge: float,
     settings: list[float],
     init: Tensor | None,
     may_warn: Tensor | None,
-) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """The ball if there are no labels. Returns the fields of one candidate's Solution, with the
-    weights in x's own order of rows."""
-    kernel, solver = KernelSpec(gamma, family, coef0, degree), from_numbers(settings)
-    x = x.detach().contiguous()
-    require_samples(x, kernel)
-    order, sizes = _sort_by_class(x, labels, n_classes)
-    solution = solve(
-        Program.BALL if labels is None else Program.HULLS,
-        KernelRows(kernel, x, order),
-        sizes,
-        x.new_full((len(x),), ridge, dtype=torch.float64),
-        solver,
-        None if init is None else _starting_tables(init[order], sizes),
-    )
-    require_solved(solution, x.dtype)
+) -> Optimum:
+    """Solves the ball if there are no labels."""
+    kernel, x = KernelSpec.from_formula(gamma.detach(), formula), x.detach().contiguous()
+    require_gamma(gamma)
+    require_samples(x, kernel.is_precomputed)
+    problem, order = _sorted_problem(kernel, x, labels, n_classes, ridge, settings)
+    tables = None if init is None else _starting_tables(init[order], problem.classes.sizes())
+    solution = problem.solve(Program.BALL if labels is None else Program.HULLS, tables)
+    solution.require_solved(x.dtype)
     if may_warn is None or may_warn:
-        warn_if_stopped(solution, solver)
-    weights = torch.empty_like(solution.weights[0])
-    weights[:, order] = solution.weights[0]
-    return (
+        solution.warn_if_stopped(problem.solver)
+    return Optimum(
         solution.values[0].to(x.dtype, copy=True),
-        weights,
+        solution.weights[0][:, order.argsort()].contiguous(),
         solution.gaps[0].to(x.dtype, copy=True),
         solution.n_iter[0].clone(),
         solution.status[0] == Status.CONVERGED,
@@ -76,11 +85,11 @@ def _optimum(
     )
 
 
-def _fake(x: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
-    *_, n_classes, _ridge, settings, _init, _warn = arguments
+def _fake(inputs: Any) -> Optimum:
+    x, n_classes = inputs.x, inputs.n_classes
     slots = max(n_classes * (n_classes - 1) // 2, 1)
-    recorded = from_numbers(settings).history and slots == 1
-    return (
+    recorded = from_numbers(inputs.settings).history and slots == 1
+    return Optimum(
         x.new_empty(slots),
         x.new_empty(n_classes, x.shape[0], dtype=torch.float64),
         x.new_empty(slots),
@@ -93,49 +102,20 @@ def _fake(x: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
 def _optimum_backward(
     x: Tensor,
     gamma: Tensor,
-    family: str,
-    coef0: float,
-    degree: int,
+    formula: list[float],
     labels: Tensor | None,
+    settings: list[float],
     weights: Tensor,
     upstream: Tensor,
-    memory: int,
-) -> tuple[Tensor, Tensor]:
-    kernel = KernelSpec(gamma, family, coef0, degree)
-    order, sizes = _sort_by_class(x, labels, len(weights))
-    weights = weights[:, order]
-    by_x, by_gamma = x.new_zeros(x.shape), torch.zeros_like(gamma)
-
-    def place(rows: Tensor) -> tuple[Tensor, ...]:
-        return (rows[:, None], rows) if family == "precomputed" else (rows,)
-
-    def features(rows: Tensor) -> Tensor:
-        return x[:0] if family == "precomputed" else x[rows]  # its gradient does not depend on K
-
-    if len(sizes) > 2 and len(x) ** 2 * x.itemsize <= memory:
-        classes = classes_from(sizes, x.device)
-        by_gram = _native.new_matrix(x, len(x), len(x))
-        _native.gram_gradient(classes, weights, upstream.double(), by_gram)
-        by_x[place(order)], by_gamma = through_programs(kernel, features(order), by_gram)
-        return by_x, by_gamma
-
-    pairs = rows_of_pairs(sizes, x.device) or [([0], torch.arange(len(x), device=x.device))]
-    for factor, (pair, members) in zip(upstream, pairs, strict=True):
-        # A row has no weight against its own class, so the two tables do not overlap.
-        u = weights[0] if labels is None else weights[pair[1], members] - weights[pair[0], members]
-        support, u = order[members[u != 0]], u[u != 0].to(x.dtype)
-        through = through_ball if labels is None else through_form
-        part_by_x, part_by_gamma = through(kernel, features(support), u)
-        by_x[place(support)] += factor * part_by_x
-        by_gamma += factor * part_by_gamma
-    return by_x, by_gamma
+) -> Gradients:
+    kernel = KernelSpec.from_formula(gamma, formula)
+    problem, order = _sorted_problem(kernel, x, labels, len(weights), 0.0, settings)
+    solved = Upstream(weights[None, :, order], upstream.double()[None])
+    return gradient(problem, *((None, solved) if labels is None else (solved, None)))
 
 
-def _backward(upstream: Tensor, needed: tuple[bool, ...], x: Tensor, *rest: Any) -> Any:
-    *kernel, labels, _classes, _ridge, settings, _init, _warn = rest[:-5]
-    weights = rest[-5]
-    memory = memory_of(from_numbers(settings))
-    return _backward_operator(x, *kernel, labels, weights, upstream, memory)
+def _backward(upstream: Tensor, needed: set[str], saved: Any) -> dict[str, Tensor]:
+    return _backward_operator(**vars(saved), upstream=upstream)._asdict()
 
 
 _backward_operator = define(_optimum_backward, fake_gradients)

@@ -1,0 +1,331 @@
+// Fills the structs of operations.h from named arguments. Every relation between shapes, and every
+// range that an index must lie in, is checked here and nowhere else.
+#pragma once
+
+#include "bridge/arguments.h"
+#include "operations.h"
+
+namespace vcfast::bridge {
+
+// The parts that several operations share.
+
+template <class... Extents>
+Kernel read_kernel(const Arguments& outer, Extents&&... gamma_shape) {
+  const Arguments in = outer.group("kernel");
+  return {in.choice("measure", Measure::stored), in.choice("profile", Profile::power),
+          in.array<const double>("gamma", gamma_shape...), in.number<double>("coef0"),
+          int(in.integer("degree", 1, INT32_MAX))};
+}
+
+template <class T>
+Samples<T> read_samples(const Arguments& outer, const char* name, Index columns = kAny) {
+  const bool is_sparse = py::hasattr(outer[name], interned("begins"));
+  if (!is_sparse) return {outer.matrix<const T>(name, kAny, columns)};
+
+  const Arguments in = outer.group(name);
+  Index rows = kAny, values = kAny;
+  Samples<T> x{{in.array<const T>("values", values), 0, in.integer("columns", 0, INT32_MAX)}};
+  x.features = in.array<const std::int32_t>("features", values);
+  x.begins = in.indices("begins", rows, values + 1);
+  x.ends = in.indices("ends", rows, values + 1);
+  x.rows = rows;
+  require(columns == kAny || x.columns == columns, name, "has another number of columns than x");
+  for (Index i = 0; in.is_on_host() && i < rows; ++i) {
+    bool is_sound = x.begins[i] <= x.ends[i];
+    for (Index at = x.begins[i], previous = -1; at < x.ends[i]; previous = x.features[at++]) {
+      is_sound &= previous < x.features[at] && x.features[at] < x.columns;
+    }
+    require(is_sound, name, "has a row whose columns do not rise, or are out of range");
+  }
+  return x;
+}
+
+template <class T>
+void read_operands(const Arguments& in, Operands<T>& op) {
+  op.kernel = read_kernel(in);
+  op.x = read_samples<T>(in, "x");
+  op.z = read_samples<T>(in, "z", op.x.columns);
+  op.centre = in.optional<const T>("centre", op.x.columns);
+  require(op.x.is_sparse() == op.z.is_sparse() || !op.x.rows || !op.z.rows, "z",
+          "must be sparse if and only if x is");
+  require(op.kernel.measure != Measure::stored, "kernel", "needs features, not a stored matrix");
+  // Sparse rows without any have no `begins`, so the other side must not look sparse either.
+  if (op.x.rows == 0 || op.z.rows == 0) {
+    op.x = {{nullptr, op.x.rows, 0}};
+    op.z = {{nullptr, op.z.rows, 0}};
+    op.centre = nullptr;
+  }
+}
+
+inline Classes read_classes(const Arguments& outer, Index rows) {
+  const Arguments in = outer.group("classes");
+  Index length = kAny;
+  const Index* starts = in.array<const Index>("starts", length);
+  const Classes classes{starts, in.array<const Index>("n_classes"), length - 1};
+  require(length > 0, "starts", "is empty");
+  if (!in.is_on_host()) return classes;
+  require(0 <= *classes.count && *classes.count < length, "n_classes", "is out of range");
+  const Index* end = starts + *classes.count + 1;
+  require(starts[0] == 0 && end[-1] <= rows &&
+              std::adjacent_find(starts, end, std::greater_equal<>()) == end,
+          "starts", "must rise from 0 to at most the number of rows");
+  return classes;
+}
+
+template <class T>
+struct CheckedBatch : Batch<T> {
+  // An array that is laid out as the weights.
+  double* tables(const Arguments& in, const char* name) const {
+    const Index count = this->program == Program::ball ? 1 : this->classes.capacity;
+    return in.array<double>(name, this->candidates, count, this->rows);
+  }
+};
+
+template <class T>
+CheckedBatch<T> read_batch(const Arguments& outer) {
+  const Arguments in = outer.group("batch");
+  CheckedBatch<T> batch{};
+  Index matrices = kAny, candidates = kAny, rows = kAny;
+  batch.program = in.choice("program", Program::hulls);
+  batch.matrices = in.array<const T>("matrices", matrices, rows, rows);
+  batch.ridges = in.array<const double>("ridges", candidates, rows);
+  require(matrices > 0, "matrices", "is empty");
+  if (in.has("matrix_of")) batch.matrix_of = in.indices("matrix_of", candidates, matrices);
+  batch.candidates = candidates;
+  batch.rows = rows;
+  batch.classes = read_classes(in, rows);
+  batch.max_iter = in.integer("max_iter", 0);
+  batch.steps = in.integer("steps", 0);
+
+  const Index slots = batch.slots();
+  batch.weights = batch.tables(in, "weights");
+  batch.values = in.array<double>("values", candidates, slots);
+  if (in.has("status")) {
+    batch.gaps = in.array<double>("gaps", candidates, slots);
+    batch.offsets = in.array<double>("offsets", candidates, slots);
+    batch.n_iter = in.array<Index>("n_iter", candidates, slots);
+    batch.status = in.array<std::int32_t>("status", candidates, slots);
+  }
+  batch.history = in.optional<double>("history", batch.steps + 1);
+  require(!batch.history || candidates * slots == 1, "history", "needs a batch of one problem");
+  return batch;
+}
+
+inline LargeProblem read_large_problem(const Arguments& outer) {
+  const Arguments in = outer.group("problem");
+  LargeProblem problem{};
+  Index rows = kAny;
+  problem.ridges = in.array<const double>("ridges", rows);
+  problem.rows = rows;
+  require(rows <= INT32_MAX, "ridges", "has too many rows");
+  problem.first_size = in.integer("first_size", 1, rows);
+  problem.program = problem.first_size == rows ? Program::ball : Program::hulls;
+  problem.diagonal = in.array<const double>("diagonal", rows);
+  problem.pivot_row = in.array<const double>("pivot_row", rows);
+  problem.products = in.array<const double>("products", rows);
+  problem.weights = in.array<double>("weights", rows);
+  problem.gradient = in.array<double>("gradient", rows);
+  problem.value = in.array<double>("value");
+  problem.gap = in.array<double>("gap");
+  problem.offset = in.array<double>("offset");
+  problem.n_iter = in.array<Index>("n_iter");
+  problem.status = in.array<std::int32_t>("status");
+  problem.max_iter = in.integer("max_iter", 0);
+  return problem;
+}
+
+inline WorkingSet read_working_set(const Arguments& outer, const LargeProblem& problem,
+                                   bool is_chosen) {
+  const Arguments in = outer.group("working_set");
+  Index size = kAny;
+  Index* rows = in.array<Index>("rows", size);
+  if (is_chosen) in.indices("rows", size, problem.rows);
+  const WorkingSet set{rows, size, in.integer("first_size", 1, problem.first_size),
+                       in.array<Index>("support")};
+  require(problem.sides() - 1 <= set.side_size(1) &&
+              set.side_size(1) <= problem.rows - problem.first_size,
+          "rows", "has too few or too many for the second side");
+  return set;
+}
+
+// The operations.
+
+template <class T>
+void read(const Arguments& in, Gram<T>& op) {
+  read_operands(in, op);
+  op.out = in.array<T>("out", op.x.rows, op.z.rows);
+}
+
+template <class T>
+void read(const Arguments& in, ApplyProfile<T>& op) {
+  op.kernel = read_kernel(in, op.count = kAny);
+  const auto measures = in.matrix<const T>("measures");
+  op.measures = measures.data;
+  op.entries = measures.rows * measures.columns;
+  op.out = in.array<T>("out", op.count, measures.rows, measures.columns);
+}
+
+template <class T>
+void read(const Arguments& in, Product<T>& op) {
+  read_operands(in, op);
+  op.weights = in.matrix<const T>("weights", op.z.rows);
+  op.out = in.array<double>("out", op.x.rows, op.weights.columns);
+}
+
+template <class T>
+void read(const Arguments& in, PreciseProduct<T>& op) {
+  read_operands(in, op);
+  op.weights = in.array<const double>("weights", op.z.rows);
+  op.out = in.array<double>("out", op.x.rows);
+}
+
+template <class T>
+void read(const Arguments& in, CombineRows<T>& op) {
+  op.matrix = in.matrix<const T>("matrix");
+  op.rows = in.indices("rows", op.count = kAny, op.matrix.rows);
+  op.weights = in.array<const double>("weights", op.count);
+  op.out = in.array<double>("out", op.matrix.columns);
+}
+
+template <class T>
+void read(const Arguments& in, Gradient<T>& op) {
+  op.kernel = read_kernel(in);
+  op.x = in.matrix<const T>("x");
+  op.z = in.matrix<const T>("z", kAny, op.x.columns);
+  const auto coefficients = in.tensor<const T>("coefficients");
+  op.coefficients = coefficients.shaped(op.x.rows, op.z.rows).strided();
+  op.row_stride = coefficients.stride(0);
+  op.column_stride = coefficients.stride(1);
+  op.add_transpose = in.number<bool>("add_transpose");
+  require(!op.add_transpose || op.x.rows == op.z.rows, "coefficients", "is not square");
+  op.grad_x = in.array<T>("grad_x", op.x.rows, op.x.columns);
+  op.grad_gamma = in.array<double>("grad_gamma", op.x.rows);
+}
+
+template <class T>
+void read(const Arguments& in, Objective<T>& op) {
+  op.kernel = read_kernel(in);
+  op.x = op.kernel.measure == Measure::stored ? in.square<const T>("x") : in.matrix<const T>("x");
+  const Index rows = op.x.rows;
+  require(rows > 0, "x", "is empty");
+  op.on_second_side = in.optional<const bool>("on_second_side", rows);
+  if (op.on_second_side && in.is_on_host()) {
+    const Index second = std::count(op.on_second_side, op.on_second_side + rows, true);
+    require(0 < second && second < rows, "on_second_side", "leaves a side empty");
+  }
+  op.logits = in.array<const T>("logits", rows);
+  op.ridge = in.number<double>("ridge");
+  op.value = in.array<T>("value");
+  op.grad_logits = in.array<T>("grad_logits", rows);
+  op.coefficients = in.array<T>("coefficients", rows);
+}
+
+template <class T>
+void read(const Arguments& in, CheckGram<T>& op) {
+  op = {in.square<const T>("matrix"), in.array<std::int32_t>("faults")};
+}
+
+template <class T>
+void read(const Arguments& in, Submatrix<T>& op) {
+  op.matrix = in.square<const T>("matrix");
+  op.rows = in.indices("rows", op.count = kAny, op.matrix.rows);
+  op.out = in.array<T>("out", op.count, op.count);
+}
+
+template <class T>
+void read(const Arguments& in, SolveExact<T>& op) {
+  op = {read_batch<T>(in), in.number<double>("tol"), in.number<bool>("warm")};
+}
+
+template <class T>
+void read(const Arguments& in, SolveAdam<T>& op) {
+  const CheckedBatch<T> batch = read_batch<T>(in);
+  op = {batch,
+        in.number<double>("lr"),
+        in.number<double>("tol"),
+        batch.tables(in, "logits"),
+        batch.tables(in, "means"),
+        batch.tables(in, "squares")};
+}
+
+template <class T>
+void read(const Arguments& in, TakeGap<T>& op) {
+  op = {read_large_problem(in), in.number<double>("tol"), in.number<bool>("is_adam")};
+}
+
+template <class T>
+void read(const Arguments& in, SelectWorkingSet<T>& op) {
+  op.problem = read_large_problem(in);
+  op.set = read_working_set(in, op.problem, /*is_chosen=*/false);
+  op.recent_violations = in.array<double>("recent_violations", op.problem.rows);
+}
+
+template <class T>
+void read(const Arguments& in, SolveWorkingSet<T>& op) {
+  op.problem = read_large_problem(in);
+  op.set = read_working_set(in, op.problem, /*is_chosen=*/true);
+  op.block = in.array<const T>("block", op.set.size, op.set.size);
+  op.changes = in.array<double>("changes", op.set.size);
+  op.history = in.optional<double>("history", kMostStepsPerRow * op.set.size);
+}
+
+template <class T>
+void read(const Arguments& in, Span<T>& op) {
+  const CheckedBatch<T> batch = read_batch<T>(in);
+  require(batch.program == Program::hulls, "program", "has no spans");
+  op = {batch, in.integer("most_support", 0, batch.rows), batch.tables(in, "out")};
+}
+
+template <class T>
+void read(const Arguments& in, GroupRows<T>& op) {
+  op.x = in.matrix<const T>("x");
+  const Index rows = op.x.rows;
+  Index length = kAny;
+  op.labels = in.array<const Index>("labels", rows);
+  op.ignore_index = in.number<Index>("ignore_index");
+  op.seed = in.optional<const Index>("seed");
+  op.normalize = in.number<bool>("normalize");
+  op.order = in.array<Index>("order", rows);
+  op.starts = in.array<Index>("starts", length);
+  op.capacity = length - 1;
+  require(0 < op.capacity && op.capacity <= rows && (op.seed || op.capacity == rows), "starts",
+          "must have room for a class for each row, or for fewer beside a seed");
+  op.count = in.array<Index>("n_classes");
+  op.grouped = in.array<T>("grouped", rows, op.x.columns);
+  op.lengths = in.array<double>("lengths", rows);
+}
+
+template <class T>
+void read(const Arguments& in, UngroupGradient<T>& op) {
+  op.grad_x = in.matrix<T>("grad_x");
+  op.grouped = in.matrix<const T>("grouped", kAny, op.grad_x.columns);
+  require(op.grouped.rows <= op.grad_x.rows, "grouped", "has more rows than grad_x");
+  op.grad_grouped = in.array<const T>("grad_grouped", op.grouped.rows, op.grouped.columns);
+  op.lengths = in.array<const double>("lengths", op.grad_x.rows);
+  op.order = in.indices("order", op.grad_x.rows, op.grad_x.rows);
+  op.classes = read_classes(in, op.grouped.rows);
+  op.normalize = in.number<bool>("normalize");
+}
+
+template <class T>
+void read(const Arguments& in, LossValue<T>& op) {
+  Index rows = kAny;
+  op.lengths = in.array<const double>("lengths", rows);
+  op.classes = read_classes(in, rows);
+  op.distances_sq = in.array<double>("distances_sq", 1, pair_count(op.classes.capacity));
+  op.radius_sq = in.optional<double>("radius_sq", 1, 1);
+  op.loss = in.array<T>("loss");
+}
+
+template <class T>
+void read(const Arguments& in, GramGradient<T>& op) {
+  op.out = in.square<T>("out");
+  op.classes = read_classes(in, op.out.rows);
+  const Index capacity = op.classes.capacity;
+  op.weights = in.array<const double>("weights", 1, capacity, op.out.rows);
+  op.grad_distance_sq = in.array<const double>("grad_distance_sq", 1, pair_count(capacity));
+  op.ball_weights = in.optional<const double>("ball_weights", 1, 1, op.out.rows);
+  if (op.ball_weights) op.grad_radius_sq = in.array<const double>("grad_radius_sq", 1, 1);
+}
+
+}  // namespace vcfast::bridge

@@ -1,0 +1,69 @@
+"""The package's shape, as docs/architecture.md draws it, and what `help()` shows of it."""
+
+import ast
+import inspect
+import pydoc
+import subprocess
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+import vcfast
+
+ROOT = Path(vcfast.__file__).parent
+ANYWHERE = {"_version", "_values", "_inputs", "_results"}
+MAY_IMPORT = {
+    "_estimators": {"_selection", "_functions", "_solver", "_matrix"},
+    "_training": {"_functions", "_operators", "_solver"},
+    "_selection": {"_functions", "_solver", "_matrix"},
+    "_functions": {"_operators", "_solver", "_matrix", "_native"},
+    "_operators": {"_solver", "_matrix", "_native"},
+    "_solver": {"_matrix", "_native"},
+    "_matrix": {"_native"},
+    "_inputs": {"_native"},
+    "_native": {"_C"},
+}
+
+
+def imported_layers(path):
+    package = ".".join(path.parent.relative_to(ROOT.parent).parts)
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            base = ""
+            if isinstance(node, ast.ImportFrom):
+                base = resolve_name("." * node.level + (node.module or ""), package) + "."
+            names = (base + alias.name for alias in node.names)
+            yield from (name.split(".")[1] for name in names if name.startswith("vcfast."))
+
+
+def test_imports_point_downwards():
+    for path in set(ROOT.rglob("*.py")) - {ROOT / "__init__.py"}:
+        layer = path.relative_to(ROOT).parts[0].removesuffix(".py")
+        allowed = ANYWHERE | {layer} | MAY_IMPORT.get(layer, set())
+        assert set(imported_layers(path)) <= allowed, path
+
+
+def test_a_training_script_loads_no_estimator_library():
+    script = (
+        "import sys, torch, vcfast; vcfast.VCLoss()(torch.eye(4), torch.arange(4) % 2);"
+        "print({'sklearn', 'scipy', 'matplotlib'} & set(sys.modules))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT.parent, text=True)
+    assert printed.strip() == "set()"
+
+
+@pytest.mark.parametrize("name", sorted(set(vcfast.__all__) - {"__version__"}))
+def test_help_describes_every_argument(name):
+    public = getattr(vcfast, name)
+    methods = [
+        method
+        for key, method in inspect.getmembers(public, inspect.isfunction)
+        if (not key.startswith("_") or key == "__call__")
+        and method.__globals__["__name__"].startswith("vcfast")
+    ]
+    for part in [public, *methods]:
+        for argument in set(inspect.signature(part).parameters) - {"self"}:
+            assert f"{argument}: " in part.__doc__, (part, argument)
+    assert "torch 2." not in pydoc.render_doc(public)

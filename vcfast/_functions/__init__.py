@@ -1,0 +1,1 @@
+"""The public functions and kernels, which check arguments and call the operators."""

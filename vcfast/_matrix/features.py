@@ -1,0 +1,176 @@
+"""Kernel matrices whose entries are computed from dense or sparse rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from .. import _native
+from .._native import Measure, Profile
+from .base import Gradients, KernelMatrix
+from .precomputed import PrecomputedMatrix
+from .sparse import Samples, SparseRows
+from .spec import KernelSpec
+
+# On fewer columns the product form gains nothing, as many distances are too small for it.
+_WIDE_COLUMNS = 48
+_PROFILE_WORK, _SPARSE_VALUE_WORK = 16, 8  # in dense multiply-adds
+_CENTRE_ROWS = 256  # the centre affects only how many entries need their differences
+_DIAGONAL_BLOCK_ROWS = 128
+
+
+def centre_of(x: Tensor) -> Tensor | None:
+    """Returns the origin for the product form (csrc/common/samples.h), or None for narrow rows."""
+    if x.shape[1] < _WIDE_COLUMNS:
+        return None
+    sample = x[:: len(x) // _CENTRE_ROWS + 1]
+    # Columns that are mostly zero lie near their mean already, and their zeros cost nothing.
+    return sample.mean(0) * (4 * sample.count_nonzero(0) > len(sample))
+
+
+def gram(
+    kernel: KernelSpec, x: Samples, z: Samples, centre: Tensor | None, out: Tensor | None = None
+) -> Tensor:
+    out = _native.new_matrix(x, len(x), len(z)) if out is None else out
+    _native.run("Gram", out, kernel=kernel, x=x, z=z, centre=centre, out=out)
+    return out
+
+
+def gram_gradient(
+    kernel: KernelSpec, x: Tensor, z: Tensor, coefficients: Tensor, add_transpose: bool = False
+) -> Gradients:
+    """Differentiates sum(coefficients * k(x, z)) with z fixed, giving gamma's share by row.
+
+    The coefficients are read through their strides, so an expanded or transposed view is no copy.
+    """
+    grad_gamma = x.new_zeros(len(x), dtype=torch.float64)
+    coefficients = coefficients.to(x.dtype).resolve_neg()
+    if kernel.is_linear:
+        both = coefficients + coefficients.T if add_transpose else coefficients
+        return Gradients(_native.matmul(both, z), grad_gamma)
+    grad_x = x.new_empty(x.shape)
+    _native.run(
+        "Gradient",
+        x,
+        kernel=kernel,
+        x=x.contiguous(),
+        z=z.contiguous(),
+        coefficients=coefficients,
+        add_transpose=add_transpose,
+        grad_x=grad_x,
+        grad_gamma=grad_gamma,
+    )
+    return Gradients(grad_x, grad_gamma)
+
+
+@dataclass(eq=False)
+class FeatureMatrix(KernelMatrix):
+    centre: Tensor | None = None
+    """It is the same for all parts of a matrix, so an entry has the same bits in each."""
+
+    @cached_property
+    def features(self) -> Tensor:
+        return self.x if self.index is None else self.x[self.index]
+
+    def entry_work(self) -> float:
+        if isinstance(self.x, SparseRows):
+            return _PROFILE_WORK + _SPARSE_VALUE_WORK * len(self.x.values) / len(self.x)
+        return _PROFILE_WORK + self.x.shape[1]
+
+    def stored(self) -> KernelMatrix:
+        return PrecomputedMatrix(self.kernel, self.block(), None)
+
+    def rows(self, rows: Tensor, out: Tensor) -> Tensor:
+        return gram(self.kernel.relative(), self.features[rows], self.features, self.centre, out)
+
+    def diagonal(self) -> Tensor:
+        if self.kernel.relative().measure != Measure.DOT:
+            return self.kernel.gamma.new_zeros(len(self))
+        parts = torch.arange(len(self), device=self.device).split(_DIAGONAL_BLOCK_ROWS)
+        return torch.cat([self[part].block().diagonal().clone() for part in parts]).double()
+
+    def block(self) -> Tensor:
+        return gram(self.kernel.relative(), self.features, self.features, self.centre)
+
+    def measures(self) -> Tensor:
+        kernel = self.kernel.relative()._replace(profile=Profile.IDENTITY)
+        return gram(kernel, self.features, self.features, self.centre)
+
+    def blocks_at(self, gammas: Tensor, measures: Tensor) -> Tensor:
+        kernel = self.kernel.relative()._replace(gamma=gammas)
+        out = measures.new_empty(len(gammas), *measures.shape)
+        _native.run("ApplyProfile", out, kernel=kernel, measures=measures, out=out)
+        return out
+
+    def times(self, rows: Tensor, weights: Tensor, at: Tensor | None = None) -> Tensor:
+        x, z = self.features if at is None else self.features[at], self.features[rows]
+        return self._multiply("PreciseProduct", x, z, weights, weights.new_empty(len(x)))
+
+    def product(self, new: Samples, weights: Tensor) -> Tensor:
+        out = weights.new_empty(len(new), weights.shape[1])
+        return self._multiply("Product", new, self.features, weights.to(self.dtype), out)
+
+    def _multiply(self, name: str, x: Samples, z: Samples, weights: Tensor, out: Tensor) -> Tensor:
+        kernel, centre, weights = self.kernel.relative(), self.centre, weights.contiguous()
+        _native.run(name, x, kernel=kernel, x=x, z=z, centre=centre, weights=weights, out=out)
+        return out
+
+    def gradient(self, coefficients: Tensor) -> Gradients:
+        by_row = gram_gradient(self.kernel, self.features, self.features, coefficients)
+        return Gradients(by_row.x.mul_(2), by_row.gamma.sum())
+
+    def form_gradient(self, u: Tensor) -> Gradients:
+        by_row = gram_gradient(self.kernel, self.features, self.features, u.expand(len(u), -1))
+        return Gradients(by_row.x.mul_(2 * u[:, None]), (by_row.gamma * u).sum())
+
+    def diagonal_gradient(self, weights: Tensor) -> Gradients:
+        x = self.features
+        if self.kernel.relative().measure != Measure.DOT:
+            return Gradients(torch.zeros_like(x), torch.zeros_like(self.kernel.gamma))
+        # k(x, x) is the kernel of the two numbers |x|² and 1.
+        length_sq = x.double().square().sum(1, keepdim=True)
+        by_row = gram_gradient(self.kernel, length_sq, length_sq.new_ones(1, 1), weights[:, None])
+        return Gradients((2 * by_row.x * x).to(x.dtype), by_row.gamma.sum())
+
+
+class LinearMatrix(FeatureMatrix):
+    """K = -|x - z|² / 2 on dense rows, whose products need no entry.
+
+    Rows are measured from the first. That changes only the round-off, which far from the origin
+    would be all there is.
+    """
+
+    @cached_property
+    def _moments(self) -> Tensor:
+        return self._as_moments(self.features)
+
+    def _as_moments(self, rows: Tensor) -> Tensor:
+        """Returns the columns x, -|x|² / 2 and 1, in float64."""
+        x = rows.double() - self.features[:1]
+        half_sq = x.square().sum(1, keepdim=True) / 2
+        return torch.cat([x, -half_sq, torch.ones_like(half_sq)], 1)
+
+    @staticmethod
+    def _combine(moments: Tensor, sums: Tensor) -> Tensor:
+        return moments @ torch.cat([sums[:-2], sums[-2:].flip(0)])
+
+    def entry_work(self) -> float:
+        return 0
+
+    def times(self, rows: Tensor, weights: Tensor, at: Tensor | None = None) -> Tensor:
+        moments = self._moments if at is None else self._moments[at]
+        return self._combine(moments, weights @ self._moments[rows])
+
+    def product(self, new: Samples, weights: Tensor) -> Tensor:
+        assert isinstance(new, Tensor)
+        return self._combine(self._as_moments(new), self._moments.T @ weights)
+
+    def gradient(self, coefficients: Tensor) -> Gradients:
+        grad_x = _native.matmul(coefficients, self.features - self.features[:1]).mul_(2)
+        return Gradients(grad_x, torch.zeros_like(self.kernel.gamma))
+
+    def form_gradient(self, u: Tensor) -> Gradients:
+        x = self.features - self.features[:1]
+        grad_x = 2 * u[:, None] * (_native.matmul(u[None], x) - u.sum() * x)
+        return Gradients(grad_x, torch.zeros_like(self.kernel.gamma))

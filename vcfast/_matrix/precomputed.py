@@ -1,0 +1,57 @@
+"""A kernel matrix that the user has computed."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _native
+from .base import Gradients, KernelMatrix
+from .sparse import Samples
+
+
+class PrecomputedMatrix(KernelMatrix):
+    """x is the Gram matrix of all rows. It is never written to."""
+
+    def is_stored(self) -> bool:
+        if self.index is None:
+            return True
+        is_whole = len(self) == len(self.x) and _native.reads_are_free(self.device)
+        return is_whole and bool((self.index.diff() > 0).all())
+
+    def diagonal(self) -> Tensor:
+        return self.x.diagonal()[self._in_use].double().contiguous()
+
+    def block(self) -> Tensor:
+        if self.is_stored():
+            return self.x
+        out = _native.new_matrix(self, len(self), len(self))
+        _native.run("Submatrix", out, matrix=self.x, rows=self.index, out=out)
+        return out
+
+    def measures(self) -> Tensor:
+        return self.block()
+
+    def blocks_at(self, gammas: Tensor, measures: Tensor) -> Tensor:
+        return measures.expand(len(gammas), -1, -1).contiguous()
+
+    def times(self, rows: Tensor, weights: Tensor, at: Tensor | None = None) -> Tensor:
+        out, rows = weights.new_empty(len(self.x)), self._in_x(rows)  # rows serve for columns
+        _native.run("CombineRows", self, matrix=self.x, rows=rows, weights=weights, out=out)
+        return out[self._in_use if at is None else self._in_x(at)]
+
+    def product(self, new: Samples, weights: Tensor) -> Tensor:
+        assert isinstance(new, Tensor)
+        return _native.matmul(new[:, self._in_use].double(), weights)
+
+    def gradient(self, coefficients: Tensor) -> Gradients:
+        return Gradients(coefficients, torch.zeros_like(self.kernel.gamma))
+
+    def form_gradient(self, u: Tensor) -> Gradients:
+        return self.gradient(torch.outer(u, u))
+
+    def diagonal_gradient(self, weights: Tensor) -> Gradients:
+        return self.gradient(weights.diag())
+
+    def _part_of_x(self) -> Any:
+        return slice(None) if self.index is None else (self.index[:, None], self.index)

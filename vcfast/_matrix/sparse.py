@@ -1,0 +1,49 @@
+"""Sparse rows as the native code takes them (csrc/common/samples.h)."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    """Offers the few parts of a tensor's interface that choose rows and move them."""
+
+    values: Tensor
+    features: Tensor
+    begins: Tensor
+    ends: Tensor
+    columns: int
+
+    @classmethod
+    def from_csr(cls, matrix: Any) -> "SparseRows":
+        """Copies a SciPy CSR matrix, whose columns may be unsorted or repeated."""
+        matrix = matrix.copy()
+        matrix.check_format()
+        matrix.sum_duplicates()
+        starts = torch.from_numpy(matrix.indptr).long()
+        values, features = torch.from_numpy(matrix.data), torch.from_numpy(matrix.indices).int()
+        return cls(values, features, starts[:-1], starts[1:], matrix.shape[1])
+
+    def __len__(self) -> int:
+        return len(self.begins)
+
+    def __getitem__(self, rows: Tensor) -> "SparseRows":
+        return replace(self, begins=self.begins[rows], ends=self.ends[rows])
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.values.dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self.values.device
+
+    def to(self, device: Any, dtype: torch.dtype | None = None) -> "SparseRows":
+        features, begins, ends = (t.to(device) for t in (self.features, self.begins, self.ends))
+        return SparseRows(self.values.to(device, dtype), features, begins, ends, self.columns)
+
+
+Samples = Tensor | SparseRows

@@ -1,0 +1,175 @@
+"""Decides which candidates to score, in what order, and on how many rows."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from itertools import chain
+
+from joblib import Parallel, delayed, effective_n_jobs
+
+from .criteria import Score, Start
+from .lattice import Lattice, Point
+from .scoring import Rules, Scorer
+from .training_set import TrainingSet
+
+_FIRST_ROWS = 1000  # a walk is cheap up to here
+_GROWTH = 4
+_LEAST_GROWTH = 1.25  # less is not worth another walk
+_KEPT_STARTS = 32
+_LEARNED_LITTLE = 0.9  # of the error of always answering the commonest class
+# A walk's steps, in (gamma, C). Good candidates lie along a valley on which a wider kernel trades
+# against a larger C, so it also steps along that.
+_DIRECTIONS = [(1, 0), (-1, 0), (0, 1), (0, -1), (1, -1), (-1, 1)]
+
+
+class Search:
+    def __init__(
+        self,
+        lattices: list[Lattice],
+        rules: Rules,
+        n_jobs: int | None,
+        on_scored: Callable[[int, int], None],
+    ) -> None:
+        """`on_scored(candidates, rows)` is told of progress."""
+        self.lattices, self.rules = lattices, rules
+        self.n_jobs, self.on_scored = n_jobs, on_scored
+        # Each candidate's score on the most rows that it has seen.
+        self.scores: dict[Lattice, dict[Point, Score]] = {lattice: {} for lattice in lattices}
+
+    def best(self) -> tuple[Lattice, Point]:
+        places = [(lattice, point) for lattice in self.lattices for point in self.scores[lattice]]
+        return min(places, key=lambda place: self.scores[place[0]][place[1]].key)
+
+    def grid(self, data: TrainingSet, seed: int) -> None:
+        self._use(data.subset(self._safe_rows(data), seed))
+        for lattice in self.lattices:
+            self._fill(lattice)
+
+    def guided(self, data: TrainingSet, seed: int) -> None:
+        """Walks on a subset, and again from there on larger ones: the best gamma moves."""
+        here: dict[Lattice, Point] = {}
+        # Start where whole growths lead to the limit.
+        rows = limit = self._row_limit(data, 0)
+        first_rows = min(_FIRST_ROWS, self._safe_rows(data))
+        while rows > first_rows:
+            rows = -(-rows // _GROWTH)
+        rows = min(max(rows, first_rows // 2), limit)
+        while True:
+            earlier = {lattice: dict(scores) for lattice, scores in self.scores.items()}
+            self._use(data.subset(rows, seed))
+            for lattice in self.lattices:
+                start = here.get(lattice)
+                here[lattice] = self._walk(lattice, start) if start else self._first_walk(lattice)
+            lattice, point = self.best()
+            best = self.scores[lattice][point]
+            if best.dropped and any(earlier.values()):  # a small subset understated the support
+                self.scores = earlier
+                return
+            limit = self._row_limit(data, best.largest_support / best.rows)
+            if rows == len(data) or limit < min(_LEAST_GROWTH * rows, len(data)):
+                return
+            rows = limit if limit < _LEAST_GROWTH * _GROWTH * rows else _GROWTH * rows
+
+    def _row_limit(self, data: TrainingSet, support_share: float) -> int:
+        fitting = math.isqrt(self.rules.solver._budget // (2 * data.x.dtype.itemsize))
+        return int(min(len(data), fitting, self.rules.max_support / max(support_share, 1e-9)))
+
+    def _safe_rows(self, data: TrainingSet) -> int:
+        """Returns the limit if every row is a support vector."""
+        largest_pair = sum(sorted(data.sizes)[-2:]) if self.rules.criterion == "span" else 0
+        return self._row_limit(data, largest_pair / len(data))
+
+    def _use(self, data: TrainingSet) -> None:
+        self.scorer = Scorer(data, self.rules, effective_n_jobs(self.n_jobs))
+        self.starts: deque[tuple[Lattice, Point, Start]] = deque(maxlen=_KEPT_STARTS)
+
+    def _fill(self, lattice: Lattice) -> Point:
+        """Scores the whole window, and widens it while the best is on its edge."""
+        scores = self.scores[lattice]
+        while True:
+            # Narrow kernels and small C are the easiest, so each candidate starts from an easier.
+            points = sorted(lattice.window(), key=lambda point: (-point[0], point[1]))
+            self._score(lattice, points, may_drop=False)
+            best = min(scores, key=lambda point: scores[point].key)
+            if scores[best].criterion < math.inf:
+                lattice.include(best)
+            if len(lattice.window()) == len(points):
+                return best
+
+    def _first_walk(self, lattice: Lattice) -> Point:
+        scores, here = self.scores[lattice], (lattice.gammas.centre, lattice.Cs.centre)
+        if self.rules.criterion == "radius_margin":
+            # The ratio has a false minimum at narrow kernels, and wide ones may not separate.
+            return self._walk(lattice, self._scan(lattice, here[1]))
+        here = self._walk(lattice, here)
+        if scores[here].criterion < _LEARNED_LITTLE * self.scorer.data.error_of_guessing():
+            return here
+        # A plateau gives the walk no direction, yet the structure may lie at quite another scale.
+        elsewhere = self._scan(lattice, lattice.Cs.step(lattice.Cs.centre, 1, 16))
+        return self._walk(lattice, self._lowest(lattice, [here, elsewhere]))
+
+    def _scan(self, lattice: Lattice, at_C: int) -> Point:
+        """Scans coarsely from narrow kernels to wide, so that bounds can drop the hard ones."""
+        gammas = lattice.gammas
+        points = [(gammas.window[-1], at_C)]
+        while points[-1][0] > gammas.window[0]:
+            points.append((gammas.step(points[-1][0], -1, 4), at_C))
+        if self.rules.criterion == "radius_margin":
+            for point in points:
+                self._score(lattice, [point], may_drop=True)
+        return self._lowest(lattice, points)
+
+    def _walk(self, lattice: Lattice, here: Point) -> Point:
+        scores, gammas, Cs = self.scores[lattice], lattice.gammas, lattice.Cs
+        reach = 2.0  # in gamma; it shrinks, for a user's range may be much denser
+        while True:
+            around = [
+                (gammas.step(here[0], up, reach), Cs.step(here[1], right, reach**2))
+                for up, right in _DIRECTIONS
+            ]
+            best = self._lowest(lattice, [here, *around])
+            if scores[best].smooth + scores[best].noise < scores[here].smooth:
+                here = best
+            elif any(abs(g - here[0]) > 1 or abs(c - here[1]) > 1 for g, c in around):
+                reach = math.sqrt(reach) if reach > 1.001 else 0.5
+            else:
+                return best if scores[best].criterion < math.inf else self._fill(lattice)
+
+    def _lowest(self, lattice: Lattice, points: list[Point]) -> Point:
+        self._score(lattice, points, may_drop=True)
+        return min(points, key=lambda point: self.scores[lattice][point].smooth)
+
+    def _score(self, lattice: Lattice, points: list[Point], may_drop: bool) -> None:
+        scores, rows = self.scores[lattice], len(self.scorer.data)
+        points = [p for p in dict.fromkeys(points) if p not in scores or scores[p].rows < rows]
+        # Enough to fill the cores or a GPU, and few enough that each starts near a solved one.
+        # The starts shape the scores' last digits, so this must not depend on the jobs.
+        batch_size = 64 if self.scorer.data.index.is_cuda else 16
+        for at in range(0, len(points), batch_size):
+            batch = points[at : at + batch_size]
+            rivals = (s.criterion for s in scores.values() if s.rows == rows and not s.dropped)
+            to_beat = min(rivals, default=math.inf) if may_drop else math.inf
+            share = -(-len(batch) // self.scorer.jobs)
+            tasks = [
+                ([lattice.candidate(p) for p in part], self._nearest_starts(lattice, part), to_beat)
+                for part in (batch[i : i + share] for i in range(0, len(batch), share))
+            ]
+            if len(tasks) == 1:
+                results = self.scorer.score(*tasks[0])
+            else:
+                spread = Parallel(self.n_jobs, prefer="threads")
+                results = list(chain(*spread(delayed(self.scorer.score)(*task) for task in tasks)))
+            for point, (score, start) in zip(batch, results, strict=True):
+                scores[point] = score
+                if score.criterion < math.inf and not score.dropped:
+                    self.starts.append((lattice, point, start))
+            self.on_scored(len(batch), rows)
+
+    def _nearest_starts(self, lattice: Lattice, points: list[Point]) -> list[Start] | None:
+        solved = {point: start for owner, point, start in self.starts if owner is lattice}
+        if not solved:
+            return None
+        return [
+            solved[min(solved, key=lambda other: abs(other[0] - g) + abs(other[1] - c))]
+            for g, c in points
+        ]

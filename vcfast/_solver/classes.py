@@ -1,0 +1,41 @@
+"""Rows that are sorted by class, and the pairs of their classes."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Classes(NamedTuple):
+    """`Classes` of csrc/common/program.h. Both fields are on the data's device."""
+
+    starts: Tensor
+    n_classes: Tensor
+
+    @classmethod
+    def of_sizes(cls, sizes: list[int], device: torch.device) -> "Classes":
+        starts = torch.tensor([0, *sizes], device=device).cumsum(0)
+        return cls(starts, torch.tensor(len(sizes), device=device))
+
+    @property
+    def capacity(self) -> int:
+        return self.starts.shape[0] - 1
+
+    def sizes(self) -> list[int]:
+        return self.starts.diff().tolist()
+
+    def of_rows(self) -> Tensor:
+        return torch.repeat_interleave(self.starts.diff())
+
+    def slots_of_weights(self) -> Tensor:
+        """Returns the pair that each weight belongs to, or 0 for a row against its own class."""
+        first, second = pairs_of(self.capacity, self.starts.device)
+        slots = first.new_zeros(self.capacity, self.capacity)
+        slots[first, second] = slots[second, first] = torch.arange(len(first), device=first.device)
+        return slots[:, self.of_rows()]
+
+
+def pairs_of(n_classes: int, device: torch.device | None = None) -> tuple[Tensor, Tensor]:
+    """Returns the first and the second class of each slot: (0, 1), (0, 2), (1, 2), (0, 3)..."""
+    second, first = torch.tril_indices(n_classes, n_classes, -1, device=device)
+    return first, second

@@ -1,0 +1,84 @@
+"""Chooses how to solve a program, from its sizes and the budget."""
+
+from collections.abc import Callable, Iterator
+from enum import Enum, auto
+from itertools import accumulate
+
+from .._matrix import KernelMatrix
+from .settings import Exact, Solver
+
+# SMO on a stored matrix takes the fewest steps, but on one core or one multiprocessor, and a step
+# reads two whole rows. At this size working sets are half as fast on easy problems, and three times
+# as fast on hard ones. Above it they gain, and use the whole machine.
+_WORKING_SET_ROWS = 8192
+# From this many multiply-adds an entry, the working sets' blocks cost more than the whole matrix,
+# which symmetry halves.
+_DEAR_ENTRY_WORK = 128
+# Adam's step is one product. A CPU shares a stored one among its cores, but a GPU does not.
+_GPU_ADAM_ROWS = 4096
+
+
+class Route(Enum):
+    STORED = auto()
+    CLASS_GROUPS = auto()
+    WORKING_SETS = auto()
+    WORKING_SETS_ON_STORED = auto()
+    ADAM_BY_PRODUCTS = auto()
+
+
+def choose_route(
+    matrix: KernelMatrix, rows: int, n_classes: int, solver: Solver, may_wait: bool
+) -> Route:
+    """Chooses for some rows of a matrix. The ball counts as one class.
+
+    Every route but the first waits for the device now and then.
+    """
+    # A caller that may not wait writes its gradient over the block, so that must be its own.
+    is_free = may_wait and rows == len(matrix) and matrix.is_stored()
+    fits = is_free or rows * rows * matrix.dtype.itemsize <= solver._budget
+    problem_rows, is_exact = 2 * rows / max(n_classes, 2), isinstance(solver, Exact)
+    if is_exact:
+        is_large = problem_rows > _WORKING_SET_ROWS
+    else:
+        is_large = problem_rows > _GPU_ADAM_ROWS and matrix.device.type == "cuda"
+    if fits and not (is_large and may_wait):
+        return Route.STORED
+    if n_classes > 2:
+        return Route.CLASS_GROUPS
+    if not is_exact:
+        return Route.ADAM_BY_PRODUCTS
+    is_dear = matrix.entry_work() >= _DEAR_ENTRY_WORK
+    return Route.WORKING_SETS_ON_STORED if fits and is_dear else Route.WORKING_SETS
+
+
+def class_groups(
+    sizes: list[int], route_of: Callable[[int, int], Route]
+) -> Iterator[tuple[range, range]]:
+    """Covers each pair of classes once, by groups that `route_of(rows, classes)` need not split.
+
+    A group is the pairs within one range of classes, given twice, or those between two ranges.
+    Ranges are halved only as far as needed, so the work grows gradually as the budget shrinks.
+    """
+    starts = [0, *accumulate(sizes)]
+
+    def rows(classes: range) -> int:
+        return starts[classes.stop] - starts[classes.start]
+
+    def halves(classes: range) -> tuple[range, range]:
+        return classes[: len(classes) // 2], classes[len(classes) // 2 :]
+
+    waiting = [(range(len(sizes)),) * 2]
+    while waiting:
+        first, second = waiting.pop()
+        members = {first, second}
+        n_classes = sum(map(len, members))
+        if route_of(sum(map(rows, members)), n_classes) is not Route.CLASS_GROUPS:
+            if n_classes > 1:
+                yield first, second
+        elif first == second:
+            low, high = halves(first)
+            waiting += [(low, low), (high, high), (low, high)]
+        elif len(second) == 1 or (len(first) > 1 and rows(first) > rows(second)):
+            waiting += [(half, second) for half in halves(first)]
+        else:
+            waiting += [(first, half) for half in halves(second)]
