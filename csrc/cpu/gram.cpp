@@ -94,7 +94,6 @@ template <class T, class Form>
 void fill(const Gram<T>& op, const Form& form, Index width, int threads) {
   const Index m = op.x.rows, n = op.z.rows;
   const bool mirrored = op.x == op.z && (op.x.is_sparse() || width >= kMirrorFeatures);
-  // Threads that start on the same rows would each clear the same fresh pages.
   const Index bands = mirrored ? 1 : std::clamp<Index>(m / kLeastRowsPerThread, 1, threads);
   const Index band_rows = round_up(ceil_div(m, bands), Form::kRows);
   // A sparse panel has a line for each value of each of its rows.
@@ -121,7 +120,7 @@ void run(const Context& context, const Gram<T>& op) {
   if (op.x.rows == 0 || op.z.rows == 0) return;
   const Index width = width_of(op.z);
   const int threads = threads_for(context.threads, kernel_work(op.x.rows, op.z.rows, width));
-  prefer_huge_pages(op.out, op.x.rows * op.z.rows);
+  fault_in(threads, op.out, op.x.rows * op.z.rows);
   with_form(op, op.x, op.z, threads, [&](const auto& form) { fill(op, form, width, threads); });
 }
 

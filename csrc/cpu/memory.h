@@ -8,20 +8,33 @@
 #include <sys/mman.h>
 #endif
 
-#include "common/types.h"
+#include "cpu/parallel.h"
 
 namespace vcfast::VCFAST_ISA {
+
+inline constexpr Index kHugePage = 2 << 20;
 
 // Faulting a fresh output in by small pages takes longer than computing it.
 template <class T>
 void prefer_huge_pages([[maybe_unused]] T* data, [[maybe_unused]] Index count) {
 #ifdef MADV_HUGEPAGE
-  constexpr Index kHugePage = 2 << 20;
   const auto address = reinterpret_cast<std::intptr_t>(data);
   const Index begin = round_up(address, kHugePage);
   const Index end = (address + count * Index(sizeof(T))) / kHugePage * kHugePage;
   if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
 #endif
+}
+
+// Threads that meet on a fresh page each clear one, and all but one in vain. This shares the pages
+// out first, for an output that the threads will fill side by side.
+template <class T>
+void fault_in(int threads, T* data, Index count) {
+  constexpr Index kStep = kHugePage / sizeof(T);
+  prefer_huge_pages(data, count);
+  if (threads == 1 || count < 4 * kStep) return;
+  parallel_ranges(threads, count, kStep, [&](Index begin, Index end) {
+    for (Index at = begin; at < end; at += kStep) data[at] = 0;
+  });
 }
 
 // Uninitialised and aligned to a cache line.

@@ -14,6 +14,9 @@ _WORKING_SET_ROWS = 8192
 # From this many multiply-adds an entry, the working sets' blocks cost more than the whole matrix,
 # which symmetry halves.
 _DEAR_ENTRY_WORK = 128
+# Groups of classes compute up to twice the entries. If those are cheap, that costs less than
+# getting more fresh memory than this from the system.
+_CHEAP_GROUP_BYTES = 2**27
 # Adam's step is one product. A CPU shares a stored one among its cores, but a GPU does not.
 _GPU_ADAM_ROWS = 4096
 
@@ -35,19 +38,21 @@ def choose_route(
     """
     # A caller that may not wait writes its gradient over the block, so that must be its own.
     is_free = may_wait and rows == len(matrix) and matrix.is_stored()
-    fits = is_free or rows * rows * matrix.dtype.itemsize <= solver._budget
+    size = 0 if is_free else rows * rows * matrix.dtype.itemsize
+    fits, is_dear = size <= solver._budget, matrix.entry_work() >= _DEAR_ENTRY_WORK
     problem_rows, is_exact = 2 * rows / max(n_classes, 2), isinstance(solver, Exact)
     if is_exact:
         is_large = problem_rows > _WORKING_SET_ROWS
     else:
         is_large = problem_rows > _GPU_ADAM_ROWS and matrix.device.type == "cuda"
+    if n_classes > 2 and not is_dear:
+        is_large |= size > _CHEAP_GROUP_BYTES
     if fits and not (is_large and may_wait):
         return Route.STORED
     if n_classes > 2:
         return Route.CLASS_GROUPS
     if not is_exact:
         return Route.ADAM_BY_PRODUCTS
-    is_dear = matrix.entry_work() >= _DEAR_ENTRY_WORK
     return Route.WORKING_SETS_ON_STORED if fits and is_dear else Route.WORKING_SETS
 
 

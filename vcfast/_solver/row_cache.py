@@ -12,6 +12,9 @@ _ENTRIES_PER_COPY = 2**19
 # Each call reads all of x, which costs as much as dozens of rows. So once this share of the rows is
 # kept, and all fit, the others are computed at once.
 _MOST_ROWS = 0.7
+# Entries of less work are kept only once a problem has needed this many passes over the matrix. For
+# an easy one, the fresh memory would cost more than it saves.
+_CHEAP_WORK, _CHEAP_PASSES = 32, 6
 
 
 class RowCache:
@@ -27,6 +30,7 @@ class RowCache:
         entries = min(budget * 7 // 8 // matrix.dtype.itemsize, len(matrix) ** 2)
         keeps_rows = self.may_read and matrix.entry_work() > 0
         self.storage = torch.empty(entries * keeps_rows, dtype=matrix.dtype, device=matrix.device)
+        self.rows_to_wait = _CHEAP_PASSES * len(matrix) * (matrix.entry_work() < _CHEAP_WORK)
         self._start(matrix)
 
     def _start(self, matrix: KernelMatrix) -> None:
@@ -59,7 +63,8 @@ class RowCache:
         if self.may_read:
             moved = weights.nonzero()[:, 0]
             rows, weights = rows[moved], weights[moved]
-        if not len(self.table):
+        self.rows_to_wait -= len(rows)
+        if not len(self.table) or self.rows_to_wait > 0:
             return self.matrix.times(rows, weights)
 
         new = rows[self.slots[rows] < 0][: len(self.table) - self.used]
