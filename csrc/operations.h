@@ -117,6 +117,7 @@ struct Submatrix {
   const Index* rows;
   Index count;
   T* out;
+  float* narrow_out;  // takes the place of `out` if that is null
 };
 
 // SMO steps until a problem meets judge()'s rule (program.h). The value and the gap that are

@@ -133,8 +133,8 @@ def vc_loss(x, labels, objective="margin", *, normalize=True, kernel=None, ridge
 
 
 def spans_sq(matrix):
-    """Each row's squared distance to the affine hull of the others, by Vapnik and Chapelle's
-    bordered inverse. The matrix may have leading axes."""
-    bordered = torch.nn.functional.pad(matrix.double(), (0, 1, 0, 1), value=1)
-    bordered[..., -1, -1] = 0
-    return 1 / torch.linalg.inv(bordered).diagonal(dim1=-2, dim2=-1)[..., :-1]
+    """Each row's squared distance to the affine hull of the others, from the diagonal of the
+    inverse with a border of ones. The matrix may have leading axes."""
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(matrix.double()))
+    sums = inverse.sum(-1)
+    return 1 / (inverse.diagonal(dim1=-2, dim2=-1) - sums.square() / sums.sum(-1, keepdim=True))

@@ -164,14 +164,17 @@ def test_precomputed_is_as_the_kernel(backend, dtype):
     ("unit", "offset", "tol"), [(1, 0, 1e-4), (1, 0, 1e-12), (1, 1e9, 1e-4), (1e40, 0, 1e-4)]
 )
 @pytest.mark.parametrize("precomputed", [False, True])
-def test_working_sets_prove_their_gap(backend, monkeypatch, unit, offset, tol, precomputed):
+@pytest.mark.parametrize("route", ["_WORKING_SET_ROWS", "_FLOAT32_FIRST_ROWS"])
+def test_the_routes_for_large_problems_cost_no_accuracy(
+    backend, monkeypatch, route, unit, offset, tol, precomputed
+):
     x, labels = blobs(60, 3, device=backend)
     x, kernel = unit * x + offset, Gaussian(0.5 / unit**2)
     if precomputed:
         x, kernel = unit * kernel(x) + offset**0.5, Precomputed()
     options = {"kernel": kernel, "ridge": 0.1 * (unit if precomputed else 1)}
     optimum = radius_margin(x, labels, solver=Exact(0), **options)
-    monkeypatch.setattr("vcfast._solver.routes._WORKING_SET_ROWS", 1)
+    monkeypatch.setattr(f"vcfast._solver.routes.{route}", 1)
     ours = radius_margin(x, labels, solver=Exact(tol), **options)
     for part, name in (("ball", "radius_sq"), ("hulls", "distance_sq")):
         found, expected = getattr(ours, part), getattr(getattr(optimum, part), name)

@@ -8,6 +8,11 @@ from tests import reference
 from vcfast import Gaussian
 
 
+@pytest.fixture(autouse=True)
+def _small_matrices_too(monkeypatch):
+    monkeypatch.setattr("vcfast._matrix.features._LEAST_PRODUCT_WORK", 0)
+
+
 def embeddings(kind, rows=150, columns=200):
     x = torch.randn(rows, columns)
     match kind:

@@ -17,6 +17,7 @@ Measure, Profile, Program, Status = _C.Measure, _C.Profile, _C.Program, _C.Statu
 GramFault, MOST_STEPS_PER_ROW = _C.GramFault, _C.MOST_STEPS_PER_ROW
 
 MACHINE_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+_CPU = torch.device("cpu")
 _INSTRUCTION_SET = next(iter(_C.backends))
 
 
@@ -49,10 +50,15 @@ def _guard_forks() -> None:
     os.register_at_fork(after_in_child=partial(torch.set_num_threads, 1))
 
 
+@cache
+def _cpu_queue(instruction_set: str, threads: int) -> _C.Queue:
+    _guard_forks()
+    return _C.Queue(_C.backends[instruction_set], threads, _CPU, 0, None)
+
+
 def _queue(device: torch.device) -> _C.Queue:
-    if device.type == "cpu":
-        _guard_forks()
-        return _C.Queue(_C.backends[_INSTRUCTION_SET], torch.get_num_threads(), device, 0, None)
+    if device == _CPU:
+        return _cpu_queue(_INSTRUCTION_SET, torch.get_num_threads())
     if device.type != "cuda":
         raise ValueError(f"vcfast runs on the CPU and on CUDA, but the input is on {device}")
     if "cuda" not in _C.backends:

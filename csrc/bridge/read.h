@@ -229,7 +229,11 @@ template <class T>
 void read(const Arguments& in, Submatrix<T>& op) {
   op.matrix = in.square<const T>("matrix");
   op.rows = in.indices("rows", op.count = kAny, op.matrix.rows);
-  op.out = in.array<T>("out", op.count, op.count);
+  if (in.has("narrow_out")) {
+    op.narrow_out = in.array<float>("narrow_out", op.count, op.count);
+  } else {
+    op.out = in.array<T>("out", op.count, op.count);
+  }
 }
 
 template <class T>

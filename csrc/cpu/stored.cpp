@@ -67,13 +67,16 @@ void run(const Context& context, const CheckGram<T>& op) {
 template <class T>
 void run(const Context& context, const Submatrix<T>& op) {
   const int threads = threads_for(context.threads, double(op.count) * double(op.count));
-  prefer_huge_pages(op.out, op.count * op.count);
-  parallel_ranges(threads, op.count, 1, [&](Index begin, Index end) {
-    for (Index i = begin; i < end; ++i) {
-      const T* row = op.matrix.row(op.rows[i]);
-      for (Index j = 0; j < op.count; ++j) op.out[i * op.count + j] = row[op.rows[j]];
-    }
-  });
+  const auto fill = [&](auto* out) {
+    prefer_huge_pages(out, op.count * op.count);
+    parallel_ranges(threads, op.count, 1, [&](Index begin, Index end) {
+      for (Index i = begin; i < end; ++i) {
+        const T* row = op.matrix.row(op.rows[i]);
+        for (Index j = 0; j < op.count; ++j) out[i * op.count + j] = row[op.rows[j]];
+      }
+    });
+  };
+  op.out ? fill(op.out) : fill(op.narrow_out);
 }
 
 template <class T>

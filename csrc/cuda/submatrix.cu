@@ -8,7 +8,12 @@ namespace {
 template <class T>
 __global__ void submatrix_kernel(Submatrix<T> op) {
   for_each_entry(op.count, op.count, [&](Index i, Index j) {
-    op.out[i * op.count + j] = op.matrix.row(op.rows[i])[op.rows[j]];
+    const T entry = op.matrix.row(op.rows[i])[op.rows[j]];
+    if (op.out) {
+      op.out[i * op.count + j] = entry;
+    } else {
+      op.narrow_out[i * op.count + j] = float(entry);
+    }
   });
 }
 

@@ -191,7 +191,9 @@ def test_check_gram_finds_one_bad_entry(run, dtype, place):
 @pytest.mark.parametrize("count", [0, 1, 97])
 def test_submatrix(run, dtype, count):
     matrix, rows = torch.randn(50, 50, dtype=dtype), torch.randint(50, (count,))
-    compare(run, dtype, "Submatrix", matrix=matrix, rows=rows, out=blank(count, count, dtype=dtype))
+    arguments = {"matrix": matrix, "rows": rows, "out": blank(count, count, dtype=dtype)}
+    for narrow_out in (None, blank(count, count, dtype=torch.float32)):
+        compare(run, dtype, "Submatrix", **arguments, narrow_out=narrow_out)
 
 
 def solve_exact(run, batch, tol=1e-5, warm=False):

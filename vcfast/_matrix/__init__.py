@@ -18,4 +18,6 @@ def kernel_matrix(kernel: KernelSpec, x: Samples, index: Tensor | None = None) -
     x = x.contiguous()
     if kernel.is_precomputed:
         return PrecomputedMatrix(kernel, x, index)
-    return (LinearMatrix if kernel.is_linear else FeatureMatrix)(kernel, x, index, centre_of(x))
+    return (LinearMatrix if kernel.is_linear else FeatureMatrix)(
+        kernel, x, index, centre_of(x, x.shape[0])
+    )

@@ -26,7 +26,7 @@ class KernelMatrix(ABC):
     """The rows in use, in their order. None stands for all."""
 
     def __len__(self) -> int:
-        return len(self.x if self.index is None else self.index)
+        return len(self.x) if self.index is None else self.index.shape[0]
 
     def __getitem__(self, rows: Tensor) -> "KernelMatrix":
         return replace(self, index=self._in_x(rows))
@@ -62,6 +62,10 @@ class KernelMatrix(ABC):
     def rows(self, rows: Tensor, out: Tensor) -> Tensor:
         """Writes K[rows, :]."""
         raise NotImplementedError
+
+    @abstractmethod
+    def in_float32(self) -> "KernelMatrix":
+        """Returns a rounded copy. If `entry_work` is 0, that may take the memory of a block."""
 
     @abstractmethod
     def diagonal(self) -> Tensor:

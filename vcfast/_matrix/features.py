@@ -15,14 +15,15 @@ from .spec import KernelSpec
 
 # On fewer columns the product form gains nothing, as many distances are too small for it.
 _WIDE_COLUMNS = 48
+_LEAST_PRODUCT_WORK = 2**25  # multiply-adds; fewer would not repay finding the centre
 _PROFILE_WORK, _SPARSE_VALUE_WORK = 16, 8  # in dense multiply-adds
 _CENTRE_ROWS = 256  # the centre affects only how many entries need their differences
 _DIAGONAL_BLOCK_ROWS = 128
 
 
-def centre_of(x: Tensor) -> Tensor | None:
-    """Returns the origin for the product form (csrc/common/samples.h), or None for narrow rows."""
-    if x.shape[1] < _WIDE_COLUMNS:
+def centre_of(x: Tensor, other_rows: int) -> Tensor | None:
+    """Returns the origin for the product form (csrc/common/samples.h), if that pays."""
+    if x.shape[1] < _WIDE_COLUMNS or x.numel() * other_rows < _LEAST_PRODUCT_WORK:
         return None
     sample = x[:: len(x) // _CENTRE_ROWS + 1]
     # Columns that are mostly zero lie near their mean already, and their zeros cost nothing.
@@ -80,6 +81,12 @@ class FeatureMatrix(KernelMatrix):
 
     def stored(self) -> KernelMatrix:
         return PrecomputedMatrix(self.kernel, self.block(), None)
+
+    def in_float32(self) -> KernelMatrix:
+        x = self.features.to(self.device, torch.float32)
+        return type(self)(
+            self.kernel, x, None, None if self.centre is None else self.centre.float()
+        )
 
     def rows(self, rows: Tensor, out: Tensor) -> Tensor:
         return gram(self.kernel.relative(), self.features[rows], self.features, self.centre, out)

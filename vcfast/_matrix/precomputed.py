@@ -26,8 +26,14 @@ class PrecomputedMatrix(KernelMatrix):
         if self.is_stored():
             return self.x
         out = _native.new_matrix(self, len(self), len(self))
-        _native.run("Submatrix", out, matrix=self.x, rows=self.index, out=out)
+        _native.run("Submatrix", out, matrix=self.x, rows=self.index, out=out, narrow_out=None)
         return out
+
+    def in_float32(self) -> KernelMatrix:
+        rows = self._in_x(torch.arange(len(self), device=self.device))
+        out = _native.new_matrix(self.x.new_empty(0, dtype=torch.float32), len(self), len(self))
+        _native.run("Submatrix", self, matrix=self.x, rows=rows, narrow_out=out)
+        return PrecomputedMatrix(self.kernel, out, None)
 
     def measures(self) -> Tensor:
         return self.block()

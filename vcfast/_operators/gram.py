@@ -21,7 +21,7 @@ def _gram(x: Tensor, z: Tensor | None, gamma: Tensor, formula: list[float]) -> _
     x = x.contiguous()
     z = x if z is None else z.contiguous()
     kernel = KernelSpec.from_formula(gamma, formula)
-    return _Values(features.gram(kernel, x, z, features.centre_of(z)))
+    return _Values(features.gram(kernel, x, z, features.centre_of(z, len(x))))
 
 
 def _fake(inputs: Any) -> _Values:

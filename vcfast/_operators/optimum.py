@@ -33,15 +33,12 @@ def _sorted_problem(
     settings: list[float],
 ) -> tuple[Problem, Tensor]:
     """Returns the problem on rows sorted by class, and where in x each came from."""
-    codes = (
-        x.new_zeros(len(x), dtype=torch.int64)
-        if labels is None
-        else require_classes(labels, n_classes)
-    )
-    order, classes = (
-        codes.argsort(stable=True),
-        Classes.of_sizes(codes.bincount().tolist(), x.device),
-    )
+    if labels is None:
+        order, sizes = torch.arange(len(x), device=x.device), [len(x)]
+    else:
+        codes = require_classes(labels, n_classes)
+        order, sizes = codes.argsort(stable=True), codes.bincount().tolist()
+    classes = Classes.of_sizes(sizes, x.device)
     ridges = kernel.gamma.new_full((1, len(x)), ridge)
     return Problem(kernel_matrix(kernel, x, order), classes, ridges, from_numbers(settings)), order
 
@@ -77,7 +74,7 @@ def _optimum(
         solution.warn_if_stopped(problem.solver)
     return Optimum(
         solution.values[0].to(x.dtype, copy=True),
-        solution.weights[0][:, order.argsort()].contiguous(),
+        torch.empty_like(solution.weights[0]).index_copy_(1, order, solution.weights[0]),
         solution.gaps[0].to(x.dtype, copy=True),
         solution.n_iter[0].clone(),
         solution.status[0] == Status.CONVERGED,

@@ -1,5 +1,6 @@
 """Rows that are sorted by class, and the pairs of their classes."""
 
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -14,7 +15,7 @@ class Classes(NamedTuple):
 
     @classmethod
     def of_sizes(cls, sizes: list[int], device: torch.device) -> "Classes":
-        starts = torch.tensor([0, *sizes], device=device).cumsum(0)
+        starts = torch.tensor([0, *accumulate(sizes)], device=device)
         return cls(starts, torch.tensor(len(sizes), device=device))
 
     @property

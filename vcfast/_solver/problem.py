@@ -19,6 +19,9 @@ from .solution import Solution
 from .stored import Batch, MatrixStack, solve_in_one_call, solve_in_stages
 from .working_set import solve_by_working_sets
 
+_FLOAT32_TOL = 0.9  # of the solver's, which leaves room for the rounding
+_FLOAT32_STEPS_PER_ROW = 20  # a problem that needs more is likely to need the digits too
+
 
 class Group(NamedTuple):
     """Some pairs of classes as a problem of their own, and its place in the whole."""
@@ -63,11 +66,24 @@ class Problem:
             return solution
         if route is Route.CLASS_GROUPS:
             return self._solve_by_groups()
+        return self._solve_large(route, program, init)
+
+    def _solve_large(self, route: Route, program: int, init: Tensor | None) -> Solution:
         assert isinstance(self.matrix, KernelMatrix)
         sizes = [len(self.matrix)] if program == Program.BALL else self.classes.sizes()
         matrix = self.matrix.stored() if route is Route.WORKING_SETS_ON_STORED else self.matrix
         max_iter = self.solver._iteration_cap(len(matrix), self.is_training_step, is_stored=False)
         large = LargeProblem(matrix, sizes, self.ridges[0], self.solver, max_iter)
+        if route is Route.FLOAT32_FIRST:
+            brief = Exact(
+                _FLOAT32_TOL * self.solver.tol,
+                min(max_iter, _FLOAT32_STEPS_PER_ROW * len(matrix)),
+                memory=self.solver._budget,
+            )
+            rough = replace(self, matrix=matrix.in_float32(), solver=brief).solve(program, init)
+            if int(rough.status) <= Status.STOPPED:  # it may have overflowed
+                init = rough.weights
+                large.n_iter += rough.n_iter[0, 0]
         init = None if init is None else init.sum((0, 1))
         if isinstance(self.solver, Exact):
             solve_by_working_sets(large, init)

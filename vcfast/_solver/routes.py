@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from itertools import accumulate
 
+import torch
+
 from .._matrix import KernelMatrix
 from .settings import Exact, Solver
 
@@ -17,6 +19,9 @@ _DEAR_ENTRY_WORK = 128
 # Groups of classes compute up to twice the entries. If those are cheap, that costs less than
 # getting more fresh memory than this from the system.
 _CHEAP_GROUP_BYTES = 2**27
+# From here on a float64 problem waits for memory or arithmetic, and a float32 copy halves both. Its
+# weights are then the start for working sets in float64, which seldom have a step left to take.
+_FLOAT32_FIRST_ROWS = 2048
 # Adam's step is one product. A CPU shares a stored one among its cores, but a GPU does not.
 _GPU_ADAM_ROWS = 4096
 
@@ -24,6 +29,7 @@ _GPU_ADAM_ROWS = 4096
 class Route(Enum):
     STORED = auto()
     CLASS_GROUPS = auto()
+    FLOAT32_FIRST = auto()
     WORKING_SETS = auto()
     WORKING_SETS_ON_STORED = auto()
     ADAM_BY_PRODUCTS = auto()
@@ -45,6 +51,10 @@ def choose_route(
         is_large = problem_rows > _WORKING_SET_ROWS
     else:
         is_large = problem_rows > _GPU_ADAM_ROWS and matrix.device.type == "cuda"
+    if is_exact and may_wait and n_classes <= 2 and matrix.dtype == torch.float64:
+        has_room = matrix.entry_work() > 0 or 4 * rows * rows <= solver._budget
+        if rows >= _FLOAT32_FIRST_ROWS and has_room and not solver.history:
+            return Route.FLOAT32_FIRST
     if n_classes > 2 and not is_dear:
         is_large |= size > _CHEAP_GROUP_BYTES
     if fits and not (is_large and may_wait):

@@ -62,12 +62,11 @@ class Solution(NamedTuple):
 
     def warn_if_stopped(self, solver: Solver) -> None:
         """SoftmaxAdam is meant to stop after its steps, so only Exact warns."""
-        stopped = self.status == Status.STOPPED
-        if not (isinstance(solver, Exact) and stopped.any()):
+        if not (isinstance(solver, Exact) and int(self.status.max()) == Status.STOPPED):
             return
         from sklearn.exceptions import ConvergenceWarning  # VCLoss must not load scikit-learn
 
-        worst = self.gaps.masked_fill(~stopped, -1).argmax()
+        worst = self.gaps.masked_fill(self.status != Status.STOPPED, -1).argmax()
         n_iter, value, gap = (
             field.flatten()[worst].item() for field in (self.n_iter, self.values, self.gaps)
         )

@@ -46,7 +46,7 @@ def solve_by_working_sets(problem: LargeProblem, init: Tensor | None) -> None:
     matrix, budget = problem.matrix, problem.solver._budget
     size = min(_MOST_ROWS, math.isqrt(budget // (4 * matrix.dtype.itemsize)))
     solver = _Solver(problem, size, RowCache(matrix, budget - size**2 * matrix.dtype.itemsize))
-    problem.products = solver.cache.times(*problem.signed_support())
+    problem.products = matrix.times(*problem.signed_support())
     drift = _DRIFT * problem.products.abs().max()
     solver.descend()
     if drift > problem.solver.tol * problem.value:  # as after a start from a far outlier
