@@ -10,6 +10,8 @@ namespace {
 constexpr Index kMirrorFeatures = 32;
 // Panels that are read again and again stay within any core's second-level cache.
 constexpr Index kPanelBytes = 256 << 10;
+// Each strip reads all of x, so very wide rows do better to outgrow that cache.
+constexpr Index kLeastStripColumns = 128;
 constexpr Index kRunColumns = 512;
 // With fewer rows for a thread, sharing them out would not repay packing the panels again.
 constexpr Index kLeastRowsPerThread = 256;
@@ -99,7 +101,7 @@ void fill(const Gram<T>& op, const Form& form, Index width, int threads) {
   // A sparse panel has a line for each value of each of its rows.
   const Index column_bytes =
       Index(sizeof(T)) * (width + 1) * (op.z.is_sparse() ? kPanelRows<T> : 1);
-  const Index cached = std::max<Index>(kPanelBytes / column_bytes, 2 * kPanelRows<T>);
+  const Index cached = std::max<Index>(kPanelBytes / column_bytes, kLeastStripColumns);
   const Index shared_out = threads == 1 ? n : ceil_div(n * bands, 4 * threads);
   const Index columns = round_up(std::min(cached, shared_out), kPanelRows<T>);
   const Index strips = ceil_div(n, columns);
