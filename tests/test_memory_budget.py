@@ -30,7 +30,8 @@ from vcfast import (
     radius_margin,
     vc_loss,
 )
-from vcfast._solver.routes import Route, class_groups
+from vcfast._solver.groups import class_groups
+from vcfast._solver.routes import Route
 
 SMALL = 2**16
 pytestmark = pytest.mark.heavy

@@ -23,7 +23,8 @@ def solve_by_products(problem: LargeProblem, solver: SoftmaxAdam, init: Tensor |
         problem.take_gap()
         if not problem.is_running():
             return
-        problem.history.append(problem.value[None].clone())
+        if solver.history:
+            problem.history.append(problem.value[None].clone())
         gradient = problem.gradient if len(sizes) == 2 else _ball_gradient(problem)
         sides = zip(problem.weights.split(sizes), gradient.split(sizes), strict=True)
         logits.grad = torch.cat([2 * w * (part - (w * part).sum()) for w, part in sides])

@@ -8,6 +8,7 @@ from torch import Tensor
 from .. import _native
 from .._matrix import Gradients, KernelMatrix
 from .._native import Program
+from .groups import groups_of
 from .problem import Problem
 from .routes import Route
 
@@ -21,8 +22,7 @@ class Upstream(NamedTuple):
 
 def gradient(problem: Problem, hulls: Upstream | None, ball: Upstream | None) -> Gradients:
     """Returns the gradients to all of the matrix's x and to gamma. It uses the problem up."""
-    matrix = problem.matrix
-    assert isinstance(matrix, KernelMatrix)
+    matrix = problem.single_matrix
     if hulls and problem.is_training_step and problem.route(Program.HULLS) is Route.STORED:
         whole = _through_block(problem, hulls, ball)
         if matrix.index is None:
@@ -39,16 +39,15 @@ def gradient(problem: Problem, hulls: Upstream | None, ball: Upstream | None) ->
         support.add_gradient(total, support.form_gradient(weights), -factor)
     if not hulls:
         return total
-    for part, is_wanted, slots, weights_at in problem.groups():
-        assert isinstance(part.matrix, KernelMatrix)
+    for part, is_wanted, slots, weights_at in groups_of(problem):
         weights, grad_values = hulls.weights[0][weights_at], hulls.grad_values[:, slots] * is_wanted
         if len(slots) > 1:
             upstream = Upstream(weights[None], grad_values)
-            part.matrix.add_gradient(total, _through_block(part, upstream, None))
+            part.single_matrix.add_gradient(total, _through_block(part, upstream, None))
         else:
             first = part.classes.sizes()[0]
             u = torch.cat([weights[1, :first], -weights[0, first:]])
-            support, u = _support(part.matrix, u)
+            support, u = _support(part.single_matrix, u)
             support.add_gradient(total, support.form_gradient(u), grad_values[0, 0])
     return total
 
@@ -63,8 +62,7 @@ def _support(matrix: KernelMatrix, weights: Tensor) -> tuple[KernelMatrix, Tenso
 
 
 def _through_block(problem: Problem, hulls: Upstream, ball: Upstream | None) -> Gradients:
-    matrix = problem.matrix
-    assert isinstance(matrix, KernelMatrix)
+    matrix = problem.single_matrix
     if "stack" in vars(problem) and not matrix.is_stored():  # its memory is still in the cache
         out = vars(problem).pop("stack").matrices[0]
     else:

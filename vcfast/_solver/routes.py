@@ -1,8 +1,6 @@
 """Chooses how to solve a program, from its sizes and the budget."""
 
-from collections.abc import Callable, Iterator
 from enum import Enum, auto
-from itertools import accumulate
 
 import torch
 
@@ -64,36 +62,3 @@ def choose_route(
     if not is_exact:
         return Route.ADAM_BY_PRODUCTS
     return Route.WORKING_SETS_ON_STORED if fits and is_dear else Route.WORKING_SETS
-
-
-def class_groups(
-    sizes: list[int], route_of: Callable[[int, int], Route]
-) -> Iterator[tuple[range, range]]:
-    """Covers each pair of classes once, by groups that `route_of(rows, classes)` need not split.
-
-    A group is the pairs within one range of classes, given twice, or those between two ranges.
-    Ranges are halved only as far as needed, so the work grows gradually as the budget shrinks.
-    """
-    starts = [0, *accumulate(sizes)]
-
-    def rows(classes: range) -> int:
-        return starts[classes.stop] - starts[classes.start]
-
-    def halves(classes: range) -> tuple[range, range]:
-        return classes[: len(classes) // 2], classes[len(classes) // 2 :]
-
-    waiting = [(range(len(sizes)),) * 2]
-    while waiting:
-        first, second = waiting.pop()
-        members = {first, second}
-        n_classes = sum(map(len, members))
-        if route_of(sum(map(rows, members)), n_classes) is not Route.CLASS_GROUPS:
-            if n_classes > 1:
-                yield first, second
-        elif first == second:
-            low, high = halves(first)
-            waiting += [(low, low), (high, high), (low, high)]
-        elif len(second) == 1 or (len(first) > 1 and rows(first) > rows(second)):
-            waiting += [(half, second) for half in halves(first)]
-        else:
-            waiting += [(first, half) for half in halves(second)]

@@ -11,7 +11,7 @@ from .._matrix import KernelMatrix
 _ENTRIES_PER_COPY = 2**19
 # Each call reads all of x, which costs as much as dozens of rows. So once this share of the rows is
 # kept, and all fit, the others are computed at once.
-_MOST_ROWS = 0.7
+_FILL_SHARE = 0.7
 # Entries of less work are kept only once a problem has needed this many passes over the matrix. For
 # an easy one, the fresh memory would cost more than it saves.
 _CHEAP_WORK, _CHEAP_PASSES = 32, 6
@@ -68,11 +68,8 @@ class RowCache:
             return self.matrix.times(rows, weights)
 
         new = rows[self.slots[rows] < 0][: len(self.table) - self.used]
-        if (
-            len(new)
-            and len(self.table) == len(self.slots)
-            and self.used > _MOST_ROWS * len(self.slots)
-        ):
+        n = len(self.matrix)
+        if len(new) and len(self.table) == n and self.used > _FILL_SHARE * n:
             new = (self.slots < 0).nonzero()[:, 0]
         if len(new):
             self.matrix.rows(new, out=self.table[self.used : self.used + len(new)])

@@ -84,9 +84,8 @@ class _Solver:
         problem, masks = self.problem, []
         if len(problem.weights) <= 2 * self.most_rows or problem.gap >= problem.value:
             return None
-        for weights, gradient in zip(
-            problem.weights.split(problem.sizes), problem.gradient.split(problem.sizes), strict=True
-        ):
+        for side in torch.stack([problem.weights, problem.gradient]).split(problem.sizes, 1):
+            weights, gradient = side
             mean = weights @ gradient
             # No gradient is likely to fall by more than the worst violation.
             masks.append((weights > 0) | (gradient - mean <= mean - gradient.min()))
