@@ -50,6 +50,7 @@ struct Product : Operands<T> {
 };
 
 // As Product for one column of weights, with each term in float64, as a duality gap needs.
+// Rows of z without weight may be passed over, so an entry that is not finite may go unseen there.
 template <class T>
 struct PreciseProduct : Operands<T> {
   const double* weights;  // [z.rows]

@@ -22,6 +22,7 @@ from vcfast import (
     HullClassifier,
     KernelSelector,
     Linear,
+    Polynomial,
     Precomputed,
     SoftmaxAdam,
     _native,
@@ -187,3 +188,15 @@ def test_the_budget_holds_across_jobs(monkeypatch):
     solver = Exact(memory=5 * 4 * 200**2)
     KernelSelector(search="grid", solver=solver, n_jobs=4).fit(x, y)
     assert 0 < max(peak) <= solver.memory
+
+
+@pytest.mark.parametrize("memory", [SMALL, 2**31])
+@pytest.mark.parametrize("kernel", [Linear(), Polynomial(1)], ids=str)
+def test_a_sentinel_in_the_first_row_changes_nothing(backend, dtype, kernel, memory):
+    labels = torch.arange(300, device=backend) % 2
+    x = torch.randn(300, 5, dtype=dtype, device=backend)
+    x[:, 0] = (x[:, 0].abs() + 0.2) * (2 * labels - 1)
+    options = {"kernel": kernel, "ridge": 1.0, "solver": Exact(memory=memory)}
+    expected = hull_distance(x[1:], labels[1:], **options).distance_sq
+    x[0, 0] = -99_999_999
+    assert_near(hull_distance(x, labels, **options).distance_sq, expected, 1e-3)

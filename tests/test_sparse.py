@@ -88,3 +88,12 @@ def test_a_sparse_gram_matrix():
     expected = model.fit(gram, y).decision_function(gram)
     X = sparse.csr_array(gram)
     assert np.array_equal(model.fit(X, y).decision_function(X), expected)
+
+
+def test_a_linear_model_ignores_a_large_value_in_a_column_without_weight():
+    x, y = words(dtype=np.float32)
+    x[:, 30] = 0
+    model = HullClassifier(vcfast.Linear()).fit(sparse.csr_array(x), y)
+    expected = model.decision_function(x)
+    x[:, 30] = 1e4
+    assert model.decision_function(x) == pytest.approx(expected, abs=1e-4)

@@ -40,4 +40,9 @@ def test_pickles_name_no_private_module():
     x, y = torch.eye(4).numpy(), [0, 1, 0, 1]
     selector = vcfast.KernelSelector(solver=vcfast.Exact()).fit(x, y)
     everything = selector, vcfast.VCLoss(kernel=vcfast.Linear()), vcfast.VCHead(2, 2)
-    assert b"vcfast._" not in pickle.dumps(everything)
+    assert b"vcfast._" not in pickle.dumps((everything, vcfast.vc_loss))
+
+
+def test_functions_that_were_pickled_under_private_names():
+    assert pickle.loads(b"cvcfast._loss\nvc_loss\n.") is vcfast.vc_loss
+    assert pickle.loads(b"cvcfast._programs\nhull_distance\n.") is vcfast.hull_distance

@@ -1,5 +1,6 @@
 """The radius-margin ratio of VC theory, as a fast PyTorch loss and a kernel selector."""
 
+import sys as _sys
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
@@ -43,6 +44,13 @@ __all__ = [
     "simplex_quadratic",
     "vc_loss",
 ]
+
+# Pickles name a function by its public path. Those from 0.2.0 and before used these modules.
+for _name in __all__:
+    if callable(globals().get(_name)):
+        globals()[_name].__module__ = __name__
+for _name in ("_kernels", "_loss", "_objectives", "_programs"):
+    _sys.modules[f"{__name__}.{_name}"] = _sys.modules[__name__]
 
 # These load scikit-learn, which a training script should not wait for.
 _ESTIMATORS = {

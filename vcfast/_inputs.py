@@ -28,7 +28,7 @@ def as_real(values: Any, name: str) -> Tensor:
         raise TypeError(f"{name} must hold real numbers, not {values.dtype}")
     if values.layout != torch.strided:
         values = values.to_dense()
-    return values if values.dtype == torch.float64 else values.float()
+    return (values if values.dtype == torch.float64 else values.float()).resolve_neg()
 
 
 def _made_dense(sparse: Any, name: str) -> np.ndarray:

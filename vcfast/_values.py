@@ -6,11 +6,6 @@ from typing import Any
 
 @dataclasses.dataclass(frozen=True)
 class Value:
-    def __init_subclass__(cls) -> None:
-        # Pickles then name the public path, which outlives any rearranging of private modules.
-        if cls.__module__.startswith("vcfast."):
-            cls.__module__ = "vcfast"
-
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Returns the fields by name, for scikit-learn.
 

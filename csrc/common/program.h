@@ -264,12 +264,13 @@ VCFAST_SHARED double step_length(double excess, double curvature, double donor_w
 }
 
 // Problems up to this size start from equal weights, since most of their rows keep some. Larger
-// ones start from the first row of each side, and never read the rows that stay at zero.
+// ones start from one row of each side, and never read the rows that stay at zero. It is the first
+// of least diagonal, since what an outlier kept of its weight would swamp the others' digits.
 inline constexpr Index kEqualStartRows = 32;
 
-VCFAST_SHARED double cold_weight(Index position, Index side_size, Index problem_size) {
+VCFAST_SHARED double cold_weight(bool is_least, Index side_size, Index problem_size) {
   if (problem_size <= kEqualStartRows) return 1 / double(side_size);
-  return position == 0 ? 1 : 0;
+  return is_least ? 1 : 0;
 }
 
 }  // namespace vcfast

@@ -66,8 +66,11 @@ class ExactSolver {
   void start_cold() {
     for (int s = 0; s < iterate_.sides(); ++s) {
       const Index size = iterate_.side(s).size;
+      const auto* diagonal = &iterate_.diagonal[iterate_.side_begin(s)];
+      const Index least = std::min_element(diagonal, diagonal + size) - diagonal;
       for (Index i = 0; i < size; ++i) {
-        iterate_.weights[iterate_.side_begin(s) + i] = cold_weight(i, size, iterate_.size());
+        iterate_.weights[iterate_.side_begin(s) + i] =
+            cold_weight(i == least, size, iterate_.size());
       }
     }
   }

@@ -13,12 +13,17 @@ constexpr int kResident = std::is_same_v<Form, DirectForm<T>> ? kResidentBands<T
 // With one column of weights, a tile never leaves its registers. Terms have the weights' type.
 template <class T, class Form, class Weight>
 __global__ void __launch_bounds__(kTileThreads, kResident<T, Form>)
-    vector_product_kernel(Form op, const Weight* weights, Bands bands, double* partials) {
+    vector_product_kernel(Form op, const Weight* weights, bool skips_zeros, Bands bands,
+                          double* partials) {
   for (Index number = blockIdx.x; number < bands.count(); number += gridDim.x) {
     const Band band = bands[number];
     RowSums sums;
     for (Index first = band.first_column; first < band.end_column; first += kTile) {
       const Tile tile{band.first_row, first};
+      if (skips_zeros) {
+        const Index own = first + threadIdx.x % kTile;
+        if (!__syncthreads_or(own < band.end_column && __ldg(weights + own) != 0)) continue;
+      }
       const Patch<T> patch = op.patch(tile, shared_memory<StagedFeatures<T>>());
       Patch<Weight> terms{};
       for_patch([&](int r, int c) {
@@ -47,7 +52,7 @@ __global__ void __launch_bounds__(kTileThreads, kResident<T, Form>)
 
 template <class T, class Weight>
 void multiply(const Context& context, const Operands<T>& op, Matrix<const Weight> weights,
-              double* out) {
+              bool skips_zeros, double* out) {
   const Index entries = op.x.rows * weights.columns;
   if (entries == 0 || weights.rows == 0) return fill_with_zeros(context, out, entries);
 
@@ -66,7 +71,7 @@ void multiply(const Context& context, const Operands<T>& op, Matrix<const Weight
       }
     }
     launch(context, vector_product_kernel<T, Form, Weight>, grid(sizeof(StagedFeatures<T>)), form,
-           weights.data, bands, partials);
+           weights.data, skips_zeros, bands, partials);
   });
   if (splits > 1) add_splits(context, partials, splits, entries, out);
 }
@@ -75,12 +80,13 @@ void multiply(const Context& context, const Operands<T>& op, Matrix<const Weight
 
 template <class T>
 void run(const Context& context, const Product<T>& op) {
-  multiply(context, op, op.weights, op.out);
+  multiply(context, op, op.weights, /*skips_zeros=*/false, op.out);
 }
 
 template <class T>
 void run(const Context& context, const PreciseProduct<T>& op) {
-  multiply(context, op, Matrix<const double>{op.weights, op.z.rows, 1}, op.out);
+  multiply(context, op, Matrix<const double>{op.weights, op.z.rows, 1}, /*skips_zeros=*/true,
+           op.out);
 }
 
 VCFAST_INSTANTIATE(Product);

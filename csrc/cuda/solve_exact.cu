@@ -21,10 +21,7 @@ struct ExactSolver {
   template <class Workspace>
   VCFAST_DEVICE void solve(const Rows<T>& rows, Workspace& at) const {
     const Batch<T>& batch = op.batch;
-    at.for_own(0, rows.size(), [&](int p) {
-      at.weights[p] = starting_weight(rows, p);
-      at.diagonal[p] = T(rows.diagonal(p));
-    });
+    start(rows, at);
 
     const Index allowed = batch.max_iter - batch.steps_taken(rows.slot());
     Index taken = 0;
@@ -54,11 +51,20 @@ struct ExactSolver {
     batch.report(rows.slot(), convergence, batch.steps_taken(rows.slot()) + taken);
   }
 
-  VCFAST_DEVICE double starting_weight(const Rows<T>& rows, int p) const {
-    if (op.warm) return op.batch.weights[rows.weight_at(p)];
-    const int first = rows.first_size();
-    return rows.is_second(p) ? cold_weight(p - first, rows.size() - first, rows.size())
-                             : cold_weight(p, first, rows.size());
+  template <class Workspace>
+  VCFAST_DEVICE void start(const Rows<T>& rows, Workspace& at) const {
+    BySide<Least<T>> least;
+    at.for_own(0, rows.size(), [&](int p) {
+      at.diagonal[p] = T(rows.diagonal(p));
+      least.update(rows.is_second(p), [&](auto& side) { side.offer(rows.entry(p, p), p); });
+    });
+    at.reduce(least.first, least.second);
+    at.for_own(0, rows.size(), [&](int p) {
+      const bool second = rows.is_second(p);
+      const int side_size = second ? rows.size() - rows.first_size() : rows.first_size();
+      at.weights[p] = op.warm ? op.batch.weights[rows.weight_at(p)]
+                              : cold_weight(p == least.of(second).position, side_size, rows.size());
+    });
   }
 };
 

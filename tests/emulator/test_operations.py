@@ -104,6 +104,7 @@ def test_product(run, dtype, name, columns, form):
         x[-1:] = x[:1]
         if columns == "precise":
             operation, weights, out = "PreciseProduct", torch.rand(n).double(), blank(m)
+            weights[60:200] = 0
         else:
             operation, weights = "Product", torch.rand(n, columns, dtype=dtype)
             out = blank(m, columns)

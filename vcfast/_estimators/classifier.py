@@ -13,8 +13,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from .._functions.kernels import Gaussian, Kernel, Precomputed, check_kernel, spec_of
-from .._matrix import KernelMatrix, kernel_matrix
-from .._selection.training_set import FEATURE_CHECKS, TrainingSet, as_features, check_C, prepare
+from .._matrix import KernelMatrix, Samples, kernel_matrix
+from .._selection.centring import medians_of, shifted
+from .._selection.training_set import (
+    FEATURE_CHECKS,
+    TrainingSet,
+    as_features,
+    check_C,
+    needs_centring,
+    prepare,
+)
 from .._solver import Problem, Program, Solver, check_solver, pairs_of
 from .base import KernelEstimator
 
@@ -148,13 +156,18 @@ class HullClassifier(KernelEstimator):
         X = validate_data(self, X, reset=False, **FEATURE_CHECKS)
         vectors = self._checked_vectors()
         dtype, is_sparse = np.promote_types(X.dtype, vectors.dtype), sparse.issparse(vectors)
-        by_class = self._support_by_class(vectors.astype(dtype, copy=False))
-        # Rows take the support vectors' form, a batch at a time.
+        vectors = vectors.astype(dtype, copy=False)
+        origin = medians_of(vectors) if needs_centring(vectors, self.kernel_) else None
+
+        def on_device(rows: Any) -> Samples:  # in the support vectors' form
+            rows = (sparse.csr_array(rows) if is_sparse else _dense(rows)).astype(dtype, copy=False)
+            return as_features(rows if origin is None else shifted(rows, origin), self.device)
+
+        by_class = self._support_by_class(on_device(vectors))
         per_row = len(self.classes_) ** 2 + (0 if is_sparse and sparse.issparse(X) else X.shape[1])
         decisions = []
         for rows in gen_batches(X.shape[0], max(_NUMBERS_PER_BATCH // per_row, 1)):
-            batch = X[rows].astype(dtype, copy=False)
-            x = as_features(sparse.csr_array(batch) if is_sparse else _dense(batch), self.device)
+            x = on_device(X[rows])
             for_own = torch.stack([matrix.product(x, weights) for matrix, weights in by_class], 1)
             scores = (for_own - for_own.mT).cpu().numpy()  # [row, a, b] is for a against b
             scores += self.offsets_
@@ -192,9 +205,8 @@ class HullClassifier(KernelEstimator):
                 )
         return vectors
 
-    def _support_by_class(self, vectors: Any) -> list[tuple[KernelMatrix, Tensor]]:
+    def _support_by_class(self, x: Samples) -> list[tuple[KernelMatrix, Tensor]]:
         """Returns the matrix of each class's support vectors, and their multipliers."""
-        x = as_features(vectors, self.device)
         is_precomputed, sizes = isinstance(self.kernel_, Precomputed), self.n_support_.tolist()
         index = torch.tensor(
             self.support_ if is_precomputed else np.arange(len(x)), device=x.device

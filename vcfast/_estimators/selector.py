@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import torch
-from scipy import sparse
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._functions.kernels import Kernel, Linear, Precomputed
 from .._inputs import check_choice, check_count
+from .._selection.centring import medians_of, shifted
 from .._selection.lattice import Lattice, make_lattices
 from .._selection.report import plot_results, progress, results_of
 from .._selection.scoring import Rules
@@ -228,21 +228,9 @@ def _as_list(values: Any, name: str, check: Any) -> list[Any] | None:
 def _narrowed(data: TrainingSet, lattice: Lattice) -> TrainingSet:
     """Centres the data and rounds it to float32, unless its units lie outside that range. The
     default candidates are well conditioned, so this serves to rank them."""
-    X, rows = data.X, data.index.cpu().numpy()
-    if sparse.issparse(X):  # the other columns' medians are zero
-        columns, counts = np.unique(X[rows].indices, return_counts=True)
-        full = columns[2 * counts >= len(rows)]
-        medians = _medians(X[rows][:, full].toarray())
-        shift = sparse.csr_array((medians, full, [0, len(full)]), shape=(1, X.shape[1]))
-        X = X - shift[np.zeros(X.shape[0], int)]
-    else:
-        X = X - _medians(X[rows])
+    X = shifted(data.X, medians_of(data.X[data.index.cpu().numpy()]))
     fits = abs(X).max() < 1e12 and lattice.gammas.values[-1] < 1e30
     return data.with_features(X.astype(np.float32 if fits else np.float64, copy=False))
-
-
-def _medians(X: np.ndarray) -> np.ndarray:
-    return torch.from_numpy(X).median(0).values.numpy()
 
 
 def _noise_share(data: TrainingSet, kernel: Kernel, seed: int) -> float:

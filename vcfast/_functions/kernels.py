@@ -19,6 +19,7 @@ class Kernel(Value):
 
     _measure: ClassVar[int]
     _profile: ClassVar[int]
+    _ignores_shifts: ClassVar[bool] = True  # its ball and hulls do not depend on the origin
 
     def _feature_dimension(self, columns: int) -> float:
         return math.inf
@@ -107,6 +108,7 @@ class Polynomial(Kernel):
     """
 
     _measure, _profile = int(Measure.DOT), int(Profile.POWER)
+    _ignores_shifts = False
     degree: int = 3
     gamma: float | Tensor = 1.0
     coef0: float = 1.0

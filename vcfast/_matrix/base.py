@@ -63,6 +63,10 @@ class KernelMatrix(ABC):
         """Writes K[rows, :]."""
         raise NotImplementedError
 
+    def row(self, position: Tensor) -> Tensor:
+        """Returns one row in float64. Later products are at their most precise near it."""
+        return self.times(position, self.kernel.gamma.new_ones(1))
+
     @abstractmethod
     def in_float32(self) -> "KernelMatrix":
         """Returns a rounded copy. If `entry_work` is 0, that may take the memory of a block."""

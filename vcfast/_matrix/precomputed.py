@@ -14,10 +14,7 @@ class PrecomputedMatrix(KernelMatrix):
     """x is the Gram matrix of all rows. It is never written to."""
 
     def is_stored(self) -> bool:
-        if self.index is None:
-            return True
-        is_whole = len(self) == len(self.x) and _native.reads_are_free(self.device)
-        return is_whole and bool((self.index.diff() > 0).all())
+        return self.index is None
 
     def diagonal(self) -> Tensor:
         return self.x.diagonal()[self._in_use].double().contiguous()

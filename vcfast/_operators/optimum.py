@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .._inputs import require_classes, require_finite, require_gamma, require_samples
-from .._matrix import Gradients, KernelSpec, kernel_matrix
+from .._matrix import Gradients, KernelSpec, kernel_matrix, unless_in_order
 from .._solver import Classes, Problem, Program, Status
 from .._solver.gradient import Upstream, gradient
 from .._solver.settings import from_numbers
@@ -40,7 +40,8 @@ def _sorted_problem(
         order, sizes = codes.argsort(stable=True), codes.bincount().tolist()
     classes = Classes.of_sizes(sizes, x.device)
     ridges = kernel.gamma.new_full((1, len(x)), ridge)
-    return Problem(kernel_matrix(kernel, x, order), classes, ridges, from_numbers(settings)), order
+    matrix = kernel_matrix(kernel, x, unless_in_order(order, len(x)))
+    return Problem(matrix, classes, ridges, from_numbers(settings)), order
 
 
 def _starting_tables(init: Tensor, sizes: list[int]) -> Tensor:

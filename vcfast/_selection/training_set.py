@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 from numbers import Real
 from typing import Any
@@ -16,8 +17,9 @@ from torch import Tensor
 
 from .._functions.kernels import Kernel, spec_of
 from .._inputs import as_matrix, require_samples
-from .._matrix import KernelMatrix, Samples, SparseRows, kernel_matrix
+from .._matrix import KernelMatrix, Samples, SparseRows, kernel_matrix, unless_in_order
 from .._solver import Classes
+from .centring import medians_of, shifted
 
 FEATURE_CHECKS = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 # A subset keeps this many rows of even the rarest class.
@@ -42,7 +44,14 @@ class TrainingSet:
         return self.index.shape[0]
 
     def matrix(self, kernel: Kernel) -> KernelMatrix:
-        return kernel_matrix(spec_of(kernel, self.x.device), self.x, self.index)
+        index = unless_in_order(self.index, len(self.x))
+        x = self._centred if needs_centring(self.X, kernel) else self.x
+        return kernel_matrix(spec_of(kernel, x.device), x, index)
+
+    @cached_property
+    def _centred(self) -> Samples:
+        origin = medians_of(self.X[self.index.cpu().numpy()])
+        return as_features(shifted(self.X, origin), self.x.device)
 
     def with_features(self, X: Any) -> "TrainingSet":
         return replace(self, X=X, x=as_features(X, self.x.device))
@@ -81,6 +90,11 @@ class TrainingSet:
             weights=self.weights[kept] * corrections,
             sizes=[len(part) for part in parts],
         )
+
+
+def needs_centring(X: Any, kernel: Kernel) -> bool:
+    """Sparse rows are measured from the origin, which is slow if a column such as a year is far."""
+    return sparse.issparse(X) and kernel._ignores_shifts
 
 
 def as_features(X: Any, device: Any) -> Samples:

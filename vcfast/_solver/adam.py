@@ -19,7 +19,7 @@ def solve_by_products(problem: LargeProblem, solver: SoftmaxAdam, init: Tensor |
     while True:
         problem.weights = torch.cat([side.softmax(0) for side in logits.split(sizes)])
         problem.products = cache.times(rows, problem.signs * problem.weights)
-        problem.update_pivot(cache.times)
+        problem.update_pivot()
         problem.take_gap()
         if not problem.is_running():
             return
@@ -35,8 +35,8 @@ def solve_by_products(problem: LargeProblem, solver: SoftmaxAdam, init: Tensor |
 def _ball_gradient(problem: LargeProblem) -> Tensor:
     """Returns half the gradient of the squared distance from the centre to the farthest row."""
     slack = 2 * torch.finfo(problem.matrix.dtype).eps * problem.value  # as tie_threshold
-    farthest = (problem.gradient <= problem.gradient.min() + slack).int().argmax()
-    to_farthest = problem.matrix.times(farthest[None], problem.ridges.new_ones(1))
+    farthest = (problem.gradient <= problem.gradient.min() + slack).int().argmax()[None]
+    to_farthest = problem.matrix.row(farthest)
     gradient = problem.products + problem.ridges * problem.weights - to_farthest
     gradient[farthest] -= problem.ridges[farthest]
     return gradient

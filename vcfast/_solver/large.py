@@ -1,7 +1,6 @@
 """The state of one program whose matrix is not stored, which both solvers work on."""
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -52,9 +51,8 @@ class LargeProblem:
         support = self.weights.nonzero()[:, 0]
         return support, (self.signs * self.weights)[support]
 
-    def update_pivot(self, times: Callable[[Tensor, Tensor], Tensor]) -> None:
-        heaviest = self.weights[: self.first_size].argmax()
-        self.pivot_row = times(heaviest[None], self.ridges.new_ones(1))
+    def update_pivot(self) -> None:
+        self.pivot_row = self.matrix.row(self.weights[: self.first_size].argmax()[None])
 
     def take_gap(self) -> None:
         self.run("TakeGap", tol=self.solver.tol, is_adam=isinstance(self.solver, SoftmaxAdam))

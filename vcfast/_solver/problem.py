@@ -33,6 +33,7 @@ class Problem:
     is_training_step: bool = False
     """A training step takes few solver steps, and if the matrix fits the budget it reports only
     values and weights, so that it never waits for a device."""
+    may_round: bool = True
 
     def solve(
         self,
@@ -60,7 +61,26 @@ class Problem:
             return solve_in_stages(batch, solution, self.solver, init, is_hopeless)
         if route is Route.CLASS_GROUPS:
             return solve_by_groups(self)
+        if route is Route.FLOAT32_FIRST:
+            return self._solve_in_float32_first(program, init)
         return self._solve_large(route, program, init)
+
+    def _solve_in_float32_first(self, program: int, init: Tensor | None) -> Solution:
+        solver, matrix = self.solver, self.single_matrix
+        assert isinstance(solver, Exact)
+        most = min(
+            solver._iteration_cap(len(matrix), False, True), _FLOAT32_STEPS_PER_ROW * len(matrix)
+        )
+        brief = replace(solver, tol=_FLOAT32_TOL * solver.tol, max_iter=most)
+        rough = replace(self, matrix=matrix.in_float32(), solver=brief).solve(program, init)
+        status, taken = int(rough.status), int(rough.n_iter)
+        left = None if solver.max_iter is None else solver.max_iter - taken
+        rest = replace(self, solver=replace(solver, max_iter=left), may_round=False)
+        if status == Status.CONVERGED:  # so there is no call for a second stored matrix
+            solution = rest._solve_large(Route.WORKING_SETS, program, rough.weights)
+        else:  # if float32 overflowed, its weights are no start
+            solution = rest.solve(program, rough.weights if status == Status.STOPPED else init)
+        return solution._replace(n_iter=solution.n_iter + taken)
 
     def _solve_large(self, route: Route, program: int, init: Tensor | None) -> Solution:
         matrix = self.single_matrix
@@ -68,16 +88,6 @@ class Problem:
         matrix = matrix.stored() if route is Route.WORKING_SETS_ON_STORED else matrix
         max_iter = self.solver._iteration_cap(len(matrix), self.is_training_step, is_stored=False)
         large = LargeProblem(matrix, sizes, self.ridges[0], self.solver, max_iter)
-        if route is Route.FLOAT32_FIRST:
-            brief = Exact(
-                _FLOAT32_TOL * self.solver.tol,
-                min(max_iter, _FLOAT32_STEPS_PER_ROW * len(matrix)),
-                memory=self.solver._budget,
-            )
-            rough = replace(self, matrix=matrix.in_float32(), solver=brief).solve(program, init)
-            if int(rough.status) <= Status.STOPPED:  # it may have overflowed
-                init = rough.weights
-                large.n_iter += rough.n_iter[0, 0]
         init = None if init is None else init.sum((0, 1))
         if isinstance(self.solver, Exact):
             solve_by_working_sets(large, init)
@@ -95,7 +105,9 @@ class Problem:
 
     def route_of(self, rows: int, n_classes: int) -> Route:
         may_wait = not self.is_training_step
-        return choose_route(self.single_matrix, rows, n_classes, self.solver, may_wait)
+        return choose_route(
+            self.single_matrix, rows, n_classes, self.solver, may_wait, self.may_round
+        )
 
     @property
     def single_matrix(self) -> KernelMatrix:

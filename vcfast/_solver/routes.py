@@ -18,7 +18,7 @@ _DEAR_ENTRY_WORK = 128
 # getting more fresh memory than this from the system.
 _CHEAP_GROUP_BYTES = 2**27
 # From here on a float64 problem waits for memory or arithmetic, and a float32 copy halves both. Its
-# weights are then the start for working sets in float64, which seldom have a step left to take.
+# weights are then the start in float64, where there is seldom a step left to take.
 _FLOAT32_FIRST_ROWS = 2048
 # Adam's step is one product. A CPU shares a stored one among its cores, but a GPU does not.
 _GPU_ADAM_ROWS = 4096
@@ -34,11 +34,11 @@ class Route(Enum):
 
 
 def choose_route(
-    matrix: KernelMatrix, rows: int, n_classes: int, solver: Solver, may_wait: bool
+    matrix: KernelMatrix, rows: int, n_classes: int, solver: Solver, may_wait: bool, may_round: bool
 ) -> Route:
     """Chooses for some rows of a matrix. The ball counts as one class.
 
-    Every route but the first waits for the device now and then.
+    Every route but the first waits for the device now and then. `may_round` allows a float32 pass.
     """
     # A caller that may not wait writes its gradient over the block, so that must be its own.
     is_free = may_wait and rows == len(matrix) and matrix.is_stored()
@@ -49,7 +49,7 @@ def choose_route(
         is_large = problem_rows > _WORKING_SET_ROWS
     else:
         is_large = problem_rows > _GPU_ADAM_ROWS and matrix.device.type == "cuda"
-    if is_exact and may_wait and n_classes <= 2 and matrix.dtype == torch.float64:
+    if is_exact and may_wait and may_round and n_classes <= 2 and matrix.dtype == torch.float64:
         has_room = matrix.entry_work() > 0 or 4 * rows * rows <= solver._budget
         if rows >= _FLOAT32_FIRST_ROWS and has_room and not solver.history:
             return Route.FLOAT32_FIRST

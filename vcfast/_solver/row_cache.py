@@ -60,9 +60,9 @@ class RowCache:
 
     def times(self, rows: Tensor, weights: Tensor) -> Tensor:
         """Returns K[:, rows] @ weights in float64."""
-        if self.may_read:
-            moved = weights.nonzero()[:, 0]
-            rows, weights = rows[moved], weights[moved]
+        # A GPU cannot drop the zeros without a wait, but its product passes over a run of them.
+        moved = weights.nonzero()[:, 0] if self.may_read else (weights == 0).argsort(stable=True)
+        rows, weights = rows[moved], weights[moved]
         self.rows_to_wait -= len(rows)
         if not len(self.table) or self.rows_to_wait > 0:
             return self.matrix.times(rows, weights)

@@ -41,13 +41,16 @@ def solve_by_working_sets(problem: LargeProblem, init: Tensor | None) -> None:
     if init is not None:
         problem.weights.copy_(init)
     else:
-        for side in problem.weights.split(problem.sizes):
-            side[0] = 1
+        for side, diagonal in zip(
+            problem.weights.split(problem.sizes), problem.diagonal.split(problem.sizes), strict=True
+        ):
+            side[diagonal.argmin()] = 1  # as cold_weight does
     matrix, budget = problem.matrix, problem.solver._budget
     size = min(_MOST_ROWS, math.isqrt(budget // (4 * matrix.dtype.itemsize)))
     solver = _Solver(problem, size, RowCache(matrix, budget - size**2 * matrix.dtype.itemsize))
     problem.products = matrix.times(*problem.signed_support())
-    drift = _DRIFT * problem.products.abs().max()
+    problem.update_pivot()
+    drift = _DRIFT * torch.cat([problem.products, problem.pivot_row]).abs().max()
     solver.descend()
     if drift > problem.solver.tol * problem.value:  # as after a start from a far outlier
         problem.products = solver.cache.times(*problem.signed_support())
@@ -66,7 +69,7 @@ class _Solver:
         problem = self.problem
         problem.status.fill_(Status.RUNNING)
         while True:
-            problem.update_pivot(self.cache.times)  # it scales round-off, so every stop needs it
+            problem.update_pivot()  # it scales round-off, so every stop needs it
             problem.take_gap()
             if not problem.is_running():
                 return
@@ -74,6 +77,8 @@ class _Solver:
             if active is not None:
                 self._descend_on(active)
                 problem.take_gap()
+                if not problem.is_running():
+                    continue
             for _ in range(_ROUNDS_PER_READ):
                 if self.cache.may_read and not problem.is_running():
                     break

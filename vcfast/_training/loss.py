@@ -98,8 +98,6 @@ class VCLoss(nn.Module):
         gather: Use the rows of all ranks of the default process group, if there is one.
     """
 
-    __module__ = "vcfast"
-
     def __init__(
         self,
         objective: Literal["margin", "ratio"] = "margin",
@@ -161,8 +159,6 @@ class VCHead(nn.Module):
         in_features: The width of the embeddings.
         n_classes: The number of logits.
     """
-
-    __module__ = "vcfast"
 
     def __init__(self, in_features: int, n_classes: int) -> None:
         super().__init__()

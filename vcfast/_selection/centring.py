@@ -1,0 +1,21 @@
+"""Moves features to their medians, which changes no distance."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+
+
+def medians_of(X: Any) -> Any:
+    """Returns the columns' lower medians as one row, which is sparse if X is."""
+    if not sparse.issparse(X):
+        return torch.from_numpy(X).median(0, keepdim=True).values.numpy()
+    columns, counts = np.unique(X.indices, return_counts=True)
+    full = columns[2 * counts >= X.shape[0]]  # the others' medians are zero
+    medians = medians_of(X[:, full].toarray())[0]
+    return sparse.csr_array((medians, full, [0, len(full)]), shape=(1, X.shape[1]))
+
+
+def shifted(X: Any, origin: Any) -> Any:
+    return X - (origin[np.zeros(X.shape[0], int)] if sparse.issparse(X) else origin)
