@@ -115,7 +115,7 @@ inline constexpr Index kMostStepsPerRow = 50;
 
 VCFAST_SHARED Index working_set_steps(const LargeProblem& problem, Index size, Index support) {
   const double hardness = double(*problem.n_iter) / (6 * double(support));
-  const double per_row = std::fmin(std::fmax(hardness, 0.25), double(kMostStepsPerRow));
+  const double per_row = std::fmin(std::fmax(hardness, 0.35), double(kMostStepsPerRow));
   const double steps = double(size) * per_row;
   return Index(std::fmin(std::ceil(steps), double(problem.max_iter - *problem.n_iter)));
 }

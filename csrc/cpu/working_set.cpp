@@ -1,5 +1,5 @@
-// The working-set solver's own operations (common/working_set.h). They run on one thread: beside
-// the round's product they are a few passes over a vector, and steps that follow one another.
+// The working-set solver's own operations (common/working_set.h). Beside the round's product they
+// are a few passes over a vector, and steps that follow one another.
 #include "common/softmax_adam.h"
 #include "cpu/backend.h"
 #include "cpu/exact_solver.h"
@@ -7,8 +7,8 @@
 namespace vcfast::VCFAST_ISA {
 namespace {
 
-// Adds the side's rows with weight to *set.support.
-SideSummary summarise(const LargeProblem& problem, const WorkingSet& set, int side) {
+// Also counts the rows with weight.
+SideSummary summarise(const LargeProblem& problem, const WorkingSet& set, int side, Index& count) {
   const Index begin = problem.side_begin(side);
   SideSummary summary{0, 0, begin, begin, false};
   double least = INFINITY, greatest = -INFINITY;
@@ -23,21 +23,32 @@ SideSummary summarise(const LargeProblem& problem, const WorkingSet& set, int si
   }
   summary.spread = greatest - least;
   summary.support_fits = 2 * support <= set.side_size(side);
-  *set.support += support;
+  count = support;
   return summary;
 }
 
-// Writes the places of the `count` greatest priorities, in rising order and plus `first`.
-void take_greatest(const std::vector<std::uint32_t>& priorities, Index count, Index first,
+// Writes the `count` rows of greatest priority, in rising order.
+void take_greatest(const std::uint32_t* priorities, Index begin, Index end, Index count,
                    Index* out) {
-  std::vector<std::uint32_t> ranked = priorities;
+  // A histogram of the leading bits leaves few rows to rank.
+  constexpr int kShift = 21;
+  Index sizes[1 << (32 - kShift)] = {};
+  for (Index i = begin; i < end; ++i) ++sizes[priorities[i] >> kShift];
+  std::uint32_t bucket = UINT32_MAX >> kShift;
+  for (Index above = 0; (above += sizes[bucket]) < count;) --bucket;
+  std::vector<Index> rows;
+  std::vector<std::uint32_t> ranked;
+  for (Index i = begin; i < end; ++i) {
+    if (priorities[i] >> kShift < bucket) continue;
+    rows.push_back(i);
+    ranked.push_back(priorities[i]);
+  }
+
   std::nth_element(ranked.begin(), ranked.begin() + (count - 1), ranked.end(), std::greater<>());
   const std::uint32_t threshold = ranked[count - 1];
   Index ties = std::count(ranked.begin(), ranked.begin() + count, threshold);
-  for (std::size_t at = 0; at < priorities.size(); ++at) {
-    if (priorities[at] > threshold || (priorities[at] == threshold && ties-- > 0)) {
-      *out++ = first + Index(at);
-    }
+  for (const Index i : rows) {
+    if (priorities[i] > threshold || (priorities[i] == threshold && ties-- > 0)) *out++ = i;
   }
 }
 
@@ -54,18 +65,29 @@ void run(const Context&, const TakeGap<T>& op) {
 }
 
 template <class T>
-void run(const Context&, const SelectWorkingSet<T>& op) {
+void run(const Context& context, const SelectWorkingSet<T>& op) {
+  constexpr double kWorkPerRow = 40;
   const LargeProblem& problem = op.problem;
-  *op.set.support = 0;
-  for (int side = 0; side < problem.sides(); ++side) {
-    const SideSummary summary = summarise(problem, op.set, side);
-    const Index begin = problem.side_begin(side);
-    std::vector<std::uint32_t> priorities(problem.side_end(side) - begin);
-    for (Index i = begin; i < problem.side_end(side); ++i) {
-      priorities[i - begin] = priority(problem, summary, i, op.recent_violations[i]);
+  const int threads = threads_for(context.threads, kWorkPerRow * double(problem.rows));
+  SideSummary summaries[2];
+  Index supports[2] = {};
+  parallel_for(threads, problem.sides(), [&](Index side) {
+    summaries[side] = summarise(problem, op.set, int(side), supports[side]);
+  });
+  *op.set.support = supports[0] + supports[1];
+
+  Buffer<std::uint32_t> priorities(problem.rows);
+  parallel_ranges(threads, problem.rows, 1, [&](Index begin, Index end) {
+    for (Index i = begin; i < end; ++i) {
+      const SideSummary& side = summaries[i >= problem.first_size];
+      priorities[i] = priority(problem, side, i, op.recent_violations[i]);
     }
-    take_greatest(priorities, op.set.side_size(side), begin, op.set.rows + op.set.side_begin(side));
-  }
+  });
+  parallel_for(threads, problem.sides(), [&](Index task) {
+    const int side = int(task);
+    take_greatest(priorities.data(), problem.side_begin(side), problem.side_end(side),
+                  op.set.side_size(side), op.set.rows + op.set.side_begin(side));
+  });
 }
 
 template <class T>

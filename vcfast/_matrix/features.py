@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +11,7 @@ from .. import _native
 from .._native import Measure, Profile
 from .base import Gradients, KernelMatrix
 from .precomputed import PrecomputedMatrix
-from .sparse import Samples, SparseRows
+from .sparse import Samples, SparseRows, take
 from .spec import KernelSpec
 
 # On fewer columns the product form gains nothing, as many distances are too small for it.
@@ -71,8 +72,8 @@ class FeatureMatrix(KernelMatrix):
     """It is the same for all parts of a matrix, so an entry has the same bits in each."""
 
     @cached_property
-    def features(self) -> Tensor:
-        return self.x if self.index is None else self.x[self.index]
+    def features(self) -> Any:
+        return self.x if self.index is None else take(self.x, self.index)
 
     def entry_work(self) -> float:
         if isinstance(self.x, SparseRows):
@@ -89,7 +90,9 @@ class FeatureMatrix(KernelMatrix):
         )
 
     def rows(self, rows: Tensor, out: Tensor) -> Tensor:
-        return gram(self.kernel.relative(), self.features[rows], self.features, self.centre, out)
+        return gram(
+            self.kernel.relative(), take(self.features, rows), self.features, self.centre, out
+        )
 
     def diagonal(self) -> Tensor:
         if self.kernel.relative().measure != Measure.DOT:
@@ -111,7 +114,7 @@ class FeatureMatrix(KernelMatrix):
         return out
 
     def times(self, rows: Tensor, weights: Tensor, at: Tensor | None = None) -> Tensor:
-        x, z = self.features if at is None else self.features[at], self.features[rows]
+        x, z = self.features if at is None else take(self.features, at), take(self.features, rows)
         return self._multiply("PreciseProduct", x, z, weights, weights.new_empty(len(x)))
 
     def product(self, new: Samples, weights: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class SparseRows:
-    """Offers the few parts of a tensor's interface that choose rows and move them."""
+    """Offers the few parts of a tensor's interface that describe rows and move them."""
 
     values: Tensor
     features: Tensor
@@ -30,9 +30,6 @@ class SparseRows:
     def __len__(self) -> int:
         return len(self.begins)
 
-    def __getitem__(self, rows: Tensor) -> "SparseRows":
-        return replace(self, begins=self.begins[rows], ends=self.ends[rows])
-
     @property
     def dtype(self) -> torch.dtype:
         return self.values.dtype
@@ -47,3 +44,9 @@ class SparseRows:
 
 
 Samples = Tensor | SparseRows
+
+
+def take(x: Samples, rows: Tensor) -> Samples:
+    if isinstance(x, Tensor):
+        return x.index_select(0, rows)  # several times as fast as x[rows]
+    return replace(x, begins=x.begins[rows], ends=x.ends[rows])

@@ -10,6 +10,7 @@ import torch
 
 from .._functions.kernels import Gaussian, Kernel, Polynomial, spec_of
 from .._matrix import kernel_matrix
+from .._matrix.sparse import take
 from .training_set import TrainingSet
 
 Point = tuple[int, int]
@@ -91,7 +92,7 @@ def natural_gamma(kernel: Kernel, data: TrainingSet) -> float:
     """Returns 1 over the median of the distance that the kernel decays with, where it is not 0."""
     measured = Gaussian(1.0) if isinstance(kernel, Polynomial) else kernel
     sample = data.subset(_SCALE_ROWS, seed=0)
-    rows = sample.x[sample.index].to(data.x.device, torch.float64)
+    rows = take(sample.x, sample.index).to(data.x.device, torch.float64)
     distances = kernel_matrix(spec_of(measured, rows.device), rows).measures()
     distances = distances[distances > 0]
     return 1 / distances.median().item() if len(distances) else 1.0

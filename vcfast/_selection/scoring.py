@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from .._functions.kernels import Kernel
+from .._matrix import KernelMatrix
 from .._solver import MatrixStack, Problem, Solver
 from .criteria import RatioCriterion, Score, SpanCriterion, Start
 from .lattice import Candidate, family_of
@@ -24,6 +25,7 @@ class Scorer:
     def __init__(self, data: TrainingSet, rules: Rules, jobs: int) -> None:
         """`jobs` is how many calls of `score` may be wanted at once, in threads or in processes."""
         self.data, self.rules = data, rules
+        self._classes = data.sorted_classes()
         self._criterion = (
             SpanCriterion(data, rules.max_support)
             if rules.criterion == "span"
@@ -33,7 +35,7 @@ class Scorer:
         matrices = rules.solver._budget // (len(data) ** 2 * data.x.dtype.itemsize)
         self.jobs = max(min(jobs, matrices // 2), 1)
         self._room = max(matrices // self.jobs - 1, 1)
-        self._measures: tuple[Kernel, Tensor] | None = None
+        self._measures: tuple[Kernel, KernelMatrix, Tensor] | None = None
         self._measures_lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -52,7 +54,7 @@ class Scorer:
             matrix_of = data.index.new_tensor([group.index(candidates[i].kernel) for i in members])
             problem = Problem(
                 MatrixStack(self._matrices(group), matrix_of),
-                data.sorted_classes(),
+                self._classes,
                 data.ridges([candidates[i].C for i in members]),
                 self.rules.solver,
             )
@@ -65,11 +67,11 @@ class Scorer:
 
     def _matrices(self, kernels: list[Kernel]) -> Tensor:
         family = family_of(kernels[0])
-        matrix = self.data.matrix(family)
         with self._measures_lock:
             if self._measures is None or self._measures[0] != family:
                 self._measures = None  # frees the old matrix first
-                self._measures = family, matrix.measures()
-            measures = self._measures[1]
+                matrix = self.data.matrix(family)
+                self._measures = family, matrix, matrix.measures()
+            _, matrix, measures = self._measures
         gammas = [getattr(kernel, "gamma", 1.0) for kernel in kernels]
         return matrix.blocks_at(self.data.weights.new_tensor(gammas), measures)

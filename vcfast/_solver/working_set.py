@@ -14,7 +14,7 @@ from .row_cache import RowCache
 _MOST_ROWS = 1000
 _ROUNDS_PER_READ = 8
 # Shrinking costs a copy of the cache, and in the end the products of the rows that were left out.
-_SHRUNK_SHARE = 0.7
+_SHRUNK_SHARE = 0.8
 # The products are sums over all rounds, and keep this share of their largest term as round-off.
 _DRIFT = 1e-13
 
