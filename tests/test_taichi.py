@@ -38,9 +38,9 @@ def test_wide_kernels_end_with_a_true_gap(taichi, dtype, gamma):
     hulls = hull_distance(x.to(dtype), y, kernel=Gaussian(gamma))
     signs = 2.0 * y - 1
     u = signs * hulls.weights.double()
-    slopes = signs * (torch.exp(-gamma * torch.cdist(x, x).square()) @ u)
-    upper = (slopes @ u.abs()).item()
-    lower = max(2 * (slopes[y].min() + slopes[~y].min()).item() - upper, 0)
+    gradient = signs * (torch.exp(-gamma * torch.cdist(x, x).square()) @ u)
+    upper = (gradient @ u.abs()).item()
+    lower = max(2 * (gradient[y].min() + gradient[~y].min()).item() - upper, 0)
     slack = torch.finfo(dtype).eps * (1 if dtype == torch.float32 else 1000)
     assert hulls.distance_sq - hulls.gap - slack <= lower
     assert upper <= hulls.distance_sq + hulls.gap + slack

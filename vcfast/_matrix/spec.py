@@ -22,7 +22,7 @@ class KernelSpec(NamedTuple):
 
     @property
     def formula(self) -> list[float]:
-        """All but gamma, as one argument of an operator."""
+        """Packs all but gamma into one argument of an operator."""
         return [float(self.measure), float(self.profile), self.coef0, float(self.degree)]
 
     @property

@@ -31,7 +31,7 @@ def progress(verbose: int, total: int | None) -> Iterator[Callable[[int, int], N
 
 
 def results_of(scores: dict[Lattice, dict[Point, Score]]) -> dict[str, Any]:
-    """Each candidate that was on offer or was tried."""
+    """Lists each candidate that was on offer or was tried."""
     candidates, found = [], []
     for lattice, by_point in scores.items():
         for point in sorted({*lattice.window(), *by_point}):

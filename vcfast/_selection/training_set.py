@@ -31,7 +31,7 @@ class TrainingSet:
     X: Any
     """All of the user's rows, in the user's order, as an array or a CSR matrix."""
     x: Samples
-    """The same on the device."""
+    """These are the same rows on the device."""
     index: Tensor
     """The rows in use, sorted by class. The next two follow this order."""
     sample_weights: Tensor

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class Group(NamedTuple):
     problem: "Problem"
     is_wanted: Tensor
-    """For each of the group's slots. The others belong to other groups."""
+    """It marks the slots that are this group's to solve."""
     slots: Tensor
     weights_at: tuple[Tensor, Tensor]
     """These two place the group's slots and weights among the whole problem's."""
