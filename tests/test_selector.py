@@ -354,3 +354,16 @@ def test_plot(moons, kernels, Cs, axis):
 def test_refusals(moons, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         KernelSelector(**options).fit(*moons)
+
+
+@pytest.mark.parametrize("missing", [None, math.nan, pd.NA])
+@pytest.mark.parametrize("holder", [list, pd.Series, lambda y: pd.Series(y, dtype="category")])
+@pytest.mark.parametrize("estimator", [HullClassifier(), KernelSelector()], ids=repr)
+def test_a_missing_label_names_its_row(estimator, holder, missing):
+    with pytest.raises(ValueError, match="the label in row 3 of y is missing"):
+        estimator.fit(np.eye(6), holder(["a", "b", "a", missing, "b", "a"]))
+
+
+def test_refit_does_not_name_a_metric(moons):
+    with pytest.raises(ValueError, match="refit must be True or False, not 'auc'"):
+        KernelSelector(refit="auc").fit(*moons)

@@ -121,6 +121,7 @@ class KernelSelector(KernelEstimator):
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
         check_choice(self.criterion, "criterion", ("span", "radius_margin"))
         check_choice(self.search, "search", ("guided", "grid"))
+        check_choice(self.refit or False, "refit", (True, False))
         if self.max_support is not None:
             check_count(self.max_support, "max_support", _LEAST_SUPPORT)
         kernels = _as_list(self.kernels, "kernels", plain_kernel)

@@ -107,8 +107,20 @@ def check_C(C: Any, name: str) -> float:
     return float(C)
 
 
+def _require_labels(y: Any) -> None:
+    """A missing label among strings would fail obscurely in a sort, or become the class "nan"."""
+    labels = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
+    if labels.dtype != object or labels.ndim == 0:
+        return
+    for row, label in enumerate(labels.ravel()):
+        # NaN differs from itself, and pandas' NA will not say.
+        if label is None or str(label == label) != "True":
+            raise ValueError(f"the label in row {row} of y is missing: it is {label!r}")
+
+
 def prepare(estimator: Any, X: Any, y: Any, sample_weight: Any, precomputed: bool) -> TrainingSet:
     """Drops rows of weight 0, and records the features' number and names on the estimator."""
+    _require_labels(y)
     X, y = validate_data(estimator, X, y, **FEATURE_CHECKS)
     check_classification_targets(y)
     sample_weights = _check_sample_weight(
