@@ -125,8 +125,7 @@ class HullClassifier(KernelEstimator):
         After a sparse fit they are kept sparse, and this makes a dense copy.
         """
         check_is_fitted(self, "offsets_")
-        vectors = self._stored_vectors()
-        return vectors.toarray() if sparse.issparse(vectors) else vectors
+        return _dense(self._stored_vectors())
 
     @support_vectors_.setter
     def support_vectors_(self, vectors: Any) -> None:
@@ -208,9 +207,7 @@ class HullClassifier(KernelEstimator):
     def _support_by_class(self, x: Samples) -> list[tuple[KernelMatrix, Tensor]]:
         """Returns the matrix of each class's support vectors, and their multipliers."""
         is_precomputed, sizes = isinstance(self.kernel_, Precomputed), self.n_support_.tolist()
-        index = torch.tensor(
-            self.support_ if is_precomputed else np.arange(len(x)), device=x.device
-        )
+        index = torch.tensor(self.support_, device=x.device) if is_precomputed else None
         whole = kernel_matrix(spec_of(self.kernel_, x.device), x, index)
         members = torch.arange(len(x), device=x.device).split(sizes)
         multipliers = torch.tensor(self.multipliers_.T, device=x.device).contiguous().split(sizes)

@@ -13,7 +13,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._functions.kernels import Kernel, Linear, Precomputed
 from .._inputs import check_choice, check_count
-from .._selection.centring import medians_of, shifted
 from .._selection.lattice import Lattice, make_lattices
 from .._selection.report import plot_results, progress, results_of
 from .._selection.scoring import Rules
@@ -229,7 +228,7 @@ def _as_list(values: Any, name: str, check: Any) -> list[Any] | None:
 def _narrowed(data: TrainingSet, lattice: Lattice) -> TrainingSet:
     """Centres the data and rounds it to float32, unless its units lie outside that range. The
     default candidates are well conditioned, so this serves to rank them."""
-    X = shifted(data.X, medians_of(data.X[data.index.cpu().numpy()]))
+    X = data.centred_X()
     fits = abs(X).max() < 1e12 and lattice.gammas.values[-1] < 1e30
     return data.with_features(X.astype(np.float32 if fits else np.float64, copy=False))
 

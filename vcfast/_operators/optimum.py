@@ -10,6 +10,7 @@ from .._matrix import Gradients, KernelSpec, kernel_matrix, unless_in_order
 from .._solver import Classes, Problem, Program, Status
 from .._solver.gradient import Upstream, gradient
 from .._solver.settings import from_numbers
+from .._solver.solution import as_tables
 from .library import define, define_differentiable, fake_gradients
 
 
@@ -49,7 +50,7 @@ def _starting_tables(init: Tensor, sizes: list[int]) -> Tensor:
     sides = init.double().split(sizes)
     if init.min() < 0 or any(side.sum() == 0 for side in sides):
         raise ValueError("init must be non-negative weights, with a positive sum in each class")
-    return torch.block_diag(*(side / side.sum() for side in sides)).flip(0)[None]
+    return as_tables(side / side.sum() for side in sides)
 
 
 def _optimum(

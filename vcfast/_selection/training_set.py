@@ -48,10 +48,13 @@ class TrainingSet:
         x = self._centred if needs_centring(self.X, kernel) else self.x
         return kernel_matrix(spec_of(kernel, x.device), x, index)
 
+    def centred_X(self) -> Any:
+        """Returns X less the medians of the rows in use."""
+        return shifted(self.X, medians_of(self.X[self.index.cpu().numpy()]))
+
     @cached_property
     def _centred(self) -> Samples:
-        origin = medians_of(self.X[self.index.cpu().numpy()])
-        return as_features(shifted(self.X, origin), self.x.device)
+        return as_features(self.centred_X(), self.x.device)
 
     def with_features(self, X: Any) -> "TrainingSet":
         return replace(self, X=X, x=as_features(X, self.x.device))

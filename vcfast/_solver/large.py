@@ -9,7 +9,7 @@ from .. import _native
 from .._matrix import KernelMatrix
 from .._native import Program, Status
 from .settings import SoftmaxAdam, Solver
-from .solution import Solution
+from .solution import Solution, as_tables
 
 
 class LargeProblem:
@@ -61,8 +61,7 @@ class LargeProblem:
         return int(self.status) == Status.RUNNING
 
     def solution(self) -> Solution:
-        # A row's weight stands in the other class's table.
-        tables = torch.block_diag(*self.weights.split(self.sizes)).flip(0)
-        solution = self._solution._replace(weights=tables[None])
-        history = torch.cat([*self.history, self.value[None]])
-        return solution._replace(history=history) if self.solver.history else solution
+        solution = self._solution._replace(weights=as_tables(self.weights.split(self.sizes)))
+        if not self.solver.history:
+            return solution
+        return solution._replace(history=torch.cat([*self.history, self.value[None]]))

@@ -68,9 +68,8 @@ class Problem:
     def _solve_in_float32_first(self, program: int, init: Tensor | None) -> Solution:
         solver, matrix = self.solver, self.single_matrix
         assert isinstance(solver, Exact)
-        most = min(
-            solver._iteration_cap(len(matrix), False, True), _FLOAT32_STEPS_PER_ROW * len(matrix)
-        )
+        cap = solver._iteration_cap(len(matrix), is_training_step=False, is_stored=True)
+        most = min(cap, _FLOAT32_STEPS_PER_ROW * len(matrix))
         brief = replace(solver, tol=_FLOAT32_TOL * solver.tol, max_iter=most)
         rough = replace(self, matrix=matrix.in_float32(), solver=brief).solve(program, init)
         status, taken = int(rough.status), int(rough.n_iter)

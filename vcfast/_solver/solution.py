@@ -1,6 +1,7 @@
 """What the solver returns, and how a failure reaches the user."""
 
 import warnings
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -10,6 +11,11 @@ from .._native import Program, Status
 from .settings import Exact, Solver
 
 _NOTHING = torch.empty(0, dtype=torch.float64, device="cpu")
+
+
+def as_tables(sides: Iterable[Tensor]) -> Tensor:
+    """Lays out one program's weights, given side by side, as `Solution.weights`."""
+    return torch.block_diag(*sides).flip(0)[None]  # each stands in the other class's table
 
 
 class Solution(NamedTuple):
