@@ -116,7 +116,7 @@ def span_cases(settings: Settings) -> Iterator[Case]:
         plain = partial(reference.spans_sq, matrices + torch.eye(n, device=x.device))
         yield Case(
             f"Spans, {candidates} × {n} support vectors",
-            partial(spans_sq, problem, hulls, n),
+            partial(spans_sq, problem, hulls.weights, n),
             {"torch.linalg, float64": plain},
             plain,
             compared=lambda tables: tables.sum(1),

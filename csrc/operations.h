@@ -45,11 +45,11 @@ struct ApplyProfile {
 // float64 from there. Equal rows of x give equal bits. With Measure::stored, K is x.
 template <class T>
 struct Product : Operands<T> {
-  Matrix<const T> weights;  // [z.rows, any]
-  double* out;              // [x.rows, weights.columns]
+  const T* weights;  // [z.rows]
+  double* out;       // [x.rows]
 };
 
-// As Product for one column of weights, with each term in float64, as a duality gap needs.
+// As Product, with each term in float64, as a duality gap needs.
 // Rows of z without weight may be passed over, so an entry that is not finite may go unseen there.
 template <class T>
 struct PreciseProduct : Operands<T> {
@@ -57,14 +57,19 @@ struct PreciseProduct : Operands<T> {
   double* out;            // [x.rows]
 };
 
-// out = the sum over t of weights[t] matrix[rows[t]], in float64. Rows without weight are not read.
+// out[s] = the sum of weights[t] matrix[rows[t]] for t from starts[s] up to starts[s + 1], in
+// float64. Rows without weight are not read.
 template <class T>
 struct CombineRows {
   Matrix<const T> matrix;
-  const Index* rows;
+  const Index* rows;  // [count], as are the weights
   const double* weights;
   Index count;
-  double* out;  // [matrix.columns]
+  const Index* starts;  // [sums + 1], or null for one sum of all the terms
+  Index sums;
+  double* out;  // [sums, matrix.columns]
+
+  VCFAST_SHARED Index start(Index sum) const { return starts ? starts[sum] : sum * count; }
 };
 
 // With c_ij = coefficients[i row_stride + j column_stride], plus c_ji if add_transpose:

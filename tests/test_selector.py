@@ -33,7 +33,7 @@ from vcfast import (
     pairwise_hull_distances,
     radius_margin,
 )
-from vcfast._selection.training_set import prepare
+from vcfast._selection.validation import prepare
 
 pytestmark = pytest.mark.filterwarnings("error:the best", "error:the data is noisy")
 GAUSSIANS = [Gaussian(2.0**power) for power in range(-6, 9)]
@@ -251,7 +251,7 @@ def test_a_subset_with_too_much_support_leaves_the_choice_to_the_last_one():
 
 def test_a_subset_keeps_each_class_its_share_of_the_weight():
     y = np.arange(20_000) < 10
-    data = prepare(KernelSelector(class_weight="balanced"), y[:, None], y, None, False)
+    data = prepare(KernelSelector(class_weight="balanced"), y[:, None], y, None)
     subset = data.subset(1000, seed=0)
     assert subset.sizes == [999, 5]
     assert [part.sum() for part in subset.weights.split(subset.sizes)] == pytest.approx([500, 500])
@@ -345,7 +345,8 @@ def test_plot(moons, kernels, Cs, axis):
         ({"search": "random"}, "search must be"),
         ({"kernels": []}, "kernels must be a list"),
         ({"kernels": Gaussian(1)}, "kernels must be a list"),
-        ({"kernels": ["rbf"]}, "each of kernels must be vcfast's"),
+        ({"kernels": [len]}, "each of kernels must be vcfast's"),
+        ({"kernels": "sigmoid"}, "as a string, each of kernels must be 'rbf' or"),
         ({"kernels": [Precomputed(), Linear()]}, "cannot be mixed"),
         ({"max_support": 19}, "max_support must be.*20"),
         ({"Cs": [1, math.nan]}, "each of Cs must be a positive number"),

@@ -168,8 +168,8 @@ void read(const Arguments& in, ApplyProfile<T>& op) {
 template <class T>
 void read(const Arguments& in, Product<T>& op) {
   read_operands(in, op);
-  op.weights = in.matrix<const T>("weights", op.z.rows);
-  op.out = in.array<double>("out", op.x.rows, op.weights.columns);
+  op.weights = in.array<const T>("weights", op.z.rows);
+  op.out = in.array<double>("out", op.x.rows);
 }
 
 template <class T>
@@ -184,7 +184,11 @@ void read(const Arguments& in, CombineRows<T>& op) {
   op.matrix = in.matrix<const T>("matrix");
   op.rows = in.indices("rows", op.count = kAny, op.matrix.rows);
   op.weights = in.array<const double>("weights", op.count);
-  op.out = in.array<double>("out", op.matrix.columns);
+  Index bounds = 2;
+  if (in.has("starts")) op.starts = in.indices("starts", bounds = kAny, op.count + 1);
+  require(bounds > 0, "starts", "is empty");
+  op.sums = bounds - 1;
+  op.out = in.array<double>("out", op.sums, op.matrix.columns);
 }
 
 template <class T>

@@ -71,7 +71,7 @@ void multiply(const Context& context, const Objective<T>& op, double* out) {
   if (op.kernel.is_linear()) {
     multiply_linear(context, op.x, op.coefficients, out);
   } else {
-    run(context, Product<T>{{op.kernel, {op.x}, {op.x}}, {op.coefficients, op.x.rows, 1}, out});
+    run(context, Product<T>{{op.kernel, {op.x}, {op.x}}, op.coefficients, out});
   }
   for (Index i = 0; i < op.x.rows; ++i) out[i] += op.ridge * op.coefficients[i];
 }
@@ -113,7 +113,7 @@ double subtract_farthest(const Context& context, const Objective<T>& op, double*
   }
   const T one = 1;
   const Matrix<const T> row{op.x.row(farthest), 1, op.x.columns};
-  run(context, Product<T>{{op.kernel, {op.x}, {row}}, {&one, 1, 1}, work.data()});
+  run(context, Product<T>{{op.kernel, {op.x}, {row}}, &one, work.data()});
   for (Index i = 0; i < n; ++i) products[i] -= work[i];
   products[farthest] -= op.ridge;
   return greatest;

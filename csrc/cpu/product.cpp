@@ -5,34 +5,46 @@
 namespace vcfast::VCFAST_ISA {
 namespace {
 
+// So few rows of x would leave most of a panel's lanes empty.
+constexpr Index kFewRows = 2;
+
 template <class T>
 void multiply_stored(const Context& context, const Product<T>& op) {
-  const Index length = op.x.columns;
-  const int threads = threads_for(context.threads, double(op.x.rows) * double(length));
-  Buffer<T> weights(length);
-  for (Index column = 0; column < op.weights.columns; ++column) {
-    for (Index j = 0; j < length; ++j) weights[j] = op.weights.row(j)[column];
-    parallel_ranges(threads, op.x.rows, 1, [&](Index begin, Index end) {
-      for (Index i = begin; i < end; ++i) {
-        op.out[i * op.weights.columns + column] = wide_dot(op.x.row(i), weights.data(), length);
-      }
-    });
-  }
+  const int threads = threads_for(context.threads, double(op.x.rows) * double(op.x.columns));
+  parallel_ranges(threads, op.x.rows, 1, [&](Index begin, Index end) {
+    for (Index i = begin; i < end; ++i) op.out[i] = wide_dot(op.x.row(i), op.weights, op.x.columns);
+  });
 }
 
-// Adds the chunk's values, times one column of the weights, to that column's sum.
+// Gram gives the lanes to z. The sums then round as add_weighted's do, so that a row has the same
+// bits alone as among many.
+template <class T>
+void multiply_few_rows(const Context& context, const Product<T>& op) {
+  const Buffer<T> entries(op.x.rows * op.z.rows);
+  run(context, Gram<T>{op, entries.data()});
+  parallel_for(1, op.x.rows, [&](Index i) {
+    op.out[i] = 0;
+    for (Index begin = 0; begin < op.z.rows; begin += kChunkRows) {
+      Vec<T> part{};
+      for (Index j = begin; j < std::min(begin + kChunkRows, op.z.rows); ++j) {
+        part += op.weights[j] * splat(entries[i * op.z.rows + j]);
+      }
+      op.out[i] += part[0];
+    }
+  });
+}
+
 template <class T, class Profile>
-VCFAST_INLINE void add_weighted(const Product<T>& op, Index begin, Index count, Index column,
-                                Profile profile, PanelSums<T>& sums) {
+VCFAST_INLINE void add_weighted(const T* weights, Index count, Profile profile,
+                                PanelSums<T>& sums) {
   Vec<T> parts[kPanelVectors] = {};
   for (Index j = 0; j < count; ++j) {
-    const T weight = op.weights.row(begin + j)[column];
     VCFAST_UNROLL
     for (int v = 0; v < kPanelVectors; ++v) {
-      parts[v] += weight * profile(load(sums.values + j * kPanelRows<T> + v * kLanes<T>));
+      parts[v] += weights[j] * profile(load(sums.values + j * kPanelRows<T> + v * kLanes<T>));
     }
   }
-  for (int v = 0; v < kPanelVectors; ++v) sums.add(column, v, parts[v]);
+  for (int v = 0; v < kPanelVectors; ++v) sums.add(0, v, parts[v]);
 }
 
 template <class T, class Profile>
@@ -60,20 +72,17 @@ VCFAST_INLINE void add_precisely(const double* weights, Index count, Profile pro
 
 // Calls add(begin, count, sums) with the measures of each chunk of z in sums.values.
 template <class T, class Add>
-void multiply(const Context& context, const Operands<T>& op, Index columns, double* out,
-              const Add& add) {
+void multiply(const Context& context, const Operands<T>& op, double* out, const Add& add) {
   const int threads =
-      threads_for(context.threads, kernel_work(op.x.rows, op.z.rows, width_of(op.z) + columns));
+      threads_for(context.threads, kernel_work(op.x.rows, op.z.rows, width_of(op.z) + 1));
   with_form(op, op.z, op.x, threads, [&](const auto& form) {
-    for_each_panel<T>(threads, form, op.x.rows, columns, [&](auto& panel, PanelSums<T>& sums) {
+    for_each_panel<T>(threads, form, op.x.rows, 1, [&](auto& panel, PanelSums<T>& sums) {
       for (Index begin = 0; begin < op.z.rows; begin += kChunkRows) {
         const Index count = std::min(kChunkRows, op.z.rows - begin);
         form.measure(begin, begin + count, panel, sums.values);
         add(begin, count, sums);
       }
-      for (Index r = 0; r < sums.rows; ++r) {
-        for (Index c = 0; c < columns; ++c) out[(sums.first + r) * columns + c] = sums.total(c, r);
-      }
+      for (Index r = 0; r < sums.rows; ++r) out[sums.first + r] = sums.total(0, r);
     });
   });
 }
@@ -83,23 +92,16 @@ void multiply(const Context& context, const Operands<T>& op, Index columns, doub
 template <class T>
 void run(const Context& context, const Product<T>& op) {
   if (op.kernel.measure == Measure::stored) return multiply_stored(context, op);
-
-  const Index columns = op.weights.columns;
-  multiply(context, op, columns, op.out, [&](Index begin, Index count, PanelSums<T>& sums) {
-    if (columns == 1) {
-      return with_profile<T>(
-          op.kernel, [&](auto profile) { add_weighted(op, begin, count, 0, profile, sums); });
-    }
-    apply_profile(op.kernel, sums.values, count * kPanelRows<T>, sums.values);
-    for (Index column = 0; column < columns; ++column) {
-      add_weighted(op, begin, count, column, [](Vec<T> value) { return value; }, sums);
-    }
+  if (op.x.rows <= kFewRows && !op.x.is_sparse()) return multiply_few_rows(context, op);
+  multiply(context, op, op.out, [&](Index begin, Index count, PanelSums<T>& sums) {
+    with_profile<T>(op.kernel,
+                    [&](auto profile) { add_weighted(op.weights + begin, count, profile, sums); });
   });
 }
 
 template <class T>
 void run(const Context& context, const PreciseProduct<T>& op) {
-  multiply(context, op, 1, op.out, [&](Index begin, Index count, PanelSums<T>& sums) {
+  multiply(context, op, op.out, [&](Index begin, Index count, PanelSums<T>& sums) {
     with_profile<T>(op.kernel,
                     [&](auto profile) { add_precisely(op.weights + begin, count, profile, sums); });
   });

@@ -81,14 +81,23 @@ void run(const Context& context, const Submatrix<T>& op) {
 
 template <class T>
 void run(const Context& context, const CombineRows<T>& op) {
-  WeightedRows<T> rows;
-  for (Index t = 0; t < op.count; ++t) rows.add(op.matrix.row(op.rows[t]), op.weights[t]);
+  // Columns of all rows, which stay in the cache while many sums read them.
+  constexpr Index kSharedColumns = 256;
   const Index columns = op.matrix.columns;
-  const int threads = threads_for(context.threads, double(rows.count()) * double(columns));
-  // One part for each thread, since memory is read fastest in long runs.
-  parallel_for(threads, threads, [&](Index part) {
-    const Index begin = columns * part / threads;
-    rows.sum(begin, columns * (part + 1) / threads - begin, op.out + begin);
+  const int threads = threads_for(context.threads, double(op.count) * double(columns + 8));
+  // A single sum has one part for each thread, since memory is read fastest in long runs.
+  const Index parts = op.sums == 1 ? threads : ceil_div(columns, kSharedColumns);
+  const Index runs = std::min<Index>(op.sums, 4 * threads);
+  parallel_for_with<WeightedRows<T>>(threads, parts * runs, [&](auto& rows, Index task) {
+    const Index part = task / runs, run = task % runs;
+    const Index begin = columns * part / parts, end = columns * (part + 1) / parts;
+    for (Index sum = op.sums * run / runs; sum < op.sums * (run + 1) / runs; ++sum) {
+      rows.clear();
+      for (Index t = op.start(sum); t < op.start(sum + 1); ++t) {
+        rows.add(op.matrix.row(op.rows[t]), op.weights[t]);
+      }
+      rows.sum(begin, end - begin, op.out + sum * columns + begin);
+    }
   });
 }
 

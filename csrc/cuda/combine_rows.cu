@@ -1,4 +1,4 @@
-// A weighted sum of a stored matrix's rows. A thread has one column of one split of the rows.
+// Weighted sums of a stored matrix's rows. A thread has one column of one split of one sum.
 #include "cuda/backend.h"
 #include "cuda/split_sum.cuh"
 
@@ -6,15 +6,17 @@ namespace vcfast::cuda {
 namespace {
 
 template <class T>
-__global__ void combine_rows_kernel(CombineRows<T> op, Splits splits, double* partials) {
-  for_each_entry(splits.count, op.matrix.columns, [&](Index split, Index column) {
-    const Index end = min_of((split + 1) * splits.terms_each, op.count);
+__global__ void combine_rows_kernel(CombineRows<T> op, Index splits, double* partials) {
+  for_each_entry(splits * op.sums, op.matrix.columns, [&](Index part, Index column) {
+    const Index split = part / op.sums, which = part % op.sums;
+    const Index first = op.start(which), terms = op.start(which + 1) - first;
+    const Index end = first + terms * (split + 1) / splits;
     double sum = 0;
-    for (Index t = split * splits.terms_each; t < end; ++t) {
+    for (Index t = first + terms * split / splits; t < end; ++t) {
       const double weight = op.weights[t];
       if (weight != 0) sum += weight * op.matrix.row(op.rows[t])[column];
     }
-    partials[split * op.matrix.columns + column] = sum;
+    partials[part * op.matrix.columns + column] = sum;
   });
 }
 
@@ -23,14 +25,14 @@ __global__ void combine_rows_kernel(CombineRows<T> op, Splits splits, double* pa
 template <class T>
 void run(const Context& context, const CombineRows<T>& op) {
   constexpr Index kLeastRows = 16;
-  const Index columns = op.matrix.columns;
-  if (columns == 0 || op.count == 0) return fill_with_zeros(context, op.out, columns);
-  const Splits splits =
-      plan_splits(context, op.count, kLeastRows, ceil_div(columns, kBlockThreads), columns);
-  double* partials = splits.count == 1 ? op.out : context.scratch<double>(splits.count * columns);
-  launch(context, combine_rows_kernel<T>, grid_of_threads(context, splits.count * columns), op,
-         splits, partials);
-  if (splits.count > 1) add_splits(context, partials, splits.count, columns, op.out);
+  const Index entries = op.sums * op.matrix.columns;
+  if (entries == 0 || op.count == 0) return fill_with_zeros(context, op.out, entries);
+  const Index mean_terms = ceil_div(op.count, op.sums), blocks = ceil_div(entries, kBlockThreads);
+  const Index splits = plan_splits(context, mean_terms, kLeastRows, blocks, entries).count;
+  double* partials = splits == 1 ? op.out : context.scratch<double>(splits * entries);
+  launch(context, combine_rows_kernel<T>, grid_of_threads(context, splits * entries), op, splits,
+         partials);
+  if (splits > 1) add_splits(context, partials, splits, entries, op.out);
 }
 
 VCFAST_INSTANTIATE(CombineRows);

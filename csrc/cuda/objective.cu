@@ -197,7 +197,7 @@ void run(const Context& context, const Objective<T>& op) {
   if (op.kernel.is_linear()) {
     linear_product(context, op, at);
   } else {
-    run(context, Product<T>{{op.kernel, {op.x}, {op.x}}, {op.coefficients, rows, 1}, at.product});
+    run(context, Product<T>{{op.kernel, {op.x}, {op.x}}, op.coefficients, at.product});
   }
   if (op.on_second_side) return launch(context, hulls_kernel<T>, one_block, op, at);
 

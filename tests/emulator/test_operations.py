@@ -96,30 +96,33 @@ def test_apply_profile(run, dtype, name):
 
 
 @every_form
-@pytest.mark.parametrize("columns", [0, 1, 2, 17, "precise"])
+@pytest.mark.parametrize("operation", ["Product", "PreciseProduct"])
 @pytest.mark.parametrize("name", ["gaussian", "polynomial"])
-def test_product(run, dtype, name, columns, form):
+def test_product(run, dtype, name, operation, form):
     for m, n, width in SHAPES + EMPTY_SHAPES:
         x, z = torch.randn(m, width, dtype=dtype), torch.randn(n, width, dtype=dtype)
         x[-1:] = x[:1]
-        if columns == "precise":
-            operation, weights, out = "PreciseProduct", torch.rand(n).double(), blank(m)
-            weights[60:200] = 0
-        else:
-            operation, weights = "Product", torch.rand(n, columns, dtype=dtype)
-            out = blank(m, columns)
+        weights = torch.rand(n, dtype=dtype if operation == "Product" else torch.float64)
+        weights[60:200] = 0
         arguments = operands(name, form, x, z)
-        out = compare(run, dtype, operation, **arguments, weights=weights, out=out).out
+        out = compare(run, dtype, operation, **arguments, weights=weights, out=blank(m)).out
         assert torch.equal(out[-1:], out[:1])
 
 
+@pytest.mark.parametrize("sums", [None, 0, 1, 3, 50])
 @pytest.mark.parametrize(("count", "columns"), [(0, 5), (3, 0), (16, 256), (17, 1), (300, 700)])
-def test_combine_rows(run, dtype, count, columns):
-    matrix, rows = torch.randn(40, columns, dtype=dtype), torch.randint(40, (count,))
+def test_combine_rows(run, dtype, count, columns, sums):
+    matrix, rows = torch.randn(40, columns, dtype=dtype), torch.randint(1, 40, (count,))
+    weights = torch.rand(count, dtype=torch.float64)
+    starts = None if sums is None else torch.randint(count + 1, (sums + 1,)).sort().values
+    bounds = [0, count] if starts is None else starts.tolist()
+    rows[::5], weights[::5] = 0, 0
+    terms = weights[:, None] * matrix[rows]
     matrix[0] = math.nan
-    weights = torch.rand(count, dtype=torch.float64) * (rows != 0)
-    arguments = {"matrix": matrix, "rows": rows, "weights": weights, "out": blank(columns)}
-    assert compare(run, dtype, "CombineRows", **arguments).out.isfinite().all()
+    arguments = {"matrix": matrix, "rows": rows, "weights": weights, "starts": starts}
+    out = compare(run, dtype, "CombineRows", **arguments, out=blank(len(bounds) - 1, columns)).out
+    for found, begin, end in zip(out.cpu(), bounds, bounds[1:], strict=False):
+        torch.testing.assert_close(found, terms[begin:end].sum(0))
 
 
 @pytest.mark.parametrize("layout", ["rows", "columns", "one row", "plus transpose"])

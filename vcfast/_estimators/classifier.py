@@ -1,42 +1,39 @@
 """The classifier that bisects the shortest segment between two classes' hulls."""
 
-import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
-from sklearn.utils import gen_batches
-from sklearn.utils.sparsefuncs import mean_variance_axis
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
-from .._functions.kernels import Gaussian, Kernel, Precomputed, check_kernel, spec_of
-from .._matrix import KernelMatrix, Samples, kernel_matrix
-from .._selection.centring import medians_of, shifted
-from .._selection.training_set import (
-    FEATURE_CHECKS,
-    TrainingSet,
-    as_features,
-    check_C,
-    needs_centring,
-    prepare,
-)
-from .._solver import Problem, Program, Solver, check_solver, pairs_of
+from .._functions.kernels import Kernel, Linear
+from .._selection.calibration import Calibration
+from .._selection.families import is_precomputed, kernel_or_name, scaled_to
+from .._selection.leave_one_out import calibrate_fit
+from .._selection.pairs import Pairs
+from .._selection.training_set import TrainingSet
+from .._selection.validation import FEATURE_CHECKS, check_C, on_host, prepare
+from .._solver import Hyperplanes, Problem, Program, Solution, Solver, check_solver, pairs_of
+from . import coefficients
 from .base import KernelEstimator
-
-_NUMBERS_PER_BATCH = 2**22  # bounds the memory of a prediction
+from .predictor import dense, predictor_of
 
 
 class HullClassifier(KernelEstimator):
     """A support vector machine with the squared hinge loss, one class against one.
 
     Args:
-        kernel: By default a Gaussian whose gamma is 1 over the sum of the features' variances.
+        kernel: A kernel, or "rbf", "laplacian", "linear", "poly" or "precomputed", whose gamma is
+            scaled to the data. By default "rbf": 1 over the sum of the features' variances.
         C: The weight of the squared hinge, 1 / ridge; inf is the hard margin. Not `SVC`'s C.
         solver: Exact() by default.
         class_weight: A dict by label, or "balanced". Weights multiply C.
+        probability: Whether to offer `predict_proba`, calibrated on leave-one-out scores.
         device: Where to compute, such as "cuda". The fitted state is numpy arrays wherever it is.
 
     Attributes:
@@ -46,27 +43,31 @@ class HullClassifier(KernelEstimator):
         n_support_: How many of those each class has.
         multipliers_: [c, i] is support vector i's multiplier against class c.
         offsets_: [a, b] is the constant in the score for class a against class b.
+        probability_slope_: With `probability`, what the scores are multiplied by.
+        probability_biases_: With `probability`, what each class then adds to them.
     """
 
     __module__ = "vcfast"
 
     def __init__(
         self,
-        kernel: Kernel | None = None,
+        kernel: Kernel | str | None = None,
         C: float = 1.0,
         *,
         solver: Solver | None = None,
         class_weight: dict[Any, float] | str | None = None,
+        probability: bool = False,
         device: str | torch.device | None = None,
     ) -> None:
         self.kernel = kernel
         self.C = C
         self.solver = solver
         self.class_weight = class_weight
+        self.probability = probability
         self.device = device
 
     def _is_precomputed(self) -> bool:
-        return isinstance(self.kernel, Precomputed)
+        return is_precomputed(self.kernel)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "HullClassifier":
         """Solves every pair of classes, and returns the estimator.
@@ -79,44 +80,52 @@ class HullClassifier(KernelEstimator):
             sample_weight: A weight for each row, which multiplies C. Rows of weight 0 are dropped.
         """
         with self._all_or_nothing():
-            return self._fit(prepare(self, X, y, sample_weight, self._is_precomputed()))
+            return self._fit(prepare(self, X, y, sample_weight))
 
-    def _fit(self, data: TrainingSet) -> "HullClassifier":
-        kernel = _scaled_to(data) if self.kernel is None else plain_kernel(self.kernel, "kernel")
-        solver, ridges = check_solver(self.solver), data.ridges([check_C(self.C, "C")])
-        classes = data.sorted_classes()
-        solution = Problem(data.matrix(kernel), classes, ridges, solver).solve(Program.HULLS)
-        solution.require_solved(data.x.dtype)
-        k = len(data.sizes)
-        first, second = pairs_of(k, ridges.device)
-        if solution.values.min() == 0:
-            pair = solution.values.argmin()
-            a, b = data.classes[[int(first[pair]), int(second[pair])]].tolist()
-            remedy = (
-                "no hyperplane separates them; use a finite C"
-                if math.inf == self.C
-                else f"1/C is lost in {data.x.dtype} round-off; scale the features, or lower C"
-            )
-            raise ValueError(
-                f"the hulls of classes {a!r} and {b!r} overlap under {kernel}: {remedy}"
-            )
-        solution.warn_if_stopped(solver)
+    def _fit(self, data: TrainingSet, calibration: Calibration | None = None) -> "HullClassifier":
+        self._check_flags("probability")
+        kernel = kernel_or_name("rbf" if self.kernel is None else self.kernel, "kernel")
+        kernel = scaled_to(data, kernel) if isinstance(kernel, str) else kernel
+        solver, C = check_solver(self.solver), check_C(self.C, "C")
+        problem = Problem(data.matrix(kernel), data.classes_by_row, data.ridges([C]), solver)
+        hulls = problem.solve(Program.HULLS)
+        del problem  # frees its matrix
+        self._require_apart(hulls, data, kernel)
+        hulls.warn_if_stopped(solver)
 
-        support = solution.weights[0].any(0).nonzero()[:, 0]
-        own_class = classes.of_rows()[support]
-        distances_sq, offsets = ridges.new_ones(k, k), ridges.new_zeros(k, k)
-        distances_sq[first, second] = distances_sq[second, first] = solution.values[0]
-        # Each pair's score is zero midway between its two nearest points.
-        offsets[second, first] = solution.offsets[0] / solution.values[0]
-        multipliers = 2 * solution.weights[0][:, support] / distances_sq[:, own_class]
-
+        planes, k = Hyperplanes.of(hulls, data.slots), len(data.sizes)
+        support, offsets = (
+            planes.multipliers[0].any(0).nonzero()[:, 0],
+            hulls.values.new_zeros(k, k),
+        )
+        offsets[pairs_of(k, offsets.device)] = planes.offsets[0]
         self.classes_, self.kernel_ = data.classes, kernel
         self.support_ = data.index[support].cpu().numpy()
-        self.support_vectors_ = (data.X[:, :0] if self._is_precomputed() else data.X)[self.support_]
-        self.n_support_ = own_class.bincount().cpu().numpy()
-        self.multipliers_ = multipliers.cpu().numpy()
+        self.support_vectors_ = (data.X[:, :0] if data.is_precomputed else data.X)[self.support_]
+        self.n_support_ = data.own_class[support].bincount().cpu().numpy()
+        self.multipliers_ = planes.multipliers[0][:, support].cpu().numpy()
         self.offsets_ = (offsets - offsets.T).cpu().numpy()
+        self._forget("probability_slope_", "probability_biases_")
+        if self.probability:
+            calibration = calibration or calibrate_fit(data, kernel, C, planes, solver)
+            self.probability_slope_, self.probability_biases_ = calibration
         return self
+
+    def _require_apart(self, hulls: Solution, data: TrainingSet, kernel: Kernel) -> None:
+        hulls.require_solved(data.x.dtype)
+        if hulls.values.min() > 0:
+            return
+        pair = int(hulls.values.argmin())
+        a, b = data.classes[[int(side[pair]) for side in pairs_of(len(data.sizes))]].tolist()
+        remedy = (
+            "no hyperplane separates them; use a finite C"
+            if math.inf == self.C
+            else f"1/C is lost in {data.x.dtype} round-off; scale the features, or lower C"
+        )
+        raise ValueError(f"the hulls of classes {a!r} and {b!r} overlap under {kernel}: {remedy}")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "offsets_" in vars(self)
 
     @property
     def support_vectors_(self) -> np.ndarray:
@@ -124,8 +133,8 @@ class HullClassifier(KernelEstimator):
 
         After a sparse fit they are kept sparse, and this makes a dense copy.
         """
-        check_is_fitted(self, "offsets_")
-        return _dense(self._stored_vectors())
+        check_is_fitted(self)
+        return dense(self._stored_vectors())
 
     @support_vectors_.setter
     def support_vectors_(self, vectors: Any) -> None:
@@ -142,96 +151,39 @@ class HullClassifier(KernelEstimator):
         vectors.check_format()
         return vectors
 
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Returns scores for the rows of X.
+    @property
+    def dual_coef_(self) -> np.ndarray:
+        """The support vectors' signed multipliers, [classes - 1, support vectors], as in `SVC`."""
+        check_is_fitted(self)
+        return coefficients.dual_coefficients(self)
 
-        For two classes a row has one, which is positive for `classes_[1]` and ±1 on the margins.
-        For more it has each class's votes, plus a fraction that breaks ties by the pairs' scores.
+    @property
+    def intercept_(self) -> np.ndarray:
+        """The constant in each pair's score, in `SVC`'s order of pairs."""
+        check_is_fitted(self)
+        return coefficients.intercepts(self)
 
-        Args:
-            X: The features, or with Precomputed() the kernel's values against the training rows.
-        """
-        check_is_fitted(self, "offsets_")
-        X = validate_data(self, X, reset=False, **FEATURE_CHECKS)
-        vectors = self._checked_vectors()
-        dtype, is_sparse = np.promote_types(X.dtype, vectors.dtype), sparse.issparse(vectors)
-        vectors = vectors.astype(dtype, copy=False)
-        origin = medians_of(vectors) if needs_centring(vectors, self.kernel_) else None
+    @property
+    def coef_(self) -> np.ndarray:
+        """Each pair's weights for the features, in `SVC`'s order. It needs the linear kernel."""
+        check_is_fitted(self)
+        if self.kernel_ != Linear():
+            raise AttributeError("coef_ is only available with the linear kernel")
+        return coefficients.normals(self)
 
-        def on_device(rows: Any) -> Samples:  # in the support vectors' form
-            rows = (sparse.csr_array(rows) if is_sparse else _dense(rows)).astype(dtype, copy=False)
-            return as_features(rows if origin is None else shifted(rows, origin), self.device)
+    def _classifier(self) -> "HullClassifier":
+        check_is_fitted(self)
+        return self
 
-        by_class = self._support_by_class(on_device(vectors))
-        per_row = len(self.classes_) ** 2 + (0 if is_sparse and sparse.issparse(X) else X.shape[1])
-        decisions = []
-        for rows in gen_batches(X.shape[0], max(_NUMBERS_PER_BATCH // per_row, 1)):
-            x = on_device(X[rows])
-            for_own = torch.stack([matrix.product(x, weights) for matrix, weights in by_class], 1)
-            scores = (for_own - for_own.mT).cpu().numpy()  # [row, a, b] is for a against b
-            scores += self.offsets_
-            total = scores.sum(2)
-            if not np.isfinite(total).all():
-                raise ValueError("the kernel's values on X overflow; scale X down")
-            votes = (scores > 0).sum(2) + total / (3 * (np.abs(total) + 1))
-            decisions.append(total[:, 1] if len(self.classes_) == 2 else votes)
-        return np.concatenate(decisions)
+    def _calibration(self) -> Calibration:
+        if not hasattr(self, "probability_slope_"):
+            raise NotFittedError("probability was False during the fit; fit again with it True")
+        return Calibration(self.probability_slope_, self.probability_biases_)
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Returns a class label for each row of X.
-
-        Args:
-            X: The features, or with Precomputed() the kernel's values against the training rows.
-        """
-        scores = self.decision_function(X)
-        return self.classes_[scores.argmax(1) if scores.ndim == 2 else (scores > 0).astype(int)]
-
-    def _checked_vectors(self) -> Any:
-        """Returns the support vectors as they are stored, if the fitted arrays fit together."""
-        vectors, k, m = self._stored_vectors(), len(self.classes_), int(self.n_support_.sum())
-        columns = 0 if isinstance(self.kernel_, Precomputed) else self.n_features_in_
-        for name, array, shape in [
-            ("n_support_", self.n_support_, (k,)),
-            ("support_", self.support_, (m,)),
-            ("support_vectors_", vectors, (m, columns)),
-            ("multipliers_", self.multipliers_, (k, m)),
-            ("offsets_", self.offsets_, (k, k)),
-        ]:
-            if array.shape != shape:
-                raise ValueError(
-                    f"the fitted state is damaged: {name} has shape {array.shape}, but the other "
-                    f"attributes call for {shape}"
-                )
-        return vectors
-
-    def _support_by_class(self, x: Samples) -> list[tuple[KernelMatrix, Tensor]]:
-        """Returns the matrix of each class's support vectors, and their multipliers."""
-        is_precomputed, sizes = isinstance(self.kernel_, Precomputed), self.n_support_.tolist()
-        index = torch.tensor(self.support_, device=x.device) if is_precomputed else None
-        whole = kernel_matrix(spec_of(self.kernel_, x.device), x, index)
-        members = torch.arange(len(x), device=x.device).split(sizes)
-        multipliers = torch.tensor(self.multipliers_.T, device=x.device).contiguous().split(sizes)
-        return [(whole[rows], part) for rows, part in zip(members, multipliers, strict=True)]
-
-
-def _dense(X: Any) -> np.ndarray:
-    return X.toarray() if sparse.issparse(X) else X
-
-
-def plain_kernel(kernel: Any, name: str) -> Kernel:
-    """Returns the kernel with gamma as a float, so that fitted state holds no tensor."""
-    gamma = getattr(check_kernel(kernel, name), "gamma", None)
-    return dataclasses.replace(kernel, gamma=gamma.item()) if isinstance(gamma, Tensor) else kernel
-
-
-def _scaled_to(data: TrainingSet) -> Gaussian:
-    X, weights = data.X[data.index.cpu().numpy()], data.sample_weights.cpu().numpy()
-    X, shares = X.astype(np.float64, copy=False), weights / weights.sum()
-    if sparse.issparse(X):
-        X.sum_duplicates()
-        variance = mean_variance_axis(X, 0, shares)[1].sum()
-    else:
-        X -= X[0]  # a constant column is then exactly zero
-        X -= np.einsum("i,ij->j", shares, X)
-        variance = np.einsum("i,ij,ij->", shares, X, X)
-    return Gaussian(1 / float(variance) if variance > 0 else 1.0)
+    def _from_scores(self, X: Any, finish: Callable[[Pairs, Tensor], np.ndarray]) -> np.ndarray:
+        X = validate_data(self, on_host(X), reset=False, **FEATURE_CHECKS)
+        predictor = predictor_of(self, X.dtype)
+        found = np.concatenate([finish(predictor.pairs, scores) for scores in predictor.scores(X)])
+        if not np.isfinite(found).all():
+            raise ValueError("the kernel's values on X overflow; scale X down")
+        return found

@@ -6,6 +6,7 @@ from .base import Gradients, KernelMatrix
 from .features import FeatureMatrix, centre_of
 from .linear import LinearMatrix, SparseLinearMatrix
 from .precomputed import PrecomputedMatrix
+from .row_sums import RowSums
 from .sparse import Samples, SparseRows
 from .spec import KernelSpec
 
@@ -13,6 +14,7 @@ __all__ = [
     "Gradients",
     "KernelMatrix",
     "KernelSpec",
+    "RowSums",
     "Samples",
     "SparseRows",
     "kernel_matrix",

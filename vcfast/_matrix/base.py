@@ -1,12 +1,14 @@
 """What every form of the kernel matrix offers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from .row_sums import RowSums
 from .sparse import Samples
 from .spec import KernelSpec
 
@@ -52,16 +54,16 @@ class KernelMatrix(ABC):
 
     def entry_work(self) -> float:
         """Returns about how many multiply-adds an entry costs `times`. Unless that is 0, rows are
-        worth keeping, and `rows` gives them."""
+        worth keeping."""
         return 0
 
     def stored(self) -> "KernelMatrix":
         """Returns the same matrix with all of its entries computed."""
         return self
 
-    def rows(self, rows: Tensor, out: Tensor) -> Tensor:
-        """Writes K[rows, :]."""
-        raise NotImplementedError
+    @abstractmethod
+    def rows(self, rows: Tensor, out: Tensor | None = None) -> Tensor:
+        """Returns K[rows, :]."""
 
     def row(self, position: Tensor) -> Tensor:
         """Returns one row in float64. Later products are at their most precise near it."""
@@ -92,8 +94,11 @@ class KernelMatrix(ABC):
         """Returns K[at, rows] @ weights, with every term in float64. By default `at` is all."""
 
     @abstractmethod
-    def product(self, new: Samples, weights: Tensor) -> Tensor:
-        """Returns K(new rows, these rows) @ weights in float64, for a matrix of weights."""
+    def sums_for_new_rows(self, sums: RowSums) -> Callable[[Samples], Tensor]:
+        """Returns a function that takes those sums of K(these rows, new rows).
+
+        Each sum's weights add up to zero, so the relative form moves it by a constant at most.
+        """
 
     @abstractmethod
     def gradient(self, coefficients: Tensor) -> Gradients:

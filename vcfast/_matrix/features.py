@@ -1,5 +1,6 @@
 """Kernel matrices whose entries are computed from dense or sparse rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,7 @@ from .. import _native
 from .._native import Measure, Profile
 from .base import Gradients, KernelMatrix
 from .precomputed import PrecomputedMatrix
+from .row_sums import RowSums
 from .sparse import Samples, SparseRows, take
 from .spec import KernelSpec
 
@@ -89,41 +91,54 @@ class FeatureMatrix(KernelMatrix):
             self.kernel, x, None, None if self.centre is None else self.centre.float()
         )
 
-    def rows(self, rows: Tensor, out: Tensor) -> Tensor:
+    def rows(self, rows: Tensor, out: Tensor | None = None) -> Tensor:
         return gram(
-            self.kernel.relative(), take(self.features, rows), self.features, self.centre, out
+            self._relative_kernel, take(self.features, rows), self.features, self.centre, out
         )
 
     def diagonal(self) -> Tensor:
-        if self.kernel.relative().measure != Measure.DOT:
+        if self._relative_kernel.measure != Measure.DOT:
             return self.kernel.gamma.new_zeros(len(self))
         parts = torch.arange(len(self), device=self.device).split(_DIAGONAL_BLOCK_ROWS)
         return torch.cat([self[part].block().diagonal().clone() for part in parts]).double()
 
     def block(self) -> Tensor:
-        return gram(self.kernel.relative(), self.features, self.features, self.centre)
+        return gram(self._relative_kernel, self.features, self.features, self.centre)
 
     def measures(self) -> Tensor:
-        kernel = self.kernel.relative()._replace(profile=Profile.IDENTITY)
+        kernel = self._relative_kernel._replace(profile=Profile.IDENTITY)
         return gram(kernel, self.features, self.features, self.centre)
 
     def blocks_at(self, gammas: Tensor, measures: Tensor) -> Tensor:
-        kernel = self.kernel.relative()._replace(gamma=gammas)
+        kernel = self._relative_kernel._replace(gamma=gammas)
         out = measures.new_empty(len(gammas), *measures.shape)
         _native.run("ApplyProfile", out, kernel=kernel, measures=measures, out=out)
         return out
 
     def times(self, rows: Tensor, weights: Tensor, at: Tensor | None = None) -> Tensor:
         x, z = self.features if at is None else take(self.features, at), take(self.features, rows)
-        return self._multiply("PreciseProduct", x, z, weights, weights.new_empty(len(x)))
+        return self._multiply("PreciseProduct", x, z, weights.contiguous())
 
-    def product(self, new: Samples, weights: Tensor) -> Tensor:
-        out = weights.new_empty(len(new), weights.shape[1])
-        return self._multiply("Product", new, self.features, weights.to(self.dtype), out)
+    def sums_for_new_rows(self, sums: RowSums) -> Callable[[Samples], Tensor]:
+        if len(sums) > 1:
+            return lambda new: sums.of(self._against(new))
+        weights = sums.weights.new_zeros(len(self)).index_add_(0, sums.rows, sums.weights)
+        weights = weights.to(self.dtype)
+        return lambda new: self._multiply("Product", new, self.features, weights)[None]
 
-    def _multiply(self, name: str, x: Samples, z: Samples, weights: Tensor, out: Tensor) -> Tensor:
-        kernel, centre, weights = self.kernel.relative(), self.centre, weights.contiguous()
-        _native.run(name, x, kernel=kernel, x=x, z=z, centre=centre, weights=weights, out=out)
+    @cached_property
+    def _relative_kernel(self) -> KernelSpec:
+        return self.kernel.relative()
+
+    def _against(self, new: Samples) -> Tensor:
+        # Vector lanes run along the second operand, and one row would leave them empty.
+        if isinstance(new, Tensor) and new.shape[0] == 1:
+            return gram(self._relative_kernel, new, self.features, self.centre).view(-1, 1)
+        return gram(self._relative_kernel, self.features, new, self.centre)
+
+    def _multiply(self, name: str, x: Samples, z: Samples, weights: Tensor) -> Tensor:
+        kernel, out = self._relative_kernel, self.kernel.gamma.new_empty(len(x))
+        _native.run(name, x, kernel=kernel, x=x, z=z, centre=self.centre, weights=weights, out=out)
         return out
 
     def gradient(self, coefficients: Tensor) -> Gradients:
@@ -136,7 +151,7 @@ class FeatureMatrix(KernelMatrix):
 
     def diagonal_gradient(self, weights: Tensor) -> Gradients:
         x = self.features
-        if self.kernel.relative().measure != Measure.DOT:
+        if self._relative_kernel.measure != Measure.DOT:
             return Gradients(torch.zeros_like(x), torch.zeros_like(self.kernel.gamma))
         # k(x, x) is the kernel of the two numbers |x|² and 1.
         length_sq = x.double().square().sum(1, keepdim=True)

@@ -1,19 +1,21 @@
 """The linear kernel in its relative form, -|x - z|² / 2."""
 
+from collections.abc import Callable
+from typing import cast
+
 import torch
 from torch import Tensor
 
 from .. import _native
 from .base import Gradients
 from .features import FeatureMatrix
+from .row_sums import RowSums
 from .sparse import Samples
 
 
 class SparseLinearMatrix(FeatureMatrix):
-    def product(self, new: Samples, weights: Tensor) -> Tensor:
-        # A long row's squared length must cancel between two classes' sums, which needs float64.
-        new, own = (rows.to(self.device, torch.float64) for rows in (new, self.features))
-        return FeatureMatrix(self.kernel, own, None).product(new, weights)
+    def sums_for_new_rows(self, sums: RowSums) -> Callable[[Samples], Tensor]:
+        return _sums_in_float64(self, sums)
 
 
 class LinearMatrix(FeatureMatrix):
@@ -36,13 +38,16 @@ class LinearMatrix(FeatureMatrix):
         if self._moments is None:
             self._moments = _moments_about(self.features[rows[_heaviest(weights)]], self.features)
         moments = self._moments if at is None else self._moments[at]
-        return _combine(moments, weights @ self._moments[rows])
+        sums = weights @ self._moments[rows]
+        return moments @ torch.cat([sums[:-2], sums[-2:].flip(0)])
 
-    def product(self, new: Samples, weights: Tensor) -> Tensor:
-        assert isinstance(new, Tensor)
-        origin = self.features[_heaviest(weights.sum(1))]
-        sums = _moments_about(origin, self.features).T @ weights
-        return _combine(_moments_about(origin, new), sums)
+    def sums_for_new_rows(self, sums: RowSums) -> Callable[[Samples], Tensor]:
+        if len(sums) > len(self):  # their normals would take more memory than the rows
+            return _sums_in_float64(self, sums)
+        origin = self.features[sums.rows[_heaviest(sums.weights)]].double()
+        moments = sums.of(_moments_about(origin, self.features))
+        normals, constants = moments[:, :-2], moments[:, -2:-1]
+        return lambda new: constants.addmm(normals, (cast(Tensor, new) - origin).T)
 
     def gradient(self, coefficients: Tensor) -> Gradients:
         x = self.features - self.features[_heaviest(coefficients.diagonal())]
@@ -56,6 +61,13 @@ class LinearMatrix(FeatureMatrix):
         return Gradients(grad_x, torch.zeros_like(self.kernel.gamma))
 
 
+def _sums_in_float64(matrix: FeatureMatrix, sums: RowSums) -> Callable[[Samples], Tensor]:
+    """A long row's squared length must cancel within each sum, which needs the digits."""
+    precise = FeatureMatrix(matrix.kernel, matrix.features.to(matrix.device, torch.float64), None)
+    take_sums = precise.sums_for_new_rows(sums)
+    return lambda new: take_sums(new.to(matrix.device, torch.float64))
+
+
 def _heaviest(weights: Tensor) -> Tensor | slice:
     return weights.abs().argmax(0, keepdim=True) if weights.shape[0] else slice(0)
 
@@ -65,7 +77,3 @@ def _moments_about(origin: Tensor, rows: Tensor) -> Tensor:
     x = rows.double() - origin
     half_sq = x.square().sum(1, keepdim=True) / 2
     return torch.cat([x, -half_sq, torch.ones_like(half_sq)], 1)
-
-
-def _combine(moments: Tensor, sums: Tensor) -> Tensor:
-    return moments @ torch.cat([sums[:-2], sums[-2:].flip(0)])

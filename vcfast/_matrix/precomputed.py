@@ -1,12 +1,14 @@
 """A kernel matrix that the user has computed."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from .. import _native
 from .base import Gradients, KernelMatrix
+from .row_sums import RowSums
 from .sparse import Samples
 
 
@@ -38,14 +40,16 @@ class PrecomputedMatrix(KernelMatrix):
     def blocks_at(self, gammas: Tensor, measures: Tensor) -> Tensor:
         return measures.expand(len(gammas), -1, -1).contiguous()
 
+    def rows(self, rows: Tensor, out: Tensor | None = None) -> Tensor:
+        chosen = self.x.index_select(0, self._in_x(rows))[:, self._in_use]
+        return chosen if out is None else out.copy_(chosen)
+
     def times(self, rows: Tensor, weights: Tensor, at: Tensor | None = None) -> Tensor:
-        out, rows = weights.new_empty(len(self.x)), self._in_x(rows)  # rows serve for columns
-        _native.run("CombineRows", self, matrix=self.x, rows=rows, weights=weights, out=out)
+        out = RowSums(self._in_x(rows), weights).of(self.x)[0]  # rows serve for columns
         return out[self._in_use if at is None else self._in_x(at)]
 
-    def product(self, new: Samples, weights: Tensor) -> Tensor:
-        assert isinstance(new, Tensor)
-        return _native.matmul(new[:, self._in_use].double(), weights)
+    def sums_for_new_rows(self, sums: RowSums) -> Callable[[Samples], Tensor]:
+        return lambda new: sums.of(cast(Tensor, new).T[self._in_use].contiguous())
 
     def gradient(self, coefficients: Tensor) -> Gradients:
         return Gradients(coefficients, torch.zeros_like(self.kernel.gamma))

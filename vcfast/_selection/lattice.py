@@ -6,16 +6,23 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from .._functions.kernels import Gaussian, Kernel, Polynomial, spec_of
+from .._functions.kernels import Gaussian, Kernel, Laplacian, Linear, spec_of
 from .._matrix import kernel_matrix
 from .._matrix.sparse import take
+from .families import FAMILIES, scaled_to
 from .training_set import TrainingSet
 
 Point = tuple[int, int]
 
 _SCALE_ROWS = 256  # enough for a median
+# Powers of 2 between the median distance and the largest or the least, from which the data has a
+# second scale. Rows on a line or a plane have small distances without having one.
+_FAR_ABOVE, _FAR_BELOW = 5, 12
+_MOST_OTHER_STARTS = 3  # in each direction
 
 
 class Candidate(NamedTuple):
@@ -32,6 +39,8 @@ class Axis:
     centre: int
     """Where a guided search starts."""
     is_users: bool
+    other_starts: tuple[int, ...] = ()
+    """Where else it looks first, if the data has several scales."""
 
     @classmethod
     def of_users(cls, values: list[float], near: float) -> "Axis":
@@ -88,37 +97,59 @@ class Lattice:
         self.Cs.include(point[1])
 
 
-def natural_gamma(kernel: Kernel, data: TrainingSet) -> float:
-    """Returns 1 over the median of the distance that the kernel decays with, where it is not 0."""
-    measured = Gaussian(1.0) if isinstance(kernel, Polynomial) else kernel
+def _distances(family: Kernel, data: TrainingSet) -> Tensor:
+    """Returns a sample of the distances that the kernel decays with, where they are not 0."""
+    measured = family if isinstance(family, Laplacian) else Gaussian(1.0)
     sample = data.subset(_SCALE_ROWS, seed=0)
     rows = take(sample.x, sample.index).to(data.x.device, torch.float64)
     distances = kernel_matrix(spec_of(measured, rows.device), rows).measures()
     distances = distances[distances > 0]
-    return 1 / distances.median().item() if len(distances) else 1.0
+    return distances if len(distances) else distances.new_ones(1)
+
+
+def _default_gammas(family: Kernel, data: TrainingSet) -> Axis:
+    distances = _distances(family, data)
+    median = distances.median().item()
+    least, most = np.quantile(distances[::7].cpu().numpy(), [0.01, 0.99], method="nearest")
+    # One tight cluster can hold most of the pairs, and then the median says nothing of the rest.
+    powers = [0]
+    for reach, far in ((median / most, _FAR_ABOVE), (median / least, _FAR_BELOW)):
+        if far <= abs(end := np.log2(reach)) < math.inf:
+            count = min(int(abs(end) / _FAR_ABOVE), _MOST_OTHER_STARTS)
+            powers += [round(end * step / count) for step in range(1, count + 1)]
+    window = range(min(-8, min(powers) - 2), max(9, max(powers) + 3))
+    axis = Axis.of_powers(1 / median, 2, window, range(window.start - 8, window.stop + 12))
+    return replace(axis, other_starts=tuple(axis.centre + power for power in powers[1:]))
 
 
 def make_lattices(
-    kernels: list[Kernel] | None, Cs: list[float] | None, data: TrainingSet
+    kernels: list[Kernel | str], Cs: list[float] | None, data: TrainingSet
 ) -> list[Lattice]:
-    def C_axis() -> Axis:
-        if Cs is None:
-            return Axis.of_powers(1.0, 4, range(-1, 5), range(-4, 7))
-        return Axis.of_users(sorted(set(Cs)), 1.0)
+    """A name stands for its family's default candidates."""
+    usual_C = 1 / data.usual_weight()
 
-    if kernels is None:
-        centre = natural_gamma(Gaussian(1.0), data)
-        gammas = Axis.of_powers(centre, 2, range(-8, 9), range(-16, 21))
-        return [Lattice(Gaussian(1.0), gammas, C_axis())]
+    def C_axis(scale: float = 1.0) -> Axis:
+        if Cs is None:
+            return Axis.of_powers(scale * usual_C, 4, range(-1, 5), range(-4, 7))
+        return Axis.of_users(sorted(set(Cs)), scale * usual_C)
+
+    def of_name(name: str) -> Lattice:
+        family: Any = FAMILIES[name]
+        if isinstance(family, Gaussian | Laplacian):
+            return Lattice(family, _default_gammas(family, data), C_axis())
+        if hasattr(family, "gamma"):
+            centre = getattr(scaled_to(data, name), "gamma")  # noqa: B009
+            return Lattice(family, Axis.of_powers(centre, 2, range(-4, 5), range(-8, 9)), C_axis())
+        # The linear kernel has no gamma to take out the features' unit, so C does.
+        scale = 1 / _distances(family, data).median().item() if family == Linear() else 1.0
+        return Lattice(family, Axis.of_users([1.0], 1.0), C_axis(scale))
+
+    def of_users(family: Kernel, gammas: set[float]) -> Lattice:
+        near = 1 / _distances(family, data).median().item() if len(gammas) > 1 else 1.0
+        return Lattice(family, Axis.of_users(sorted(gammas), near), C_axis())
 
     families: dict[Any, set[float]] = {}
-    for kernel in kernels:
+    for kernel in (kernel for kernel in kernels if not isinstance(kernel, str)):
         families.setdefault(family_of(kernel), set()).add(getattr(kernel, "gamma", 1.0))
-    return [
-        Lattice(
-            family,
-            Axis.of_users(sorted(values), natural_gamma(family, data) if len(values) > 1 else 1.0),
-            C_axis(),
-        )
-        for family, values in families.items()
-    ]
+    named = [of_name(name) for name in dict.fromkeys(kernels) if isinstance(name, str)]
+    return named + [of_users(*family) for family in families.items()]

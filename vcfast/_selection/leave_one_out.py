@@ -1,44 +1,138 @@
-"""Estimates the leave-one-out error of solved candidates from their spans."""
+"""Each row's scores had it been left out, from one fit and its spans."""
+
+import math
+from collections.abc import Iterator
 
 import torch
+from torch import Tensor
 
-from .._solver import Exact, Problem, Solution, Status
-from .._solver.span import shortfalls_as_fitted, spans_sq
+from .._functions.kernels import Kernel
+from .._matrix.sparse import take
+from .._solver import Hyperplanes, MatrixStack, Problem, Solver, pair_sums
+from .._solver.span import spans_sq, supports_of
+from .calibration import Calibration, calibrate, rows_to_calibrate_on
+from .copies import first_copies, merged
+from .held_out import HeldOut
+from .pairs import pairs_among
 from .training_set import TrainingSet
 
-# Of the sigmoid that stands in for the count of errors, in units of the margin.
-_STEEPNESS = 5.0
+MAX_SUPPORT = 4096
+# Of the shift below. Taking out a little less than all keeps round-off from ranking rows by their
+# labels, when a kernel is so narrow that their scores say nothing else.
+_SHIFT_REMOVED = 0.95
 
 
-class LeaveOneOut:
-    def __init__(self, data: TrainingSet, support_limit: float) -> None:
-        self.support_limit = support_limit
-        self.shares = data.weights / data.weights.sum()
-        self.slots = data.sorted_classes().slots_of_weights()
+class Falls:
+    """How far each row's margins fall when it is left out, laid out as the multipliers."""
 
-    def estimate(
-        self, problem: Problem, hulls: Solution
-    ) -> tuple[list[float], list[float], list[int]]:
-        """Returns each candidate's error rate, a smooth form of it, and its largest pair's support.
+    def __init__(
+        self, data: TrainingSet, multipliers: Tensor, spans: Tensor, ridges: Tensor
+    ) -> None:
+        """`spans` are squared, and `ridges` are those that they were measured with."""
+        self.data, self.multipliers, self.spans = data, multipliers, spans
+        self.ridges = ridges[:, None]
+        # A factor that failed gives NaN, which counts as an error.
+        free = (spans - self.ridges).clamp_min_(0)
+        self.falls = (multipliers * free).nan_to_num_(nan=2.0)
+        if (shares := data.left_out_shares) is not None:  # the copies that stay hold the row up
+            held = shares * self.ridges / (self.ridges + (1 - shares) * free)
+            self.falls *= held.where(shares < 1, 1).nan_to_num_(nan=0.0)
 
-        The rates are NaN where hulls touch, values overflowed or the support is too large.
+    def shortfalls(self) -> Tensor:
+        """Returns how far short of its margins a left-out row is, after a fit to the optimum."""
+        return self.falls.addcmul(self.multipliers, self.ridges)
+
+    def less_the_shift(self, candidate: int, thinning: Tensor | float = 1.0) -> Tensor:
+        """Leaving a row out also shifts all scores against its class. That would make a useless
+        model's scores look reversed, and a cautious one's poor, so this takes the shift out.
+
+        `thinning` is each row's weight in the fit over its weight in the spans.
         """
-        in_support = (hulls.weights > 0).flatten(1).double()
-        supports = torch.zeros_like(hulls.values).index_add_(1, self.slots.flatten(), in_support)
-        supports = supports.amax(1)
-        usable = (hulls.values.amin(1) > 0) & (supports <= self.support_limit)
-        hulls = hulls._replace(weights=hulls.weights * usable[:, None, None])
+        data, spans, falls = self.data, self.spans[candidate], self.falls[candidate]
+        pulls = (1 / spans).where(spans > 0, 0)
+        terms = torch.stack([pulls, (spans > 0).double(), data.signs.abs()]).flatten(1)
+        totals = terms.new_zeros(3, math.comb(len(data.sizes), 2))
+        total_pull, support, rows = totals.index_add_(1, data.slots.flatten(), terms)
+        shares = pulls * (support / rows / total_pull).nan_to_num_(nan=0.0)[data.slots] * thinning
+        if data.left_out_shares is not None:
+            shares *= data.left_out_shares
+        shortfalls = falls.addcmul(self.multipliers[candidate], self.ridges[candidate] / thinning)
+        return falls.addcmul(shortfalls, shares, value=-_SHIFT_REMOVED)
 
-        # Left out, a row falls short of its margin by its multiplier times its squared span.
-        most_support = int((supports * usable).max())
-        shortfalls = hulls.weights * spans_sq(problem, hulls, most_support)
-        unfinished = (hulls.status == Status.STOPPED).any(1) | (
-            not isinstance(problem.solver, Exact)
+
+def _left_out(data: TrainingSet, rows: Tensor | slice, scores: Tensor, falls: Tensor) -> Tensor:
+    """A row's scores in the pairs of other classes stay as they were fitted."""
+    return scores.scatter_add_(0, data.slots[:, rows], -data.signs[:, rows] * falls[:, rows])
+
+
+class LeftOut(HeldOut):
+    def __init__(
+        self,
+        data: TrainingSet,
+        problem: Problem,
+        planes: Hyperplanes,
+        most_support: int,
+        unfinished: list[bool],
+    ) -> None:
+        super().__init__(data, problem.stack, torch.arange(len(data), device=data.index.device))
+        self.planes, self.unfinished = planes, unfinished
+        spans = spans_sq(problem, planes.multipliers, most_support)
+        self.falls = Falls(data, planes.multipliers, spans, problem.ridges)
+
+    def scores(self, candidate: int, are_compared: bool = False) -> Iterator[Tensor]:
+        falls = (
+            self.falls.less_the_shift(candidate) if are_compared else self.falls.falls[candidate]
         )
-        for candidate in (unfinished & usable).nonzero()[:, 0].tolist():
-            shortfalls[candidate] += shortfalls_as_fitted(problem, hulls, candidate)
-        shortfalls = shortfalls.mul_(2 / hulls.values[:, self.slots]).amax(1)
-        shortfalls.nan_to_num_(nan=2.0)  # where the factor failed: an error
-        errors = torch.stack([shortfalls > 1, (_STEEPNESS * (shortfalls - 1)).sigmoid()])
-        counted, smooth = (errors * self.shares).sum(2).masked_fill_(~usable, torch.nan).tolist()
-        return counted, smooth, supports.long().tolist()
+        for rows, scores in self._fitted_scores(self.planes, candidate):
+            yield _left_out(self.data, rows, scores, falls)
+
+    def outcomes(self, usable: list[bool]) -> tuple[Tensor, Tensor]:
+        """At the optimum the multipliers tell a row's margins, with no pass over the matrix. It
+        counts as wrong if it loses any pair."""
+        margins = 1 - self.falls.shortfalls().amax(1)
+        for candidate, is_usable in enumerate(usable):
+            if is_usable and self.unfinished[candidate]:
+                margins[candidate] = self._outcome(candidate)[1]
+        return margins < 0, margins
+
+
+def calibrate_fit(
+    data: TrainingSet, kernel: Kernel, C: float, planes: Hyperplanes, solver: Solver
+) -> Calibration:
+    """Calibrates a fitted classifier on its own scores, less their falls.
+
+    On large data a sample gives the spans, and each of its rows stands for several.
+    """
+    multipliers, offsets, firsts = planes.multipliers[0], planes.offsets[0], first_copies(data)
+    distinct, by_row = merged(data, firsts), multipliers.new_zeros(len(data.sizes), len(data.x))
+    by_row.index_add_(1, data.index[firsts.with_label], multipliers)
+    support = int(supports_of(by_row[None, :, distinct.index], distinct.slots))
+    fitting = math.isqrt(solver._budget // data.x.dtype.itemsize)
+    size = min(len(distinct), fitting, len(distinct) * MAX_SUPPORT // support)
+    sample = distinct.subset(size, seed=0, favours_rare=True)
+    scale, thinning = len(distinct) / size, torch.ones_like(sample.weights)
+    if sample is not distinct:
+        weights = by_row.new_zeros(len(data.x)).index_copy_(0, distinct.index, distinct.weights)
+        thinning = weights[sample.index] / (scale * sample.weights)
+
+    ridges, sampled = sample.ridges([C * scale]), by_row[None, :, sample.index].contiguous()
+    stack = MatrixStack(sample.matrix(kernel).block()[None])
+    problem = Problem(stack, sample.classes_by_row, ridges, solver)
+    spans = spans_sq(problem, sampled, min(2 * support, size))
+    falls = Falls(sample, sampled, spans, ridges).less_the_shift(0, thinning)
+
+    rows = torch.arange(len(sample), device=ridges.device)
+    rows, pairs = (
+        rows[rows_to_calibrate_on(sample, rows)],
+        pairs_among(len(data.sizes), rows.device),
+    )
+    vectors = multipliers.any(0).nonzero()[:, 0]
+    matrix = data.matrix(kernel)[vectors]
+    sums = matrix.sums_for_new_rows(pair_sums(multipliers[:, vectors], data.own_class[vectors]))
+    blocks = (
+        _left_out(
+            sample, block, sums(take(matrix.x, sample.index[block])) + offsets[:, None], falls
+        )
+        for block in rows.split(pairs.rows_per_block(len(vectors)))
+    )
+    return calibrate(sample, rows, blocks, pairs)

@@ -14,7 +14,7 @@ from .lattice import Lattice, Point, family_of
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_SKIPPED = Score(math.nan, math.nan, 0, 0)
+_SKIPPED = Score(math.nan, math.nan, 0)
 
 
 @contextmanager
@@ -55,39 +55,41 @@ def results_of(scores: dict[Lattice, dict[Point, Score]]) -> dict[str, Any]:
     }
 
 
-def plot_results(results: dict[str, Any], label: str, ax: "Axes | None") -> "Axes":
+def plot_results(results: dict[str, Any], column: str, label: str, ax: "Axes | None") -> "Axes":
     from matplotlib import pyplot  # optional
 
     ax = ax or pyplot.subplots(layout="constrained")[1]
     best = results["rank"].argmin()
     kernel, gammas, Cs = results["param_kernel"][best], results["param_gamma"], results["param_C"]
-    criteria = results["criterion"]
+    values = results[column]
     shown = np.array([family_of(other) == family_of(kernel) for other in results["param_kernel"]])
-    scored = shown & np.isfinite(criteria)
+    scored = shown & np.isfinite(values)
     final = scored & (results["n_rows"] == results["n_rows"][best])
     C_values = np.unique(Cs[shown])
     C_places, C_labels = np.searchsorted(C_values, Cs), [f"{C:g}" for C in C_values]
 
     if len(C_values) == 1 and hasattr(kernel, "gamma"):
-        x, y = gammas, criteria
+        x, y = gammas, values
         ax.plot(x[final], y[final], ".-")
         ax.set(xscale="log", xlabel="γ", ylabel=label)
     elif len(np.unique(gammas[shown])) == 1:
-        x, y = C_places, criteria
+        x, y = C_places, values
         ax.plot(x[final], y[final], ".-")
         ax.set_xticks(range(len(C_values)), C_labels)
         ax.set(xlabel="C", ylabel=label)
     else:
         x, y = gammas, C_places
         # The worst candidates would otherwise use up the whole range of colours.
-        ceiling = min(criteria[scored].max(), 3 * criteria[best] + 0.01)
-        colours: dict[str, Any] = {"vmin": criteria[scored].min(), "vmax": ceiling, "marker": "s"}
-        squares = ax.scatter(x[final], y[final], 300, criteria[final], **colours)
+        low, high = np.quantile(values[scored], (0.25, 1) if column == "score" else (0, 0.75))
+        colours: dict[str, Any] = {"vmin": low, "vmax": high, "marker": "s"}
+        squares = ax.scatter(x[final], y[final], 300, values[final], **colours)
         if (early := scored & ~final).any():
-            ax.scatter(x[early], y[early], 60, criteria[early], label="on fewer rows", **colours)
+            ax.scatter(x[early], y[early], 60, values[early], label="on fewer rows", **colours)
         if (rest := shown & ~scored).any():
             ax.scatter(x[rest], y[rest], 8, "lightgrey", label="no score")
-        ax.figure.colorbar(squares, ax=ax, label=label, extend="max")
+        ax.figure.colorbar(
+            squares, ax=ax, label=label, extend="min" if column == "score" else "max"
+        )
         ax.set_yticks(range(len(C_values)), C_labels)
         ax.set(xscale="log", xlabel="γ", ylabel="C", ymargin=0.1)
     ax.scatter(

@@ -1,40 +1,29 @@
 """Turns candidates into kernel matrices, within the budget, and has a criterion score them."""
 
 import threading
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import Tensor
 
 from .._functions.kernels import Kernel
 from .._matrix import KernelMatrix
-from .._solver import MatrixStack, Problem, Solver
-from .criteria import RatioCriterion, Score, SpanCriterion, Start
+from .._solver import MatrixStack, Problem
+from .calibration import Calibration
+from .criteria import HeldOutCriterion, Rules, Score, Start
 from .lattice import Candidate, family_of
 from .training_set import TrainingSet
-
-
-class Rules(NamedTuple):
-    """How a search scores its candidates."""
-
-    criterion: str
-    solver: Solver
-    max_support: float
 
 
 class Scorer:
     def __init__(self, data: TrainingSet, rules: Rules, jobs: int) -> None:
         """`jobs` is how many calls of `score` may be wanted at once, in threads or in processes."""
         self.data, self.rules = data, rules
-        self._classes = data.sorted_classes()
-        self._criterion = (
-            SpanCriterion(data, rules.max_support)
-            if rules.criterion == "span"
-            else RatioCriterion()
-        )
-        # Each job holds the measures, which a process cannot share, and at least one matrix.
+        self._criterion = rules.criterion(data, rules)
+        # Each job holds the measures, which a process cannot share, and at least one kernel's.
         matrices = rules.solver._budget // (len(data) ** 2 * data.x.dtype.itemsize)
-        self.jobs = max(min(jobs, matrices // 2), 1)
-        self._room = max(matrices // self.jobs - 1, 1)
+        each = rules.criterion.matrices_a_kernel
+        self.jobs = max(min(jobs, matrices // (1 + each)), 1)
+        self._room = max((matrices // self.jobs - 1) // each, 1)
         self._measures: tuple[Kernel, KernelMatrix, Tensor] | None = None
         self._measures_lock = threading.Lock()
 
@@ -46,24 +35,31 @@ class Scorer:
         self, candidates: list[Candidate], starts: list[Start] | None, to_beat: float
     ) -> list[tuple[Score, Start]]:
         """Scores candidates of one family, in launches that are as large as the budget allows."""
-        data, kernels = self.data, list(dict.fromkeys(kernel for kernel, _ in candidates))
+        kernels = list(dict.fromkeys(kernel for kernel, _ in candidates))
         results: dict[int, tuple[Score, Start]] = {}
         for at in range(0, len(kernels), self._room):
             group = kernels[at : at + self._room]
             members = [i for i, candidate in enumerate(candidates) if candidate.kernel in group]
-            matrix_of = data.index.new_tensor([group.index(candidates[i].kernel) for i in members])
-            problem = Problem(
-                MatrixStack(self._matrices(group), matrix_of),
-                self._classes,
-                data.ridges([candidates[i].C for i in members]),
-                self.rules.solver,
-            )
+            problem = self._problem([candidates[i] for i in members])
             scored = self._criterion.score(
                 problem, starts and [starts[i] for i in members], to_beat
             )
             results.update(zip(members, scored, strict=True))
             del problem  # frees its matrices before the next are made
         return [results[i] for i in range(len(candidates))]
+
+    def calibration(self, candidate: Candidate, starts: list[Start] | None) -> Calibration:
+        assert isinstance(self._criterion, HeldOutCriterion)
+        return self._criterion.solve(self._problem([candidate]), starts).held_out.calibration(0)
+
+    def _problem(self, candidates: list[Candidate]) -> Problem:
+        data, kernels = self.data, list(dict.fromkeys(kernel for kernel, _ in candidates))
+        matrix_of = data.index.new_tensor([kernels.index(kernel) for kernel, _ in candidates])
+        stack, ridges = (
+            MatrixStack(self._matrices(kernels), matrix_of),
+            data.ridges([C for _, C in candidates]),
+        )
+        return Problem(stack, data.classes_by_row, ridges, self.rules.solver)
 
     def _matrices(self, kernels: list[Kernel]) -> Tensor:
         family = family_of(kernels[0])

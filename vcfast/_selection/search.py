@@ -7,16 +7,16 @@ from itertools import chain
 
 from joblib import Parallel, delayed, effective_n_jobs
 
-from .criteria import Score, Start
+from .calibration import Calibration
+from .criteria import RatioCriterion, Rules, Score, Start
 from .lattice import Lattice, Point
-from .scoring import Rules, Scorer
+from .scoring import Scorer
 from .training_set import TrainingSet
 
 _FIRST_ROWS = 1000  # a walk is cheap up to here
 _GROWTH = 4
 _LEAST_GROWTH = 1.25  # less is not worth another walk
 _KEPT_STARTS = 32
-_LEARNED_LITTLE = 0.9  # of the error of always answering the commonest class
 # A walk's steps, in (gamma, C). Good candidates lie along a valley on which a wider kernel trades
 # against a larger C, so it also steps along that.
 _DIRECTIONS = [(1, 0), (-1, 0), (0, 1), (0, -1), (1, -1), (-1, 1)]
@@ -40,8 +40,22 @@ class Search:
         places = [(lattice, point) for lattice in self.lattices for point in self.scores[lattice]]
         return min(places, key=lambda place: self.scores[place[0]][place[1]].key)
 
+    def calibration(self) -> Calibration:
+        """Calibrates on the held-out scores of the best candidate."""
+        lattice, point = self.best()
+        starts = self._nearest_starts(lattice, [point])
+        return self.scorer.calibration(lattice.candidate(point), starts)
+
+    def blind(self, data: TrainingSet, seed: int) -> None:
+        """Takes the middle of the first range, for data whose scores would mislead. A large C
+        keeps the classes that have more rows from taking over."""
+        self._use(data, self._safe_rows(data), seed)
+        lattice = self.lattices[0]
+        point = lattice.gammas.centre, lattice.Cs.step(lattice.Cs.centre, 1, 16)
+        self._score(lattice, [point], may_drop=False)
+
     def grid(self, data: TrainingSet, seed: int) -> None:
-        self._use(data.subset(self._safe_rows(data), seed))
+        self._use(data, self._safe_rows(data), seed)
         for lattice in self.lattices:
             self._fill(lattice)
 
@@ -56,7 +70,7 @@ class Search:
         rows = min(max(rows, first_rows // 2), limit)
         while True:
             earlier = {lattice: dict(scores) for lattice, scores in self.scores.items()}
-            self._use(data.subset(rows, seed))
+            self._use(data, rows, seed)
             for lattice in self.lattices:
                 start = here.get(lattice)
                 here[lattice] = self._walk(lattice, start) if start else self._first_walk(lattice)
@@ -71,15 +85,18 @@ class Search:
             rows = limit if limit < _LEAST_GROWTH * _GROWTH * rows else _GROWTH * rows
 
     def _row_limit(self, data: TrainingSet, support_share: float) -> int:
-        fitting = math.isqrt(self.rules.solver._budget // (2 * data.x.dtype.itemsize))
+        matrices = 1 + self.rules.criterion.matrices_a_kernel  # with the measures
+        fitting = math.isqrt(self.rules.solver._budget // (matrices * data.x.dtype.itemsize))
         return int(min(len(data), fitting, self.rules.max_support / max(support_share, 1e-9)))
 
     def _safe_rows(self, data: TrainingSet) -> int:
         """Returns the limit if every row is a support vector."""
-        largest_pair = sum(sorted(data.sizes)[-2:]) if self.rules.criterion == "span" else 0
+        largest_pair = sum(sorted(data.sizes)[-2:]) * self.rules.criterion.is_limited_by_support
         return self._row_limit(data, largest_pair / len(data))
 
-    def _use(self, data: TrainingSet) -> None:
+    def _use(self, data: TrainingSet, rows: int, seed: int) -> None:
+        # Accuracy is the one metric to which a rare class matters no more than its share.
+        data = data.subset(rows, seed, favours_rare=self.rules.scoring.scorer is not None)
         self.scorer = Scorer(data, self.rules, effective_n_jobs(self.n_jobs))
         self.starts: deque[tuple[Lattice, Point, Start]] = deque(maxlen=_KEPT_STARTS)
 
@@ -98,11 +115,12 @@ class Search:
 
     def _first_walk(self, lattice: Lattice) -> Point:
         scores, here = self.scores[lattice], (lattice.gammas.centre, lattice.Cs.centre)
-        if self.rules.criterion == "radius_margin":
+        if self.rules.criterion is RatioCriterion:
             # The ratio has a false minimum at narrow kernels, and wide ones may not separate.
             return self._walk(lattice, self._scan(lattice, here[1]))
-        here = self._walk(lattice, here)
-        if scores[here].criterion < _LEARNED_LITTLE * self.scorer.data.error_of_guessing():
+        others = [(at, here[1]) for at in lattice.gammas.other_starts]
+        here = self._walk(lattice, self._lowest(lattice, [here, *others]) if others else here)
+        if not scores[here].has_learned_little:
             return here
         # A plateau gives the walk no direction, yet the structure may lie at quite another scale.
         elsewhere = self._scan(lattice, lattice.Cs.step(lattice.Cs.centre, 1, 16))
@@ -114,7 +132,7 @@ class Search:
         points = [(gammas.window[-1], at_C)]
         while points[-1][0] > gammas.window[0]:
             points.append((gammas.step(points[-1][0], -1, 4), at_C))
-        if self.rules.criterion == "radius_margin":
+        if self.rules.criterion is RatioCriterion:
             for point in points:
                 self._score(lattice, [point], may_drop=True)
         return self._lowest(lattice, points)

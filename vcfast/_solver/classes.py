@@ -30,10 +30,14 @@ class Classes(NamedTuple):
 
     def slots_of_weights(self) -> Tensor:
         """Returns the pair that each weight belongs to, or 0 for a row against its own class."""
-        first, second = pairs_of(self.capacity, self.starts.device)
-        slots = first.new_zeros(self.capacity, self.capacity)
-        slots[first, second] = slots[second, first] = torch.arange(len(first), device=first.device)
-        return slots[:, self.of_rows()]
+        classes = torch.arange(self.capacity, device=self.starts.device)
+        return slot_of(classes[:, None], classes).fill_diagonal_(0)[:, self.of_rows()]
+
+
+def slot_of(a: Tensor, b: Tensor) -> Tensor:
+    """Returns the number of the pair of two classes, in either order."""
+    second = torch.maximum(a, b)
+    return second * (second - 1) // 2 + torch.minimum(a, b)
 
 
 def pairs_of(n_classes: int, device: torch.device | None = None) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._native import Program
-from .classes import Classes, pairs_of
+from .classes import Classes, pairs_of, slot_of
 from .routes import Route
 from .solution import Solution
 
@@ -75,7 +75,7 @@ def groups_of(problem: "Problem") -> Iterator[Group]:
         yield Group(
             replace(problem, matrix=matrix, classes=classes, ridges=ridges),
             is_wanted=(first < low.stop) & (second >= high.start),
-            slots=second * (second - 1) // 2 + first,
+            slots=slot_of(first, second),
             weights_at=(numbers[:, None], rows),
         )
 

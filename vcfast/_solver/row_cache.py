@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._matrix import KernelMatrix
+from .._matrix import KernelMatrix, RowSums
 
 _ENTRIES_PER_COPY = 2**19
 # Each call reads all of x, which costs as much as dozens of rows. So once this share of the rows is
@@ -75,9 +75,7 @@ class RowCache:
             self.matrix.rows(new, out=self.table[self.used : self.used + len(new)])
             self.slots[new] = torch.arange(self.used, self.used + len(new), device=new.device)
             self.used += len(new)
-        slots, out = self.slots[rows], weights.new_empty(len(self.matrix))
-        kept, table = slots >= 0, self.table
-        _native.run(
-            "CombineRows", table, matrix=table, rows=slots[kept], weights=weights[kept], out=out
-        )
+        slots = self.slots[rows]
+        kept = slots >= 0
+        out = RowSums(slots[kept], weights[kept]).of(self.table)[0]
         return out if kept.all() else out.add_(self.matrix.times(rows[~kept], weights[~kept]))

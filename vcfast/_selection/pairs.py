@@ -1,0 +1,53 @@
+"""Turns the scores of all pairs of classes, held as [pairs, rows], into decisions."""
+
+from functools import cached_property, lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._matrix import RowSums
+from .._solver import pairs_of
+
+NUMBERS_PER_BLOCK = 2**23  # bounds the memory of the rows that are scored at once
+
+
+class Pairs:
+    def __init__(self, n_classes: int, device: torch.device) -> None:
+        self.n_classes = n_classes
+        self.first, self.second = pairs_of(n_classes, device)
+
+    def __len__(self) -> int:
+        return self.first.shape[0]
+
+    def rows_per_block(self, other_numbers: int = 0) -> int:
+        """`other_numbers` is what a row needs beside its scores."""
+        return max(NUMBERS_PER_BLOCK // (2 * self.n_classes**2 + other_numbers), 1)
+
+    @cached_property
+    def _by_class(self) -> RowSums:
+        slots = torch.arange(len(self), device=self.first.device)
+        ones = torch.ones_like(slots, dtype=torch.float64)
+        classes, signs = torch.cat([self.first, self.second]), torch.cat([ones, -ones])
+        return RowSums.of_terms(classes, slots.repeat(2), signs, self.n_classes)
+
+    def decisions(self, scores: Tensor) -> np.ndarray:
+        """Returns the score for the second of two classes, or else each class's votes, plus a
+        fraction that breaks ties."""
+        if self.n_classes == 2:
+            return -scores.cpu().numpy()[0]
+        lead, total = (self._by_class.of(part).cpu().numpy().T for part in (scores.sign(), scores))
+        return (lead + (self.n_classes - 1)) / 2 + total / (3 * (np.abs(total) + 1))
+
+    def table(self, scores: Tensor) -> Tensor:
+        """Returns [a, b, row]: the score for class a against class b."""
+        table = scores.new_zeros(self.n_classes, self.n_classes, scores.shape[1])
+        table[self.first, self.second], table[self.second, self.first] = scores, -scores
+        return table
+
+
+pairs_among = lru_cache(maxsize=4)(Pairs)
+
+
+def winners(decisions: np.ndarray) -> np.ndarray:
+    return decisions.argmax(1) if decisions.ndim == 2 else (decisions > 0).astype(int)

@@ -1,0 +1,113 @@
+"""Turns what users pass to an estimator into a `TrainingSet`."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import _check_sample_weight, validate_data
+from torch import Tensor
+
+from .._inputs import as_matrix, require_samples
+from .training_set import TrainingSet, as_features
+
+FEATURE_CHECKS = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+# Of numeric labels that mostly have one row each. Memory grows as the rows times the classes.
+_MOST_LONE_NUMBERS = 500
+
+
+def on_host(values: Any) -> Any:
+    """Returns a tensor as an array or a sparse matrix, and anything else as it is."""
+    if not isinstance(values, Tensor):
+        return values
+    values = values.detach().cpu()
+    if values.is_floating_point() and values.dtype != torch.float64:
+        values = values.float()
+    if values.layout == torch.strided:
+        return values.numpy(force=True)
+    entries = values.to_sparse_coo().coalesce()
+    if entries.ndim != 2 or entries.dense_dim():
+        return entries.to_dense().numpy()
+    return sparse.csr_array((entries.values().numpy(), entries.indices().numpy()), entries.shape)
+
+
+def check_C(C: Any, name: str) -> float:
+    if not isinstance(C, Real) or not 0 < float(C) <= math.inf:
+        raise ValueError(f"{name} must be a positive number, or inf for the hard margin, not {C!r}")
+    return float(C)
+
+
+def _require_labels(y: Any) -> None:
+    """A missing label among strings would fail obscurely in a sort, or become the class "nan"."""
+    labels = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
+    if labels.dtype != object or labels.ndim == 0:
+        return
+    for row, label in enumerate(labels.ravel()):
+        # NaN differs from itself, and pandas' NA will not say.
+        if label is None or str(label == label) != "True":
+            raise ValueError(f"the label in row {row} of y is missing: it is {label!r}")
+
+
+def _require_classes(y: np.ndarray, most_lone_codes: float) -> None:
+    """scikit-learn takes any whole numbers for classes, prices included."""
+    if y.dtype.kind not in "iuf" or len(y) <= _MOST_LONE_NUMBERS:
+        return
+    values, counts = np.unique(y, return_counts=True)
+    are_codes = values[0] >= 0 and values[-1] <= len(values)
+    if (
+        len(values) > (most_lone_codes if are_codes else _MOST_LONE_NUMBERS)
+        and np.median(counts) < 2
+    ):
+        raise ValueError(
+            f"the target y looks continuous: it has {len(values)} different numbers in {len(y)} "
+            "rows. This is a classifier; if they are classes, pass them as strings."
+        )
+
+
+def prepare(
+    estimator: Any, X: Any, y: Any, sample_weight: Any, most_lone_codes: float = math.inf
+) -> TrainingSet:
+    """Drops rows of weight 0, and records the features' number and names on the estimator.
+
+    `most_lone_codes` limits labels that count up from 0 or 1 and mostly have one row each.
+    """
+    X, y, sample_weight = map(on_host, (X, y, sample_weight))
+    _require_labels(y)
+    X, y = validate_data(estimator, X, y, **FEATURE_CHECKS)
+    _require_classes(y, most_lone_codes)
+    check_classification_targets(y)
+    sample_weights = _check_sample_weight(
+        sample_weight, X, dtype=np.float64, ensure_non_negative=True
+    )
+    index = np.flatnonzero(sample_weights)
+    classes, codes = np.unique(y[index], return_inverse=True)
+    if len(classes) < 2:
+        raise ValueError(
+            f"y must have at least two classes with positive weight, but has {len(classes)} class"
+        )
+    weights = sample_weights = sample_weights[index]
+    if estimator.class_weight is not None:
+        by_class = compute_class_weight(
+            estimator.class_weight, classes=classes, y=y[index], sample_weight=sample_weights
+        )
+        if not np.all((by_class > 0) & np.isfinite(by_class)):
+            raise ValueError(f"class_weight must be positive and finite, not {by_class.tolist()}")
+        weights = sample_weights * by_class[codes]
+
+    precomputed = estimator._is_precomputed()
+    # From half full on, dense rows take no more memory, and are several times faster.
+    if sparse.issparse(X) and (precomputed or 2 * X.nnz >= math.prod(X.shape)):
+        X = as_matrix(X, "X").numpy()
+    x = as_features(X, estimator.device)
+    if precomputed and isinstance(x, Tensor):
+        require_samples(x, is_precomputed=True, name="X")
+    order = np.argsort(codes, kind="stable")
+    rows, own, total = (
+        torch.from_numpy(a[order]).to(x.device) for a in (index, sample_weights, weights)
+    )
+    sizes = np.bincount(codes).tolist()
+    return TrainingSet(X, x, y, rows, own, total, sizes, classes, precomputed)

@@ -1,0 +1,33 @@
+"""The classifiers that solved hulls define: one hyperplane for each pair of classes."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from .._matrix import RowSums
+from .classes import slot_of
+from .solution import Solution
+
+
+class Hyperplanes(NamedTuple):
+    """A pair's score is 1 on its first class's margin, and -1 on the second's."""
+
+    multipliers: Tensor
+    """[candidates, classes, rows], laid out as the weights."""
+    offsets: Tensor
+    """[candidates, pairs]: the constants, for the kernel's relative form."""
+
+    @classmethod
+    def of(cls, hulls: Solution, slots: Tensor) -> "Hyperplanes":
+        """`slots` is from `Classes.slots_of_weights`. Hulls that touch give no finite result."""
+        scales = 2 / hulls.values
+        # Each pair's score is zero midway between its two nearest points.
+        return cls(hulls.weights * scales[:, slots], hulls.offsets * scales / -2)
+
+
+def pair_sums(multipliers: Tensor, own_class: Tensor) -> RowSums:
+    """Returns the sums of kernel values that give each pair's score, but for its offset."""
+    rivals, rows = multipliers.nonzero().unbind(1)
+    own, k = own_class[rows], multipliers.shape[0]
+    signed = multipliers[rivals, rows] * (rivals - own).sign()
+    return RowSums.of_terms(slot_of(own, rivals), rows, signed, k * (k - 1) // 2)
