@@ -3,6 +3,7 @@ import os
 
 import pytest
 import torch
+from sklearn.datasets import make_classification
 
 from tests.reference import KERNELS, kernel_name
 from vcfast import Precomputed
@@ -50,3 +51,9 @@ def assert_near(actual, expected, tol):
 
 def round_off(dtype):
     return 2e-5 if dtype == torch.float32 else 1e-12
+
+
+def noisy_table(rows, classes=2, shares=None):
+    """Shuffled arrays of overlapping classes, on which memorising does badly."""
+    options = {"n_informative": 4, "n_redundant": 0, "class_sep": 0.8, "random_state": 0}
+    return make_classification(rows, 6, n_classes=classes, weights=shares, flip_y=0.1, **options)

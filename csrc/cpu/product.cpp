@@ -27,7 +27,7 @@ void multiply_few_rows(const Context& context, const Product<T>& op) {
     for (Index begin = 0; begin < op.z.rows; begin += kChunkRows) {
       Vec<T> part{};
       for (Index j = begin; j < std::min(begin + kChunkRows, op.z.rows); ++j) {
-        part += op.weights[j] * splat(entries[i * op.z.rows + j]);
+        part = multiply_add(op.weights[j], splat(entries[i * op.z.rows + j]), part);
       }
       op.out[i] += part[0];
     }
@@ -41,7 +41,8 @@ VCFAST_INLINE void add_weighted(const T* weights, Index count, Profile profile,
   for (Index j = 0; j < count; ++j) {
     VCFAST_UNROLL
     for (int v = 0; v < kPanelVectors; ++v) {
-      parts[v] += weights[j] * profile(load(sums.values + j * kPanelRows<T> + v * kLanes<T>));
+      const Vec<T> values = profile(load(sums.values + j * kPanelRows<T> + v * kLanes<T>));
+      parts[v] = multiply_add(weights[j], values, parts[v]);
     }
   }
   for (int v = 0; v < kPanelVectors; ++v) sums.add(0, v, parts[v]);

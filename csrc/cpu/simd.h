@@ -43,6 +43,20 @@ VCFAST_INLINE Vec<T> splat(T value) {
   return value - Vec<T>{};  // not +, which the compiler must keep for the sake of -0
 }
 
+// For sums whose bits must agree between two loops. Left to itself, GCC fuses only some.
+template <class T>
+VCFAST_INLINE Vec<T> multiply_add(T a, Vec<T> b, Vec<T> sum) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(T) == 4) return _mm512_fmadd_ps(splat(a), b, sum);
+  if constexpr (sizeof(T) == 8) return _mm512_fmadd_pd(splat(a), b, sum);
+#elif defined(__AVX2__)
+  if constexpr (sizeof(T) == 4) return _mm256_fmadd_ps(splat(a), b, sum);
+  if constexpr (sizeof(T) == 8) return _mm256_fmadd_pd(splat(a), b, sum);
+#else
+  return a * b + sum;
+#endif
+}
+
 template <class T>
 VCFAST_INLINE Vec<T> load(const T* from) {
   Vec<T> vector;

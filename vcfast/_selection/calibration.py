@@ -54,7 +54,7 @@ def calibrate(
     Class weights play no part, so the probabilities are those of the data as it was sampled.
     """
     k = pairs.n_classes
-    if len(rows) == 0:
+    if len(data.own_class[rows].unique()) < 2:
         return Calibration(_UNFITTED_SLOPE, np.zeros(k))
     table = torch.cat([pairs.table(block.float()) for block in scores], 2)
     n = len(rows) if data.left_out_shares is None else float((1 / data.left_out_shares[rows]).sum())

@@ -17,9 +17,9 @@ from .pairs import pairs_among
 from .training_set import TrainingSet
 
 MAX_SUPPORT = 4096
-# Of the shift below. Taking out a little less than all keeps round-off from ranking rows by their
-# labels, when a kernel is so narrow that their scores say nothing else.
-_SHIFT_REMOVED = 0.95
+# A little less than the whole shift is taken out, by a share and by some units of round-off. Then
+# neither can rank rows by their labels, under a kernel so narrow that scores say nothing else.
+_SHIFT_REMOVED, _ROUND_OFFS = 0.999, 64
 
 
 class Falls:
@@ -57,7 +57,9 @@ class Falls:
         if data.left_out_shares is not None:
             shares *= data.left_out_shares
         shortfalls = falls.addcmul(self.multipliers[candidate], self.ridges[candidate] / thinning)
-        return falls.addcmul(shortfalls, shares, value=-_SHIFT_REMOVED)
+        return falls + shortfalls * (
+            _ROUND_OFFS * torch.finfo(data.x.dtype).eps - _SHIFT_REMOVED * shares
+        )
 
 
 def _left_out(data: TrainingSet, rows: Tensor | slice, scores: Tensor, falls: Tensor) -> Tensor:
@@ -118,7 +120,7 @@ def calibrate_fit(
     ridges, sampled = sample.ridges([C * scale]), by_row[None, :, sample.index].contiguous()
     stack = MatrixStack(sample.matrix(kernel).block()[None])
     problem = Problem(stack, sample.classes_by_row, ridges, solver)
-    spans = spans_sq(problem, sampled, min(2 * support, size))
+    spans = spans_sq(problem, sampled, min(support, len(sample)))
     falls = Falls(sample, sampled, spans, ridges).less_the_shift(0, thinning)
 
     rows = torch.arange(len(sample), device=ridges.device)

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import chain
 
 from joblib import Parallel, delayed, effective_n_jobs
@@ -178,7 +179,8 @@ class Search:
                 spread = Parallel(self.n_jobs, prefer="threads")
                 results = list(chain(*spread(delayed(self.scorer.score)(*task) for task in tasks)))
             for point, (score, start) in zip(batch, results, strict=True):
-                scores[point] = score
+                steps = 0 if lattice.Cs.is_users else max(point[1] - lattice.Cs.centre, 0)
+                scores[point] = replace(score, steps_up_in_C=steps)
                 if score.criterion < math.inf and not score.dropped:
                     self.starts.append((lattice, point, start))
             self.on_scored(len(batch), rows)

@@ -100,7 +100,8 @@ class TrainingSet:
             else weights * self.left_out_shares.cpu().numpy()
         )
         order = single.argsort()
-        median = single[order[np.searchsorted(weights[order].cumsum(), weights.sum() / 2)]]
+        half = 0.499999 * weights.sum()  # round-off must not decide an even split
+        median = single[order[np.searchsorted(weights[order].cumsum(), half)]]
         return float(f"{median * float(self.weights.sum()) / weights.sum():.12g}")
 
     def distances_sq(self, rows: Tensor) -> Tensor:

@@ -42,11 +42,13 @@ class Score:
     """A walk does not move for a gain smaller than this."""
     has_learned_little: bool = True
     never_right: tuple[int, ...] = ()
+    steps_up_in_C: int = 0
 
     @property
     def key(self) -> tuple[int, float, float]:
-        """The least is the best. Scores on fewer rows rank after all those on more."""
-        return -self.rows, self.criterion, self.smooth
+        """The least is the best. Scores on fewer rows rank after all those on more. Among ties,
+        a larger C must gain as much for each step as a walk would ask."""
+        return -self.rows, self.criterion, self.smooth + self.noise * self.steps_up_in_C
 
 
 class Criterion(ABC):

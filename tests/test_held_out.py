@@ -1,0 +1,268 @@
+"""Metrics, folds and groups, against classifiers that really were fitted without the rows."""
+
+import math
+
+import numpy as np
+import pytest
+import sklearn
+from sklearn.base import clone
+from sklearn.datasets import make_classification, make_moons
+from sklearn.metrics import fbeta_score, get_scorer, make_scorer, roc_auc_score
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    LeaveOneGroupOut,
+    LeaveOneOut,
+    ShuffleSplit,
+    TimeSeriesSplit,
+    cross_val_predict,
+    cross_val_score,
+)
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from tests.helpers import noisy_table
+from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, Precomputed
+
+TIGHT = Exact(1e-9)
+KERNEL = Gaussian(0.1)
+
+
+def one_candidate(C=2, **options):
+    return KernelSelector([KERNEL], [C], solver=TIGHT, **options)
+
+
+def recorded(selector, method, X, y, **options):
+    """Returns what the held-out classifier answers, in the order of X's rows."""
+    found = {}
+
+    def record(model, rows, _):
+        found.update(zip(rows[:, 0], getattr(model, method)(rows), strict=True))
+        return 0.0
+
+    selector.set_params(scoring=record).fit(X, y, **options)
+    return np.array([found[key] for key in X[:, 0]])
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_left_out_predictions_are_those_of_refits(backend, classes):
+    X, y = noisy_table(60, classes)
+    # At so small a C every row is a support vector, so the span is exact.
+    refits = cross_val_predict(HullClassifier(KERNEL, 0.3, solver=TIGHT), X, y, cv=LeaveOneOut())
+    assert np.array_equal(recorded(one_candidate(0.3, device=backend), "predict", X, y), refits)
+
+
+def test_left_out_scores_are_close_to_those_of_refits():
+    X, y = noisy_table(120)
+    model = HullClassifier(KERNEL, 2, solver=TIGHT)
+    refits = cross_val_predict(model, X, y, cv=LeaveOneOut(), method="decision_function")
+    errors = abs(recorded(one_candidate(), "decision_function", X, y) - refits)
+    assert errors.mean() < 0.02 < 0.1 < abs(model.fit(X, y).decision_function(X) - refits).mean()
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_leaving_a_row_out_does_not_leak_its_label(class_weight):
+    X, y = noisy_table(600, shares=[0.9])
+    options = {"scoring": "roc_auc", "class_weight": class_weight}
+    cautious = KernelSelector([KERNEL], [1e-4], **options).fit(X[:300], y[:300])
+    auc = roc_auc_score(y[300:], cautious.decision_function(X[300:]))
+    assert cautious.best_score_ == pytest.approx(auc, abs=0.1)
+    # So narrow a kernel gives every new row the same score.
+    assert KernelSelector([Gaussian(1e4)], [16], **options).fit(X, y).best_score_ <= 0.5
+
+
+@pytest.mark.parametrize(
+    ("scoring", "classes"),
+    [
+        ("roc_auc", 2),
+        ("average_precision", 2),
+        ("neg_brier_score", 2),
+        (make_scorer(fbeta_score, beta=2), 2),
+        ("f1_macro", 3),
+        ("balanced_accuracy", 3),
+        ("neg_log_loss", 3),
+        ("roc_auc_ovr", 3),
+        ("top_k_accuracy", 3),
+    ],
+    ids=str,
+)
+def test_best_score_foretells_the_test_score(scoring, classes):
+    X, y = noisy_table(3000, classes)
+    selector = KernelSelector(scoring=scoring, probability=True).fit(X[:600], y[:600])
+    tested = get_scorer(scoring)(selector, X[600:], y[600:])
+    assert selector.best_score_ == pytest.approx(tested, abs=0.06)
+    results = selector.results_
+    assert selector.best_score_ == np.nanmax(results["score"]) == -selector.best_criterion_
+    assert results["params"][np.nanargmin(results["rank"])] == selector.best_params_
+
+
+def test_accuracy_is_the_default():
+    X, y = noisy_table(200)
+    plain, named = KernelSelector().fit(X, y), KernelSelector(scoring="accuracy").fit(X, y)
+    assert plain.best_score_ == named.best_score_ == 1 - plain.best_criterion_
+    assert np.array_equal(plain.results_["score"], 1 - plain.results_["criterion"], equal_nan=True)
+
+
+def test_a_scorer_sees_the_users_labels_and_rows():
+    X, y = noisy_table(200)
+    names = np.array(["sick", "well"])[y]
+    by_name = make_scorer(fbeta_score, beta=2, pos_label="sick")
+    by_code = make_scorer(fbeta_score, beta=2, pos_label=0)
+    scores = [
+        KernelSelector(scoring=s).fit(X, t).best_score_ for s, t in [(by_name, names), (by_code, y)]
+    ]
+    assert scores[0] == scores[1]
+    mean = KernelSelector(scoring=lambda model, rows, _: rows[:, 0].mean()).fit(X + 50, y)
+    assert mean.best_score_ == pytest.approx(X[:, 0].mean() + 50)
+
+
+def test_weights_reach_a_scorer_whether_or_not_it_takes_them():
+    X, y = noisy_table(150)
+    weights = 1 + np.arange(150) % 3
+
+    def unweighted(model, rows, labels):
+        return np.mean(model.predict(rows) == labels)
+
+    scorings = [None, get_scorer("accuracy"), unweighted]
+    scores = [one_candidate(scoring=s).fit(X, y, weights).best_score_ for s in scorings]
+    assert scores == pytest.approx([scores[0]] * 3, abs=1e-9)
+
+
+@pytest.mark.parametrize("scoring", [None, "f1_macro", "matthews_corrcoef"])
+@pytest.mark.parametrize(
+    "cv",
+    [
+        3,
+        KFold(4),
+        TimeSeriesSplit(3),
+        ShuffleSplit(2, test_size=0.3, random_state=0),
+        GroupKFold(3),
+    ],
+    ids=lambda cv: type(cv).__name__,
+)
+def test_folds_score_as_cross_val_score(cv, scoring):
+    X, y = noisy_table(120, classes=3)
+    y[-2:] = 3  # a class that some folds do not train on
+    groups = {"groups": np.arange(120) // 7} if isinstance(cv, GroupKFold) else {}
+    model = HullClassifier(KERNEL, 2, solver=TIGHT)
+    expected = cross_val_score(model, X, y, cv=cv, scoring=scoring, **groups).mean()
+    selector = one_candidate(cv=cv, scoring=scoring).fit(X, y, **groups)
+    assert selector.best_score_ == pytest.approx(expected, abs=1e-9)
+
+
+def test_out_of_fold_scores_are_those_of_refits(backend):
+    X, y = noisy_table(50, classes=3)
+    weights, cv = np.arange(50) % 4, KFold(3)
+    model, kept = HullClassifier(KERNEL, 2, solver=TIGHT), weights > 0
+    options = {"method": "decision_function", "params": {"sample_weight": weights}}
+    expected = cross_val_predict(model, X, y, cv=cv, **options)
+    found = {}
+
+    def record(model, rows, labels, sample_weight=None):
+        found.update(zip(rows[:, 0], model.decision_function(rows), strict=True))
+        return 0.0
+
+    one_candidate(cv=cv, scoring=record, device=backend).fit(X, y, weights)
+    assert np.array([found[key] for key in X[kept, 0]]) == pytest.approx(expected[kept], abs=1e-6)
+
+
+def test_every_candidate_of_a_search_has_its_cross_validated_score():
+    X, y = noisy_table(150)
+    kernels, options = [Gaussian(g) for g in (0.01, 0.1, 1)], {"cv": 3, "scoring": "roc_auc"}
+    results = (
+        KernelSelector(kernels, [1, 30], search="grid", solver=TIGHT, **options).fit(X, y).results_
+    )
+    models = [HullClassifier(**params, solver=TIGHT) for params in results["params"]]
+    assert results["score"] == pytest.approx(
+        [cross_val_score(m, X, y, **options).mean() for m in models]
+    )
+
+
+def test_splits_may_be_listed_and_repeat_rows_and_the_kernel_be_precomputed():
+    X, y = noisy_table(90)
+    splits = [(np.r_[0:60, 0:20], np.arange(60, 90))]
+    expected = cross_val_score(
+        HullClassifier(KERNEL, 2, solver=TIGHT), X, y, cv=splits, scoring="roc_auc"
+    )
+    selector = KernelSelector(
+        [Precomputed()], [2], cv=iter(splits), scoring="roc_auc", solver=TIGHT
+    )
+    assert selector.fit(rbf_kernel(X, gamma=0.1), y).best_score_ == pytest.approx(expected[0])
+
+
+def test_a_metric_that_no_single_fold_defines_is_pooled():
+    X, y = noisy_table(80)
+    groups, cv = 2 * (np.arange(80) % 5) + y, LeaveOneGroupOut()
+    model = HullClassifier(KERNEL, 2, solver=TIGHT)
+    scores = cross_val_predict(model, X, y, groups=groups, cv=cv, method="decision_function")
+    selector = one_candidate(cv=cv, scoring="roc_auc").fit(X, y, groups=groups)
+    assert selector.best_score_ == pytest.approx(roc_auc_score(y, scores))
+
+
+@pytest.mark.parametrize("cv", [None, 4, GroupKFold(5)], ids=str)
+@pytest.mark.filterwarnings("error")
+def test_groups_keep_near_copies_together(cv):
+    X, y = noisy_table(2400)
+    groups = np.tile(np.arange(400), 4)
+    copies = X[groups] + np.random.default_rng(0).normal(0, 0.01, (1600, X.shape[1]))
+    names = np.char.add("patient ", groups.astype(str))
+    selector = KernelSelector(cv=cv).fit(copies, y[groups], groups=names)
+    tested = selector.score(X[400:], y[400:])
+    assert tested > KernelSelector().fit(X[:400], y[:400]).score(X[400:], y[400:]) - 0.02
+    assert selector.best_score_ == pytest.approx(tested, abs=0.05)
+
+
+def test_groups_are_routed_through_a_pipeline():
+    X, y = noisy_table(120)
+    groups, selector = np.arange(120) // 4, KernelSelector(cv=GroupKFold(3))
+    expected = clone(selector).fit(StandardScaler().fit_transform(X), y, groups=groups).best_score_
+    pipeline = make_pipeline(StandardScaler(), selector)
+    assert clone(pipeline).fit(X, y, kernelselector__groups=groups)[-1].best_score_ == expected
+    with sklearn.config_context(enable_metadata_routing=True):
+        assert clone(pipeline).fit(X, y, groups=groups)[-1].best_score_ == expected
+        nested = cross_val_score(pipeline, X, y, cv=GroupKFold(2), params={"groups": groups})
+    assert np.isfinite(nested).all()
+
+
+def test_folds_keep_to_the_budget_on_subsets():
+    X, y = make_moons(1500, noise=0.25, random_state=0)
+    selector = KernelSelector(cv=3, solver=Exact(memory=3 * 4 * 700**2)).fit(X, y)
+    assert 500 < selector.results_["n_rows"].max() <= 700
+    assert selector.best_score_ == pytest.approx(selector.score(X, y), abs=0.03)
+
+
+def test_subsets_keep_the_rows_of_a_rare_class_for_its_metric():
+    X, y = make_classification(12_000, 6, weights=[0.996], flip_y=0, class_sep=0.8, random_state=0)
+    counts = []
+
+    def auc(model, rows, labels, sample_weight=None):
+        counts.append(labels.sum())
+        assert np.average(labels, weights=sample_weight) == pytest.approx(y.mean())
+        return roc_auc_score(labels, model.decision_function(rows))
+
+    KernelSelector(scoring=auc, max_support=1000, refit=False).fit(X, y)
+    assert min(counts) == y.sum()
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments", "message"),
+    [
+        ({"scoring": "auc"}, {}, "'auc' is not a valid scoring value"),
+        ({"scoring": ["f1", "roc_auc"]}, {}, "scoring must be one metric"),
+        ({"scoring": "roc_auc"}, {}, "multi_class must be"),
+        ({"scoring": lambda *_: math.nan}, {}, "scoring gives NaN"),
+        ({"scoring": lambda model, X, y: model.score(X + 1, y)}, {}, "the very X"),
+        ({"criterion": "radius_margin", "scoring": "f1_macro"}, {}, "takes no scoring or cv"),
+        ({"criterion": "radius_margin", "cv": 3}, {}, "takes no scoring or cv"),
+        ({"cv": GroupKFold(3)}, {}, "'groups' parameter should not be None"),
+        ({"cv": []}, {}, "cv gave no split"),
+        ({"cv": [([0], [1, 2])]}, {}, "training rows are all of one class"),
+        ({}, {"groups": np.zeros(60)}, "at least two different values"),
+        ({}, {"groups": np.arange(59)}, "inconsistent numbers of samples"),
+        ({"probability": "sigmoid"}, {}, "probability must be True or False"),
+    ],
+)
+def test_refusals(options, arguments, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        KernelSelector(**options).fit(*noisy_table(60, classes=3), **arguments)
