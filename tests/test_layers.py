@@ -15,6 +15,8 @@ import vcfast
 ROOT = Path(vcfast.__file__).parent
 ANYWHERE = {"_version", "_values", "_inputs", "_results"}
 MAY_IMPORT = {
+    "onnx": {"_export"},
+    "_export": {"_estimators", "_selection", "_functions"},
     "_estimators": {"_selection", "_functions", "_solver", "_matrix"},
     "_training": {"_functions", "_operators", "_solver"},
     "_selection": {"_functions", "_solver", "_matrix"},

@@ -1,0 +1,144 @@
+"""What skl2onnx calls: it declares an estimator's outputs, checks its inputs and adds its nodes."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from skl2onnx import get_model_alias, update_registered_converter
+from skl2onnx.common import data_types as types
+
+from .._estimators.classifier import HullClassifier
+from .._estimators.selector import KernelSelector
+from . import scores
+from .graph import DOUBLE, FLOAT, LEAST_OPSET, Graph
+
+# The first value of each is its default.
+_OPTIONS: dict[str, list[Any]] = {
+    "zipmap": [True, False, "columns"],
+    "raw_scores": [False, True],
+    "nocl": [False, True],
+    "output_class_labels": [False, True],
+}
+
+
+def register() -> None:
+    for estimator in (HullClassifier, KernelSelector):
+        alias = f"Vcfast{estimator.__name__}"
+        update_registered_converter(
+            estimator, alias, _check_inputs, _convert, parser=_declare, options=_OPTIONS
+        )
+
+
+def _exportable(estimator: Any) -> HullClassifier:
+    if not getattr(estimator, "refit", True):
+        raise ValueError("with refit=False there is no classifier to export; fit with refit=True")
+    if estimator._is_precomputed():
+        raise ValueError("a precomputed kernel cannot be exported to ONNX; fit on the features")
+    return estimator._classifier()
+
+
+def _options(source: Any, estimator: Any) -> dict[str, Any]:
+    return source.get_options(estimator, {name: values[0] for name, values in _OPTIONS.items()})
+
+
+def _labels(model: HullClassifier, options: dict[str, Any]) -> np.ndarray:
+    """Returns the classes as strings or int64, the two types of label that skl2onnx has."""
+    labels = np.arange(len(model.classes_)) if options["nocl"] else model.classes_
+    return labels.astype(object if isinstance(labels[0], str) else np.int64)
+
+
+def _label_type(labels: np.ndarray) -> Any:
+    return types.StringTensorType if labels.dtype == object else types.Int64TensorType
+
+
+def _declare(scope: Any, estimator: Any, inputs: list[Any], custom_parsers: Any = None) -> Any:
+    """Declares the outputs, under the names that skl2onnx gives to those of `SVC`."""
+    model, options = _exportable(estimator), _options(scope, estimator)
+    labels, zipmap = _labels(model, options), options["zipmap"]
+    if zipmap != "columns" and not estimator.probability:
+        zipmap = False
+    if zipmap and options["output_class_labels"]:
+        raise ValueError("the option output_class_labels needs zipmap=False")
+
+    is_double = any(isinstance(x.type, types.DoubleTensorType) for x in inputs)
+    label, real = (
+        _label_type(labels),
+        types.DoubleTensorType if is_double else types.FloatTensorType,
+    )
+    outputs = [("output_label" if zipmap else "label", label([None]))]
+    if zipmap == "columns":
+        prefix = "s" if labels.dtype == object else "i"
+        outputs += [(f"{prefix}{name}", real([None])) for name in labels]
+    elif zipmap:
+        row = types.DictionaryType(label([]), types.FloatTensorType([]))  # ZipMap has no double
+        outputs.append(("output_probability", types.SequenceType(row)))
+    else:
+        outputs.append(("probabilities", real([None, len(labels)])))
+    if options["output_class_labels"]:
+        outputs.append(("class_labels", label([len(labels)])))
+
+    operator = scope.declare_local_operator(get_model_alias(type(estimator)), estimator)
+    operator.inputs, operator.zipmap = inputs, zipmap
+    operator.outputs.extend([scope.declare_local_variable(*output) for output in outputs])
+    return operator.outputs
+
+
+def _check_inputs(operator: Any) -> None:
+    expected = _exportable(operator.raw_operator).n_features_in_
+    for x in operator.inputs:
+        if isinstance(x.type, types.StringTensorType) or len(x.type.shape) != 2:
+            raise ValueError(f"input {x.raw_name!r} must be a matrix of numbers, not {x.type}")
+    widths = [x.type.shape[1] for x in operator.inputs]
+    if all(isinstance(width, int) for width in widths) and sum(widths) != expected:
+        raise ValueError(f"the input has {sum(widths)} columns, but the fit had {expected}")
+
+
+def _convert(scope: Any, operator: Any, container: Any) -> None:
+    estimator, opset = operator.raw_operator, container.target_opset
+    if opset < LEAST_OPSET:
+        raise ValueError(f"vcfast needs a target_opset of at least {LEAST_OPSET}, not {opset}")
+    model, options = _exportable(estimator), _options(container, estimator)
+    # skl2onnx takes the file's opset from its nodes, and does not look inside loops.
+    g = Graph(partial(container.add_node, op_version=opset), scope.get_unique_variable_name, opset)
+
+    def of_block(g: Graph, x: str) -> list[str]:
+        table = scores.pair_table(g, g("Cast", x, to=DOUBLE), model)
+        results = [scores.decisions(g, table, len(model.classes_))]
+        if estimator.probability and not options["raw_scores"]:
+            results.append(scores.probabilities(g, table, model._calibration()))
+        return results
+
+    results = g.in_blocks(*_joined(g, operator.inputs), scores.rows_per_block(model), of_block)
+    labels = _labels(model, options)
+    label = g("Gather", labels, g("ArgMax", results[0], axis=1, keepdims=0))
+    g.add_node("Identity", [label], [operator.outputs[0].full_name])
+    _write_by_class(g, operator, results[-1], labels)
+
+
+def _element_type(variable: Any) -> int:
+    return variable.type.to_onnx_type().tensor_type.elem_type
+
+
+def _joined(g: Graph, inputs: list[Any]) -> tuple[str, int]:
+    """Returns one matrix and its element type. A DataFrame comes as an input for each column."""
+    if len(inputs) == 1:
+        return inputs[0].full_name, _element_type(inputs[0])
+    return g("Concat", *(g("Cast", x.full_name, to=DOUBLE) for x in inputs), axis=1), DOUBLE
+
+
+def _write_by_class(g: Graph, operator: Any, by_class: str, labels: np.ndarray) -> None:
+    """Writes the outputs that follow the label."""
+    names = [output.full_name for output in operator.outputs[1:]]
+    zipmap = getattr(operator, "zipmap", False)  # ensembles declare their members' outputs
+    if zipmap is True:
+        keys = {"classlabels_strings" if labels.dtype == object else "classlabels_int64s": labels}
+        single = g("Cast", by_class, to=FLOAT)
+        g.add_node("ZipMap", [single], names, op_domain="ai.onnx.ml", op_version=1, **keys)
+        return
+    by_class = g("Cast", by_class, to=_element_type(operator.outputs[1]))
+    if zipmap == "columns":
+        values = [g("Gather", by_class, column, axis=1) for column in range(len(labels))]
+    else:
+        values = [by_class, g.constant(labels)] if len(names) == 2 else [by_class]
+    for value, name in zip(values, names, strict=True):
+        g.add_node("Identity", [value], [name])

@@ -1,0 +1,76 @@
+"""Builds ONNX nodes and loops. A value in a graph is known by its name."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+FLOAT, DOUBLE = TensorProto.FLOAT, TensorProto.DOUBLE
+LEAST_OPSET = 13
+
+
+@dataclass(frozen=True)
+class Graph:
+    add_node: Callable[..., None]
+    unique_name: Callable[[str], str]
+    opset: int
+
+    def __call__(self, op: str, *inputs: Any, **attributes: Any) -> str:
+        """Adds a node, and returns its output. Inputs that are not names become constants."""
+        return self.several(op, 1, *inputs, **attributes)[0]
+
+    def several(self, op: str, n_outputs: int, *inputs: Any, **attributes: Any) -> list[str]:
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
+        outputs = [self.unique_name(f"vcfast_{op}") for _ in range(n_outputs)]
+        self.add_node(op, names, outputs, name=outputs[0], **attributes)
+        return outputs
+
+    def constant(self, value: Any) -> str:
+        return self("Constant", value=numpy_helper.from_array(np.asarray(value)))
+
+    def sum(self, x: str, axis: int, keepdims: bool = False) -> str:
+        return self("ReduceSum", x, [axis], keepdims=int(keepdims))
+
+    def log_sum_exp(self, x: str, axis: int) -> str:
+        if self.opset < 18:
+            return self("ReduceLogSumExp", x, axes=[axis], keepdims=0)
+        return self("ReduceLogSumExp", x, [axis], keepdims=0)
+
+    def scan(
+        self,
+        x: str,
+        body: Callable[["Graph", str], Sequence[str]],
+        rank: int = 1,
+        element_type: int = DOUBLE,
+    ) -> list[str]:
+        """Applies `body` to each x[i], and stacks the results. All have the given rank."""
+        nodes: list[NodeProto] = []
+        inner = replace(self, add_node=lambda *a, **kw: nodes.append(helper.make_node(*a, **kw)))
+        item, shape = self.unique_name("vcfast_item"), [None] * rank
+        inputs = [helper.make_tensor_value_info(item, element_type, shape)]
+        outputs = [helper.make_tensor_value_info(name, DOUBLE, shape) for name in body(inner, item)]
+        loop = helper.make_graph(nodes, item, inputs, outputs)
+        return self.several("Scan", len(outputs), x, body=loop, num_scan_inputs=1)
+
+    def in_blocks(
+        self,
+        x: str,
+        element_type: int,
+        most_rows: int,
+        body: Callable[["Graph", str], Sequence[str]],
+    ) -> list[str]:
+        """Applies `body` to blocks of rows, so that its memory does not grow with the batch.
+
+        Rows of zeros make the blocks equal. If x is empty they make one, which Scan needs.
+        """
+        rows, columns = self.several("Split", 2, self("Shape", x), [1, 1])
+        last = self("Sub", self("Max", rows, [1]), [1])
+        blocks = self("Add", self("Div", last, [most_rows]), [1])
+        size = self("Add", self("Div", last, blocks), [1])
+        missing = self("Sub", self("Mul", blocks, size), rows)
+        padded = self("Pad", x, self("Concat", [0, 0], missing, [0], axis=0))
+        stacked = self("Reshape", padded, self("Concat", blocks, size, columns, axis=0))
+        results = self.scan(stacked, body, 2, element_type)
+        return [self("Slice", self("Flatten", result, axis=2), [0], rows) for result in results]

@@ -1,0 +1,60 @@
+"""The kernel's relative form between a block of rows and the support vectors: [rows, support]."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from .._estimators.predictor import dense as as_dense
+from .._functions.kernels import Laplacian, Linear, Polynomial
+from .._selection.centring import medians_of, shifted
+from . import dense, sparse
+from .graph import Graph
+
+# Distances come from a matrix product if that moves a score by no more than about this.
+_HARMLESS = 1e-9
+
+
+def kernel_values(g: Graph, x: str, model: Any) -> str:
+    kernel, vectors = model.kernel_, model._stored_vectors().astype(np.float64)
+    if issparse(vectors):
+        vectors.sum_duplicates()
+    if isinstance(kernel, Polynomial):
+        base = g("Add", _products(g, x, vectors * float(kernel.gamma)), float(kernel.coef0))
+        return g("Pow", base, float(kernel.degree))
+    if isinstance(kernel, Laplacian):
+        return _decay(g, _distances(g, x, vectors, 1), float(kernel.gamma))
+    gain = max(np.linalg.norm(model.multipliers_, axis=1).max(), 1.0)
+    if isinstance(kernel, Linear):
+        return g("Mul", _squared_distances(g, x, vectors, gain), -0.5)
+    gamma = float(kernel.gamma)
+    return _decay(g, _squared_distances(g, x, vectors, gamma * gain), gamma)
+
+
+def _decay(g: Graph, distances: str, gamma: float) -> str:
+    """Returns exp(-gamma distances) - 1. ONNX has no expm1, but tanh keeps small values as well."""
+    tanh = g("Tanh", g("Mul", distances, gamma / 2))
+    return g("Div", tanh, g("Sub", -0.5, g("Mul", tanh, 0.5)))
+
+
+def _squared_distances(g: Graph, x: str, vectors: Any, gain: float) -> str:
+    """Returns ‖x - z‖², where `gain` is how much a score magnifies an error in it."""
+    origin = medians_of(vectors)
+    centred = shifted(vectors, origin)
+    lengths_sq = (centred * centred).sum(1)
+    if gain * lengths_sq.max() * np.finfo(np.float64).eps > _HARMLESS:
+        return _distances(g, x, vectors, 2)
+    x = g("Sub", x, as_dense(origin))
+    own_lengths_sq = g.sum(g("Mul", x, x), 1, keepdims=True)
+    return g("Add", g("Add", _products(g, x, -2 * centred), lengths_sq), own_lengths_sq)
+
+
+def _products(g: Graph, x: str, vectors: Any) -> str:
+    return (sparse if issparse(vectors) else dense).products(g, x, vectors)
+
+
+def _distances(g: Graph, x: str, vectors: Any, power: int) -> str:
+    if not issparse(vectors):
+        return dense.distances(g, x, vectors, power)  # centring would only add round-off
+    origin = medians_of(vectors)
+    return sparse.distances(g, g("Sub", x, as_dense(origin)), shifted(vectors, origin), power)

@@ -1,0 +1,75 @@
+"""The pairs' scores as a table [row, a, b], and the decisions and probabilities that follow."""
+
+from typing import Any
+
+import numpy as np
+
+from .._estimators.predictor import dense
+from .._functions.kernels import Linear
+from .._selection.calibration import Calibration
+from .._selection.centring import medians_of, shifted
+from .graph import Graph
+from .kernels import kernel_values
+
+_NUMBERS_PER_BLOCK = 2**21
+
+
+def rows_per_block(model: Any) -> int:
+    numbers = model.n_features_in_ + len(model.support_) + model.offsets_.size
+    return max(_NUMBERS_PER_BLOCK // numbers, 1)
+
+
+def pair_table(g: Graph, x: str, model: Any) -> str:
+    k = len(model.classes_)
+    # With many classes and sparse rows, the pairs' normals would outweigh the support vectors.
+    in_normals = k * (k - 1) // 2 * model.n_features_in_
+    in_vectors = model._stored_vectors().size + model.multipliers_.size
+    if isinstance(model.kernel_, Linear) and (k == 2 or in_normals <= in_vectors):
+        return _from_normals(g, x, model)
+    values = g.several("Split", k, kernel_values(g, x, model), model.n_support_, axis=1)
+    multipliers = np.split(model.multipliers_.T.astype(np.float64), model.n_support_.cumsum()[:-1])
+    by_class = [g("MatMul", *factors) for factors in zip(values, multipliers, strict=True)]
+    sums = g("Reshape", g("Concat", *by_class, axis=1), [-1, k, k])
+    differences = g("Sub", sums, g("Transpose", sums, perm=[0, 2, 1]))
+    return g("Add", differences, model.offsets_.astype(np.float64))
+
+
+def _from_normals(g: Graph, x: str, model: Any) -> str:
+    k, vectors = len(model.classes_), model._stored_vectors().astype(np.float64)
+    normals, origin = -model.coef_ if k == 2 else model.coef_, medians_of(vectors)
+    products = g("MatMul", g("Sub", x, dense(origin)), normals.T)
+    by_pair = g("Add", products, _linear_scores_at(origin, model, vectors, normals))
+    numbers, upper = np.zeros((k, k), np.int32), np.triu(np.ones((k, k)), 1)
+    numbers[upper > 0] = np.arange(len(normals))
+    return g("Mul", g("Gather", by_pair, numbers + numbers.T, axis=1), upper - upper.T)
+
+
+def _linear_scores_at(origin: Any, model: Any, vectors: Any, normals: np.ndarray) -> np.ndarray:
+    """Scores each pair amid its first class, and follows the normal from there to `origin`.
+
+    Sums taken far from a pair's support vectors would cancel, as those of `intercept_` do.
+    """
+    starts, scores = model.n_support_.cumsum() - model.n_support_, []
+    first = np.triu_indices(len(starts), 1)[0]
+    for a in range(len(starts) - 1):
+        middle = medians_of(vectors[starts[a] : starts[a + 1]])
+        centred = shifted(vectors, middle)
+        sums = np.add.reduceat(model.multipliers_ * (centred * centred).sum(1) / -2, starts, axis=1)
+        at_middle = (sums[:, a] - sums[a] + model.offsets_[a])[a + 1 :]
+        scores.append(at_middle + normals[first == a] @ dense(origin - middle)[0])
+    return np.concatenate(scores)
+
+
+def decisions(g: Graph, table: str, n_classes: int) -> str:
+    """Returns `Pairs.decisions`, with two classes as [-f, f]. The first largest is the winner."""
+    total = g.sum(table, 2)
+    if n_classes == 2:
+        return total
+    votes = g("Div", g("Add", g.sum(g("Sign", table), 2), n_classes - 1.0), 2.0)
+    return g("Add", votes, g("Div", total, g("Mul", g("Add", g("Abs", total), 1.0), 3.0)))
+
+
+def probabilities(g: Graph, table: str, calibration: Calibration) -> str:
+    slope, biases = calibration
+    exponents = g("Sub", biases - biases[:, None], g("Mul", table, float(slope)))
+    return g("Softmax", g("Neg", g.log_sum_exp(exponents, 2)), axis=1)
