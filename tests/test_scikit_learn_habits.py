@@ -144,3 +144,13 @@ def test_predictions_follow_a_refit_and_a_replaced_attribute():
     assert model.fit(X, 1 - y).decision_function(X) == pytest.approx(-scores, abs=1e-5)
     model.offsets_ = model.offsets_ + np.array([[0, -1], [1, 0]])
     assert model.decision_function(X) == pytest.approx(1 - scores, abs=1e-5)
+
+
+def test_linear_scores_keep_their_digits_when_classes_lie_far_apart():
+    X, y = noisy_table(200, classes=4)
+    far = X + 1e8 * (y[:, None] > 1)
+    model = HullClassifier("linear", solver=TIGHT).fit(far, y)
+    alone = clone(model).fit(X[y > 1], y[y > 1])
+    assert np.array_equal(model.predict(far[y > 1]), alone.predict(X[y > 1]))
+    scores = far[y > 1] @ model.coef_[-1] + model.intercept_[-1]
+    assert scores == pytest.approx(-alone.decision_function(X[y > 1]), abs=1e-4)

@@ -169,7 +169,7 @@ class HullClassifier(KernelEstimator):
         check_is_fitted(self)
         if self.kernel_ != Linear():
             raise AttributeError("coef_ is only available with the linear kernel")
-        return coefficients.normals(self)
+        return dense(coefficients.normals(self))
 
     def _classifier(self) -> "HullClassifier":
         check_is_fitted(self)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from .._functions.kernels import Linear
-from .._selection.centring import shifted
+from .._selection.centring import medians_of, shifted
 from .predictor import dense
 
 
@@ -28,24 +28,33 @@ def dual_coefficients(model: Any) -> np.ndarray:
 
 
 def intercepts(model: Any) -> np.ndarray:
-    offsets = _sign(model) * model.offsets_[np.triu_indices(len(model.classes_), 1)]
-    if model.kernel_ != Linear():  # each pair's coefficients add up to 0, which takes out the -1
-        return offsets
-    # The offsets are for the linear kernel's relative form, -|x - z|² / 2.
-    by_pair, (vectors, origin) = _by_pair(model), _centred_vectors(model)
-    lengths_sq = np.asarray((vectors * vectors).sum(1))
-    return offsets - by_pair @ (lengths_sq / 2 + dense(vectors @ origin.T)[:, 0])
+    if model.kernel_ == Linear():
+        return linear_scores_at(np.zeros(model.n_features_in_), model)
+    # A pair's coefficients add up to zero, so the other relative forms change no score.
+    return _sign(model) * model.offsets_[np.triu_indices(len(model.classes_), 1)]
 
 
-def normals(model: Any) -> np.ndarray:
-    return dense(_by_pair(model) @ _centred_vectors(model)[0])
-
-
-def _centred_vectors(model: Any) -> tuple[Any, Any]:
-    """Far from the origin, sums of the rows as they are would cancel."""
+def normals(model: Any) -> Any:
+    """They are sparse if the support vectors are."""
     vectors = model._stored_vectors().astype(np.float64)
-    origin = vectors[[model.multipliers_.max(0).argmax()]]
-    return shifted(vectors, origin), origin
+    return _by_pair(model) @ shifted(vectors, medians_of(vectors))
+
+
+def linear_scores_at(point: np.ndarray, model: Any) -> np.ndarray:
+    """Scores each pair amid its first class, and follows the normal from there to the point.
+
+    Sums of -|x - z|² / 2 that were taken far from a pair's support vectors would cancel.
+    """
+    vectors, slopes = model._stored_vectors().astype(np.float64), normals(model)
+    starts, scores = model.n_support_.cumsum() - model.n_support_, []
+    first = np.triu_indices(len(starts), 1)[0]
+    for a in range(len(starts) - 1):
+        middle = medians_of(vectors[starts[a] : starts[a + 1]])
+        centred = shifted(vectors, middle)
+        sums = np.add.reduceat(model.multipliers_ * (centred * centred).sum(1) / -2, starts, axis=1)
+        at_middle = _sign(model) * (sums[:, a] - sums[a] + model.offsets_[a])[a + 1 :]
+        scores.append(at_middle + slopes[first == a] @ (point - dense(middle)[0]))
+    return np.concatenate(scores)
 
 
 def _by_pair(model: Any) -> Any:

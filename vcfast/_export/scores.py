@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from .._estimators.coefficients import linear_scores_at
 from .._estimators.predictor import dense
 from .._functions.kernels import Linear
 from .._selection.calibration import Calibration
-from .._selection.centring import medians_of, shifted
+from .._selection.centring import medians_of
 from .graph import Graph
 from .kernels import kernel_values
 
@@ -35,29 +36,13 @@ def pair_table(g: Graph, x: str, model: Any) -> str:
 
 
 def _from_normals(g: Graph, x: str, model: Any) -> str:
-    k, vectors = len(model.classes_), model._stored_vectors().astype(np.float64)
-    normals, origin = -model.coef_ if k == 2 else model.coef_, medians_of(vectors)
-    products = g("MatMul", g("Sub", x, dense(origin)), normals.T)
-    by_pair = g("Add", products, _linear_scores_at(origin, model, vectors, normals))
+    k, origin = len(model.classes_), dense(medians_of(model._stored_vectors())).astype(np.float64)
+    products = g("MatMul", g("Sub", x, origin), model.coef_.T)
+    by_pair = g("Add", products, linear_scores_at(origin[0], model))
     numbers, upper = np.zeros((k, k), np.int32), np.triu(np.ones((k, k)), 1)
-    numbers[upper > 0] = np.arange(len(normals))
-    return g("Mul", g("Gather", by_pair, numbers + numbers.T, axis=1), upper - upper.T)
-
-
-def _linear_scores_at(origin: Any, model: Any, vectors: Any, normals: np.ndarray) -> np.ndarray:
-    """Scores each pair amid its first class, and follows the normal from there to `origin`.
-
-    Sums taken far from a pair's support vectors would cancel, as those of `intercept_` do.
-    """
-    starts, scores = model.n_support_.cumsum() - model.n_support_, []
-    first = np.triu_indices(len(starts), 1)[0]
-    for a in range(len(starts) - 1):
-        middle = medians_of(vectors[starts[a] : starts[a + 1]])
-        centred = shifted(vectors, middle)
-        sums = np.add.reduceat(model.multipliers_ * (centred * centred).sum(1) / -2, starts, axis=1)
-        at_middle = (sums[:, a] - sums[a] + model.offsets_[a])[a + 1 :]
-        scores.append(at_middle + normals[first == a] @ dense(origin - middle)[0])
-    return np.concatenate(scores)
+    numbers[upper > 0] = np.arange(k * (k - 1) // 2)
+    signs = upper.T - upper if k == 2 else upper - upper.T
+    return g("Mul", g("Gather", by_pair, numbers + numbers.T, axis=1), signs)
 
 
 def decisions(g: Graph, table: str, n_classes: int) -> str:

@@ -1,6 +1,7 @@
 """The linear kernel in its relative form, -|x - z|² / 2."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import cast
 
 import torch
@@ -11,6 +12,8 @@ from .base import Gradients
 from .features import FeatureMatrix
 from .row_sums import RowSums
 from .sparse import Samples
+
+_ENTRIES_AT_ONCE = 2**19
 
 
 class SparseLinearMatrix(FeatureMatrix):
@@ -45,8 +48,21 @@ class LinearMatrix(FeatureMatrix):
         if len(sums) > len(self):  # their normals would take more memory than the rows
             return _sums_in_float64(self, sums)
         origin = self.features[sums.rows[_heaviest(sums.weights)]].double()
-        moments = sums.of(_moments_about(origin, self.features))
-        normals, constants = moments[:, :-2], moments[:, -2:-1]
+        x = self.features - origin
+        normals = sums.of(x)
+        # Each constant is measured from one of its own rows, which may lie far from the others'.
+        starts = sums.starts
+        assert starts is not None
+        anchors, terms = sums.rows[starts[:-1]], torch.arange(len(sums.rows), device=self.device)
+        of_terms, size = (
+            anchors.repeat_interleave(starts.diff()),
+            _ENTRIES_AT_ONCE // x.shape[1] + 1,
+        )
+        distances_sq = torch.cat(
+            [(x[sums.rows[t]] - x[of_terms[t]]).square_().sum(1, True) for t in terms.split(size)]
+        )
+        constants = replace(sums, rows=terms).of(distances_sq / -2)
+        constants -= (normals * x[anchors]).sum(1, keepdim=True)
         return lambda new: constants.addmm(normals, (cast(Tensor, new) - origin).T)
 
     def gradient(self, coefficients: Tensor) -> Gradients:

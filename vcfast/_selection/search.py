@@ -119,8 +119,10 @@ class Search:
         if self.rules.criterion is RatioCriterion:
             # The ratio has a false minimum at narrow kernels, and wide ones may not separate.
             return self._walk(lattice, self._scan(lattice, here[1]))
-        others = [(at, here[1]) for at in lattice.gammas.other_starts]
-        here = self._walk(lattice, self._lowest(lattice, [here, *others]) if others else here)
+        here = self._walk(lattice, here)
+        others = [(at, lattice.Cs.centre) for at in lattice.gammas.other_starts]
+        if (lowest := self._lowest(lattice, [here, *others])) != here:
+            here = self._walk(lattice, lowest)
         if not scores[here].has_learned_little:
             return here
         # A plateau gives the walk no direction, yet the structure may lie at quite another scale.
