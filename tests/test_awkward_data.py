@@ -96,6 +96,7 @@ def test_plain_data_of_few_columns_gets_no_warning():
     moons, labels = make_moons(600, noise=0.3, random_state=0)
     for columns in (moons, moons[:, 1:], moons.round(1)):
         assert KernelSelector().fit(columns, labels).best_score_ > 0.75
+    assert KernelSelector(cv=3).fit((2 * moons).round(), labels).best_score_ > 0.75
 
 
 @pytest.mark.parametrize("options", [{}, {"cv": 3}, {"scoring": "neg_log_loss"}], ids=str)

@@ -45,9 +45,7 @@ def moons():
 
 
 def expected_failures(estimator):
-    reason = "leaving out one of two equal rows is not leaving out one row of weight 2"
-    if isinstance(estimator, HullClassifier):
-        reason = "the check compares to 1e-7, which the default tol of 1e-4 does not give"
+    reason = "the check compares to 1e-7, which the default tol of 1e-4 does not give"
     if estimator.solver:
         return {}
     return {
@@ -56,7 +54,14 @@ def expected_failures(estimator):
 
 
 @parametrize_with_checks(
-    [HullClassifier(), HullClassifier(solver=Exact(1e-12)), KernelSelector()],
+    [
+        HullClassifier(),
+        HullClassifier(solver=Exact(1e-12)),
+        KernelSelector(),
+        KernelSelector(solver=Exact(1e-12)),
+        HullClassifier("linear", probability=True),
+        KernelSelector(probability=True),
+    ],
     expected_failed_checks=expected_failures,
 )
 def test_scikit_learn_checks(estimator, check):

@@ -185,9 +185,9 @@ class KernelSelector(KernelEstimator):
         """Sets the results. With folds, their scores also give the calibration."""
         is_default = Cs is None and all(kernel in ("rbf", "laplacian") for kernel in kernels)
         rules = self._rules(data, groups, is_default)
-        if rules.criterion is SpanCriterion:
-            data = merged(data, first_copies(data))
-        lattices = make_lattices(kernels, Cs, data)
+        distinct = merged(data, first_copies(data))
+        lattices = make_lattices(kernels, Cs, distinct)
+        data = distinct if rules.criterion is SpanCriterion else data
         data = _narrowed(data, lattices) if is_default else data
         is_blind = rules.criterion is SpanCriterion and advice.cannot_hold_out(data)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
@@ -212,7 +212,8 @@ class KernelSelector(KernelEstimator):
         advice.on_the_choice(lattice, point, data, seed)
         if self.scoring is None:
             advice.on_missed_classes(data.classes[list(best.never_right)])
-        if groups is None and rules.criterion is not RatioCriterion:
+        recur_by_chance = distinct.left_out_shares is not None
+        if groups is None and rules.criterion is not RatioCriterion and not recur_by_chance:
             advice.on_near_copies(data, rules.splits)
         return search.calibration() if self.probability and self.refit and rules.splits else None
 
