@@ -5,8 +5,11 @@ import math
 import numpy as np
 import pytest
 import sklearn
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.base import clone
 from sklearn.datasets import make_classification, make_moons
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import fbeta_score, get_scorer, make_scorer, roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import (
@@ -24,6 +27,7 @@ from sklearn.preprocessing import StandardScaler
 
 from tests.helpers import noisy_table
 from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, Precomputed
+from vcfast._selection.ranking import quick_scorer
 
 TIGHT = Exact(1e-9)
 KERNEL = Gaussian(0.1)
@@ -95,6 +99,17 @@ def test_best_score_foretells_the_test_score(scoring, classes):
     results = selector.results_
     assert selector.best_score_ == np.nanmax(results["score"]) == -selector.best_criterion_
     assert results["params"][np.nanargmin(results["rank"])] == selector.best_params_
+
+
+@pytest.mark.parametrize("name", ["roc_auc", "average_precision"])
+@given(st.lists(st.tuples(st.integers(-3, 3), st.booleans(), st.floats(0.1, 9)), max_size=30))
+def test_the_quick_scorers_are_scikit_learns(name, rows):
+    scores, y, weights = np.array([(0, False, 1), (1, True, 1), *rows]).T
+    X = scores[:, None]
+    model = LogisticRegression().fit([[-1], [1]], [0.0, 1.0])
+    for options in ({}, {"sample_weight": weights}):
+        expected = get_scorer(name)(model, X, y, **options)
+        assert quick_scorer(name, model.classes_)(model, X, y, **options) == pytest.approx(expected)
 
 
 def test_accuracy_is_the_default():

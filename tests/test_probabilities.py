@@ -39,7 +39,7 @@ def test_the_calibration_is_the_least_log_loss(classes):
     merits[0] += 0.3
     scores = merits[pairs.first.tolist()] - merits[pairs.second.tolist()]
     scores = torch.tensor(scores + random.normal(0, 0.1, scores.shape))
-    table, smoothing = pairs.table(scores).numpy(), 2 / (n + 2)
+    table, smoothing = pairs.table(scores), 2 / (n + 2)
     targets = (1 - smoothing) * np.eye(classes)[y].T + smoothing / classes
 
     def loss(point):
@@ -49,7 +49,7 @@ def test_the_calibration_is_the_least_log_loss(classes):
         return penalty - (targets * log_softmax(-logsumexp(exponents, 1), 0)).sum()
 
     data = prepare(HullClassifier(), np.zeros((n, 1)), y, None)
-    slope, biases = calibration.calibrate(data, torch.arange(n), [scores], pairs)
+    slope, biases = calibration.calibrate(data, np.arange(n), [scores], pairs)
     assert loss(np.r_[slope, biases]) < minimize(loss, np.ones(classes + 1)).fun + 0.02
 
 

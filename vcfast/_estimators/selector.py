@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
@@ -167,7 +168,7 @@ class KernelSelector(KernelEstimator):
         return kernels, None if self.Cs is None else _as_list(self.Cs, "Cs", check_C)
 
     def _rules(self, data: TrainingSet, groups: Any, is_default: bool) -> Rules:
-        scoring, limit = Scoring.of(self.scoring, data.X), self.max_support or math.inf
+        scoring, limit = Scoring.of(self.scoring, data), self.max_support or math.inf
         if self.criterion == "radius_margin":
             if groups is not None:
                 advice.warn("criterion='radius_margin' holds no rows out, and ignores groups")
@@ -182,7 +183,7 @@ class KernelSelector(KernelEstimator):
     def _choose(
         self, data: TrainingSet, kernels: list[Kernel | str], Cs: list[float] | None, groups: Any
     ) -> Calibration | None:
-        """Sets the results. With folds, their scores also give the calibration."""
+        """Sets the results, and returns the calibration if the search's scores give it."""
         is_default = Cs is None and all(kernel in ("rbf", "laplacian") for kernel in kernels)
         rules = self._rules(data, groups, is_default)
         distinct = merged(data, first_copies(data))
@@ -190,7 +191,7 @@ class KernelSelector(KernelEstimator):
         data = distinct if rules.criterion is SpanCriterion else data
         data = _narrowed(data, lattices) if is_default else data
         is_blind = rules.criterion is SpanCriterion and advice.cannot_hold_out(data)
-        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        seed = (_kept_seed if isinstance(self.random_state, int) else _seed)(self.random_state)
         total = sum(len(lattice.window()) for lattice in lattices)
         with progress(self.verbose, total if self.search == "grid" else None) as on_scored:
             search = Search(lattices, rules, self.n_jobs, on_scored)
@@ -215,7 +216,9 @@ class KernelSelector(KernelEstimator):
         recur_by_chance = distinct.left_out_shares is not None
         if groups is None and rules.criterion is not RatioCriterion and not recur_by_chance:
             advice.on_near_copies(data, rules.splits)
-        return search.calibration() if self.probability and self.refit and rules.splits else None
+        # Scores on a subset are those of another classifier, but only folds respect the groups.
+        serves = rules.splits or (rules.criterion is SpanCriterion and best.rows == len(data))
+        return search.calibration() if self.probability and self.refit and serves else None
 
     def _add_scores(self, is_error_rate: bool) -> None:
         self.best_score_ = is_error_rate - self.best_criterion_
@@ -254,6 +257,13 @@ class KernelSelector(KernelEstimator):
             return plot_results(self.results_, "criterion", "4R²/D²", ax)
         name = getattr(self.scoring, "__name__", self.scoring or "accuracy")
         return plot_results(self.results_, "score", f"held-out {name}", ax)
+
+
+def _seed(random_state: Any) -> int:
+    return check_random_state(random_state).randint(2**31 - 1)
+
+
+_kept_seed = lru_cache(_seed)  # seeding takes as long as a small candidate
 
 
 def _as_list(values: Any, name: str, check: Any) -> list[Any]:

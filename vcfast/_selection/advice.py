@@ -28,8 +28,8 @@ def warn(message: str) -> None:
 
 def cannot_hold_out(data: TrainingSet) -> bool:
     """Returns whether so many classes have a single row that the others cannot speak for them."""
-    usable = data.can_be_left_out().cpu().numpy()
-    if len(np.unique(data.codes[usable])) > 1 and usable.mean() >= 0.5:
+    usable = data.can_be_left_out
+    if usable.mean() >= 0.5 and np.ptp(data.codes[usable]) > 0:
         return False
     warn(
         f"{'next to ' * bool(usable.any())}nothing could be held out: {(~usable).sum()} of the "

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from .pairs import Pairs
@@ -19,8 +18,9 @@ _FIRST_SLOPE = 3.5
 # With several classes, a few unlucky rows must not move a class's bias far. If there are too few
 # rows to tell at all, the biases stay near zero.
 _PENALTY, _FEW_ROWS_PENALTY, _FEW_ROWS_A_CLASS = 2.0, 100.0, 3
-_TOLERANCE = 1e-3  # of the mean log loss, before the last Newton step
+_TOLERANCE = 0.01  # a share of the log loss, which the last Newton step then cuts far down
 _MOST_STEPS = 50
+_LEAST_EXPONENT = -60  # smaller terms add nothing, and subnormal numbers are slow
 
 
 class Calibration(NamedTuple):
@@ -29,53 +29,59 @@ class Calibration(NamedTuple):
 
     def log_probabilities(self, pairs: Pairs, scores: Tensor) -> np.ndarray:
         """Returns [row, class]."""
-        logs = _log_shares(self.slope, scores.new_tensor(self.biases), pairs.table(scores))[0]
-        return logs.T.cpu().numpy()
+        return _evaluate(self.slope, self.biases, pairs.table(scores))[0].T
 
 
-def _log_shares(slope: float, biases: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
-    """Returns the log probabilities, and the log of each term's share in the sum over b."""
-    terms = torch.add(biases[:, None], table, alpha=-slope).log_softmax(1)
-    return terms.diagonal().T.double().log_softmax(0), terms
+def _evaluate(
+    slope: float, biases: np.ndarray, table: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the log probabilities, and the terms and sums over b, each up to one factor."""
+    terms = table * -float(slope)
+    terms += biases.astype(table.dtype)[:, None]
+    largest = terms.max(1)
+    terms -= largest[:, None]
+    sums = np.exp(np.maximum(terms, _LEAST_EXPONENT, out=terms), out=terms).sum(1)
+    logits = biases[:, None] - largest - np.log(sums)
+    logits -= logits.max(0)
+    return logits - np.log(np.exp(logits).sum(0)), terms, sums
 
 
-def rows_to_calibrate_on(data: TrainingSet, rows: Tensor) -> Tensor:
+def rows_to_calibrate_on(data: TrainingSet, rows: np.ndarray) -> np.ndarray:
     """Returns a mask over `rows`. The only row of a class says nothing when it is left out."""
-    usable = data.can_be_left_out()[rows]
+    usable = data.can_be_left_out[rows]
     stride = math.ceil(len(rows) / max(_MOST_SCORES // len(data.sizes) ** 2, _LEAST_ROWS))
-    return usable & (usable.cumsum(0) % stride == 0)
+    return usable & (usable.cumsum() % stride == 0)
 
 
 def calibrate(
-    data: TrainingSet, rows: Tensor, scores: Iterable[Tensor], pairs: Pairs
+    data: TrainingSet, rows: np.ndarray, scores: Iterable[Tensor], pairs: Pairs
 ) -> Calibration:
     """Minimises the log loss of some rows' held-out scores, which come in blocks.
 
     Class weights play no part, so the probabilities are those of the data as it was sampled.
     """
-    k = pairs.n_classes
-    if len(data.own_class[rows].unique()) < 2:
+    k, codes, shares = pairs.n_classes, data.codes[rows], data.left_out_shares
+    if len(rows) == 0 or np.ptp(codes) == 0:
         return Calibration(_UNFITTED_SLOPE, np.zeros(k))
-    table = torch.cat([pairs.table(block.float()) for block in scores], 2)
-    n = len(rows) if data.left_out_shares is None else float((1 / data.left_out_shares[rows]).sum())
-    weights = data.sample_weights[rows]
-    weights = weights * (n / weights.sum())
+    table = np.concatenate([pairs.table(block.float()) for block in scores], 2)
+    n = len(rows) if shares is None else (1 / shares.cpu().numpy()[rows]).sum()
+    weights = data.sample_weights.cpu().numpy()[rows]
+    weights *= n / weights.sum()
     # As in Platt's method, smoothed targets keep the slope finite when no row is wrong.
     smoothing = 2 / (n + 2)
-    targets = weights.new_full((k, len(rows)), smoothing / k)
-    targets.scatter_(0, data.own_class[rows][None], 1 - smoothing + smoothing / k).mul_(weights)
+    targets = weights * ((1 - smoothing) * (codes == np.arange(k)[:, None]) + smoothing / k)
     penalty = 1e-6 if k == 2 else _PENALTY if n >= _FEW_ROWS_A_CLASS * k else _FEW_ROWS_PENALTY
 
-    slope, *biases = _minimise(_LogLoss(table, targets, weights, penalty), _TOLERANCE * n)
-    if slope <= 0:  # the scores are useless, and reversing them would only fit the noise
-        slope, biases = 0.0, targets.sum(1).log().tolist()
-    return Calibration(float(slope), np.array(biases) - np.mean(biases))
+    point = _minimise(_LogLoss(table, targets, weights, penalty))
+    # Scores that run the wrong way are useless, and reversing them would only fit the noise.
+    slope, biases = (point[0], point[1:]) if point[0] > 0 else (0, np.log(targets.sum(1)))
+    return Calibration(float(slope), biases - biases.mean())
 
 
 class _LogLoss(NamedTuple):
-    table: Tensor
-    targets: Tensor
-    weights: Tensor
+    table: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray
     penalty: float
 
     def at(self, point: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
@@ -83,28 +89,28 @@ class _LogLoss(NamedTuple):
 
         The curvature is that of scores f_ab = g_a - g_b, which costs k² a row in place of k³.
         """
-        log_p, terms = _log_shares(point[0], self.table.new_tensor(point[1:]), self.table)
-        shares, p = terms.exp_(), log_p.exp()
+        biases = point[1:]
+        log_p, terms, sums = _evaluate(point[0], biases, self.table)
+        p = np.exp(log_p)
         expected = p * self.weights
         residuals = expected - self.targets
-        by_slope = (shares * self.table).sum(1).double()
+        by_slope = np.einsum("abr,abr->ar", terms, self.table).astype(np.float64) / sums
         by_slope -= (p * by_slope).sum(0)
-        through_rivals = shares.mul_(residuals.float()[:, None]).sum((0, 2))
-        by_class = [self.targets * log_p, residuals, residuals * by_slope]
-        by_class += [expected, expected * by_slope, expected * by_slope.square()]
-        fit, by_bias, slope_part, mass, mixed, spread = torch.stack(by_class).sum(2).cpu().numpy()
+        as_rival = np.einsum("abr,ar->b", terms, (residuals / sums).astype(terms.dtype))
 
-        biases = point[1:]
-        gradient = np.append(
-            slope_part.sum(), by_bias - through_rivals.cpu().numpy() + self.penalty * biases
-        )
-        curvature = np.diag(np.append(spread.sum() + 1e-9, mass + self.penalty))
-        curvature[1:, 1:] -= (expected @ p.T).cpu().numpy()
-        curvature[0, 1:] = curvature[1:, 0] = mixed
-        return self.penalty * biases @ biases / 2 - fit.sum(), gradient, curvature
+        gradient, curvature = np.empty_like(point), np.empty((len(point), len(point)))
+        gradient[0] = (residuals * by_slope).sum()
+        gradient[1:] = residuals.sum(1) - as_rival + self.penalty * biases
+        mixed = expected * by_slope
+        curvature[0, 0] = (mixed * by_slope).sum() + 1e-9
+        curvature[0, 1:] = curvature[1:, 0] = mixed.sum(1)
+        curvature[1:, 1:] = np.diag(expected.sum(1) + self.penalty)
+        curvature[1:, 1:] -= np.einsum("ar,br->ab", expected, p)
+        value = self.penalty * biases @ biases / 2 - (self.targets * log_p).sum()
+        return value, gradient, curvature
 
 
-def _minimise(loss: _LogLoss, tolerance: float) -> np.ndarray:
+def _minimise(loss: _LogLoss) -> np.ndarray:
     """Takes Newton steps, and halves one that goes uphill."""
     point = np.append(_FIRST_SLOPE, np.zeros(len(loss.table)))
     step, least = np.zeros_like(point), math.inf
@@ -114,6 +120,6 @@ def _minimise(loss: _LogLoss, tolerance: float) -> np.ndarray:
             step /= 2
             continue
         point, least, step = point + step, value, -np.linalg.solve(curvature, gradient)
-        if -step @ gradient < min(tolerance, value / 100):
+        if -step @ gradient < _TOLERANCE * value:
             return point + step
     return point

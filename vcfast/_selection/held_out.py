@@ -45,15 +45,16 @@ class HeldOut(ABC):
         return torch.cat(wrong), torch.cat(margins)
 
     def calibration(self, candidate: int) -> Calibration:
-        used = rows_to_calibrate_on(self.data, self.rows)
+        rows = self.rows.cpu().numpy()
+        used = rows_to_calibrate_on(self.data, rows)
 
         def blocks() -> Iterator[Tensor]:
             done = 0
             for scores in self.scores(candidate, are_compared=True):
-                yield scores[:, used[done : done + scores.shape[1]]]
-                done += scores.shape[1]
+                wanted, done = used[done : done + scores.shape[1]], done + scores.shape[1]
+                yield scores if wanted.all() else scores[:, wanted]
 
-        return calibrate(self.data, self.rows[used], blocks(), self.pairs)
+        return calibrate(self.data, rows[used], blocks(), self.pairs)
 
     def _fitted_scores(
         self, planes: Hyperplanes, candidate: int, rows: Tensor | None = None

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from .._functions.kernels import Gaussian, Kernel, Laplacian, Linear, spec_of
 from .._matrix import kernel_matrix
@@ -82,12 +81,13 @@ def family_of(kernel: Any) -> Kernel:
 class Lattice:
     def __init__(self, family: Any, gammas: Axis, Cs: Axis) -> None:
         self.gammas, self.Cs = gammas, Cs
-        self._kernels = [family]
-        if hasattr(family, "gamma"):
-            self._kernels = [replace(family, gamma=gamma) for gamma in gammas.values]
+        self._family, self._kernels = family, dict[int, Kernel]()
 
     def candidate(self, point: Point) -> Candidate:
-        return Candidate(self._kernels[point[0]], self.Cs.values[point[1]])
+        if (at := point[0]) not in self._kernels:
+            gamma = {"gamma": self.gammas.values[at]} if hasattr(self._family, "gamma") else {}
+            self._kernels[at] = replace(self._family, **gamma)
+        return Candidate(self._kernels[at], self.Cs.values[point[1]])
 
     def window(self) -> list[Point]:
         return list(product(self.gammas.window, self.Cs.window))
@@ -97,20 +97,26 @@ class Lattice:
         self.Cs.include(point[1])
 
 
-def _distances(family: Kernel, data: TrainingSet) -> Tensor:
-    """Returns a sample of the distances that the kernel decays with, where they are not 0."""
+class _Distances(NamedTuple):
+    least: float
+    """It and `most` leave out the farthest hundredth."""
+    median: float
+    most: float
+
+
+def _distances(family: Kernel, data: TrainingSet) -> _Distances:
+    """Samples the distances that the kernel decays with, where they are not 0."""
     measured = family if isinstance(family, Laplacian) else Gaussian(1.0)
     sample = data.subset(_SCALE_ROWS, seed=0)
     rows = take(sample.x, sample.index).to(data.x.device, torch.float64)
-    distances = kernel_matrix(spec_of(measured, rows.device), rows).measures()
-    distances = distances[distances > 0]
-    return distances if len(distances) else distances.new_ones(1)
+    matrix = kernel_matrix(spec_of(measured, rows.device), rows).measures().cpu().numpy()
+    found = np.sort(matrix[(matrix > 0) & np.tri(len(matrix), dtype=bool)])
+    places = ((len(found) - 1) * np.array([0.01, 0.5, 0.99])).astype(int)
+    return _Distances(*(found[places].tolist() if len(found) else [1.0] * 3))
 
 
 def _default_gammas(family: Kernel, data: TrainingSet) -> Axis:
-    distances = _distances(family, data)
-    median = distances.median().item()
-    least, most = np.quantile(distances[::7].cpu().numpy(), [0.01, 0.99], method="nearest")
+    least, median, most = _distances(family, data)
     # One tight cluster can hold most of the pairs, and then the median says nothing of the rest.
     powers = [0]
     for reach, far in ((median / most, _FAR_ABOVE), (median / least, _FAR_BELOW)):
@@ -141,11 +147,11 @@ def make_lattices(
             centre = getattr(scaled_to(data, name), "gamma")  # noqa: B009
             return Lattice(family, Axis.of_powers(centre, 2, range(-4, 5), range(-8, 9)), C_axis())
         # The linear kernel has no gamma to take out the features' unit, so C does.
-        scale = 1 / _distances(family, data).median().item() if family == Linear() else 1.0
+        scale = 1 / _distances(family, data).median if family == Linear() else 1.0
         return Lattice(family, Axis.of_users([1.0], 1.0), C_axis(scale))
 
     def of_users(family: Kernel, gammas: set[float]) -> Lattice:
-        near = 1 / _distances(family, data).median().item() if len(gammas) > 1 else 1.0
+        near = 1 / _distances(family, data).median if len(gammas) > 1 else 1.0
         return Lattice(family, Axis.of_users(sorted(gammas), near), C_axis())
 
     families: dict[Any, set[float]] = {}

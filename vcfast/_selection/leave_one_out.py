@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,6 +22,7 @@ MAX_SUPPORT = 4096
 # A little less than the whole shift is taken out, by a share and by some units of round-off. Then
 # neither can rank rows by their labels, under a kernel so narrow that scores say nothing else.
 _SHIFT_REMOVED, _ROUND_OFFS = 0.999, 64
+_FALL_IF_UNKNOWN = 2.0  # where a factor failed, the row counts as an error
 
 
 class Falls:
@@ -31,16 +34,21 @@ class Falls:
         """`spans` are squared, and `ridges` are those that they were measured with."""
         self.data, self.multipliers, self.spans = data, multipliers, spans
         self.ridges = ridges[:, None]
-        # A factor that failed gives NaN, which counts as an error.
-        free = (spans - self.ridges).clamp_min_(0)
-        self.falls = (multipliers * free).nan_to_num_(nan=2.0)
-        if (shares := data.left_out_shares) is not None:  # the copies that stay hold the row up
-            held = shares * self.ridges / (self.ridges + (1 - shares) * free)
-            self.falls *= held.where(shares < 1, 1).nan_to_num_(nan=0.0)
 
-    def shortfalls(self) -> Tensor:
-        """Returns how far short of its margins a left-out row is, after a fit to the optimum."""
-        return self.falls.addcmul(self.multipliers, self.ridges)
+    @cached_property
+    def falls(self) -> Tensor:
+        free = (self.spans - self.ridges).clamp_min_(0)
+        falls = self.multipliers * free
+        if (shares := self.data.left_out_shares) is not None:  # the copies that stay hold it up
+            held = shares * self.ridges / (self.ridges + (1 - shares) * free)
+            falls *= held.nan_to_num_(nan=0.0).where(shares < 1, 1)
+        return falls.nan_to_num_(nan=_FALL_IF_UNKNOWN)
+
+    def largest_shortfalls(self) -> Tensor:
+        """Returns how far short of a margin each left-out row is, after a fit to the optimum."""
+        if self.data.left_out_shares is None:
+            return (self.multipliers * self.spans).amax(1).nan_to_num_(nan=_FALL_IF_UNKNOWN)
+        return self.falls.addcmul(self.multipliers, self.ridges).amax(1)
 
     def less_the_shift(self, candidate: int, thinning: Tensor | float = 1.0) -> Tensor:
         """Leaving a row out also shifts all scores against its class. That would make a useless
@@ -91,7 +99,7 @@ class LeftOut(HeldOut):
     def outcomes(self, usable: list[bool]) -> tuple[Tensor, Tensor]:
         """At the optimum the multipliers tell a row's margins, with no pass over the matrix. It
         counts as wrong if it loses any pair."""
-        margins = 1 - self.falls.shortfalls().amax(1)
+        margins = 1 - self.falls.largest_shortfalls()
         for candidate, is_usable in enumerate(usable):
             if is_usable and self.unfinished[candidate]:
                 margins[candidate] = self._outcome(candidate)[1]
@@ -123,11 +131,8 @@ def calibrate_fit(
     spans = spans_sq(problem, sampled, min(support, len(sample)))
     falls = Falls(sample, sampled, spans, ridges).less_the_shift(0, thinning)
 
-    rows = torch.arange(len(sample), device=ridges.device)
-    rows, pairs = (
-        rows[rows_to_calibrate_on(sample, rows)],
-        pairs_among(len(data.sizes), rows.device),
-    )
+    rows = np.flatnonzero(rows_to_calibrate_on(sample, np.arange(len(sample))))
+    pairs = pairs_among(len(data.sizes), ridges.device)
     vectors = multipliers.any(0).nonzero()[:, 0]
     matrix = data.matrix(kernel)[vectors]
     sums = matrix.sums_for_new_rows(pair_sums(multipliers[:, vectors], data.own_class[vectors]))
@@ -135,6 +140,6 @@ def calibrate_fit(
         _left_out(
             sample, block, sums(take(matrix.x, sample.index[block])) + offsets[:, None], falls
         )
-        for block in rows.split(pairs.rows_per_block(len(vectors)))
+        for block in data.index.new_tensor(rows).split(pairs.rows_per_block(len(vectors)))
     )
     return calibrate(sample, rows, blocks, pairs)

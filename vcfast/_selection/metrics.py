@@ -15,6 +15,7 @@ from torch import Tensor
 
 from .held_out import HeldOut
 from .pairs import winners
+from .ranking import quick_scorer
 from .training_set import TrainingSet
 
 # Of the sigmoid that stands in for the count of errors, in units of the margin.
@@ -43,12 +44,14 @@ class Scoring(NamedTuple):
     weighs_classes: bool
 
     @classmethod
-    def of(cls, scoring: Any, X: Any) -> "Scoring":
+    def of(cls, scoring: Any, data: TrainingSet) -> "Scoring":
         if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
             raise ValueError(f"scoring must be one metric, by name or as a scorer, not {scoring!r}")
         if scoring is None or scoring == "accuracy":
             return cls(None, None, weighs_classes=scoring is None)
-        return cls(get_scorer(scoring), X, weighs_classes=False)
+        return cls(
+            quick_scorer(scoring, data.classes) or get_scorer(scoring), data.X, weighs_classes=False
+        )
 
     def metric(self, data: TrainingSet, parts: list[Tensor]) -> "Accuracy | ScorerMetric":
         """The metric is the mean over `parts`, which list the held-out rows."""
@@ -67,21 +70,19 @@ class Accuracy:
     """Its criterion is the error rate."""
 
     def __init__(self, data: TrainingSet, parts: list[Tensor], weights: Tensor) -> None:
-        self.shares = torch.cat([weights[rows] / weights[rows].sum() for rows in parts]) / len(
-            parts
-        )
-        rows = torch.cat(parts)
-        self.own_class, self.n_classes = data.own_class[rows], len(data.sizes)
-        self.error_of_guessing = 1 - float(self._by_class(self.shares[None]).max())
-        self.is_tested = self._by_class(data.can_be_left_out()[rows].double()[None]) > 0
+        rows, by_part = torch.cat(parts).cpu().numpy(), [weights[part] for part in parts]
+        self.shares = torch.cat([part / (len(parts) * part.sum()) for part in by_part])
+        self.codes, self.n_classes = data.codes[rows], len(data.sizes)
+        self.error_of_guessing = 1 - np.bincount(self.codes, self.shares.cpu().numpy()).max()
+        self.is_tested = self._has_any(data.can_be_left_out[rows])
 
-    def _by_class(self, values: Tensor) -> Tensor:
-        return values.new_zeros(len(values), self.n_classes).index_add_(1, self.own_class, values)
+    def _has_any(self, marks: np.ndarray) -> np.ndarray:
+        return np.bincount(self.codes, marks, self.n_classes) > 0
 
     def judge(self, held_out: HeldOut, usable: list[bool]) -> list[Verdict | None]:
         wrong, margins = held_out.outcomes(usable)
         counted, soft = (torch.stack([wrong, _soft_errors(margins)]) * self.shares).sum(2).tolist()
-        missed = (self.is_tested & (self._by_class((~wrong).double()) == 0)).cpu().numpy()
+        missed = [self.is_tested & ~self._has_any(right) for right in ~wrong.cpu().numpy()]
         return [
             # Rounding lets equal counts tie, whatever the order of the sum.
             Verdict(

@@ -39,11 +39,18 @@ class Pairs:
         lead, total = (self._by_class.of(part).cpu().numpy().T for part in (scores.sign(), scores))
         return (lead + (self.n_classes - 1)) / 2 + total / (3 * (np.abs(total) + 1))
 
-    def table(self, scores: Tensor) -> Tensor:
+    @cached_property
+    def _places(self) -> np.ndarray:
+        """Where `table` finds its entries among a zero, the scores and their negatives."""
+        places, slots = np.zeros((self.n_classes,) * 2, int), 1 + np.arange(len(self))
+        first, second = self.first.cpu().numpy(), self.second.cpu().numpy()
+        places[first, second], places[second, first] = slots, slots + len(self)
+        return places
+
+    def table(self, scores: Tensor) -> np.ndarray:
         """Returns [a, b, row]: the score for class a against class b."""
-        table = scores.new_zeros(self.n_classes, self.n_classes, scores.shape[1])
-        table[self.first, self.second], table[self.second, self.first] = scores, -scores
-        return table
+        on_host = scores.cpu().numpy()
+        return np.concatenate([np.zeros_like(on_host[:1]), on_host, -on_host]).take(self._places, 0)
 
 
 pairs_among = lru_cache(maxsize=4)(Pairs)

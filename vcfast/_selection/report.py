@@ -19,7 +19,10 @@ _SKIPPED = Score(math.nan, math.nan, 0)
 
 @contextmanager
 def progress(verbose: int, total: int | None) -> Iterator[Callable[[int, int], None]]:
-    with tqdm(total=total, desc="KernelSelector", unit=" candidates", disable=not verbose) as bar:
+    if not verbose:
+        yield lambda candidates, rows: None
+        return
+    with tqdm(total=total, desc="KernelSelector", unit=" candidates") as bar:
 
         def advance(candidates: int, rows: int) -> None:
             bar.set_postfix_str(f"on {rows} rows", refresh=False)

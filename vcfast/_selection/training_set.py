@@ -43,9 +43,12 @@ class TrainingSet:
         return self.index.shape[0]
 
     def matrix(self, kernel: Kernel) -> KernelMatrix:
-        index = unless_in_order(self.index, len(self.x))
         x = self._centred if needs_centring(self.X, kernel) else self.x
-        return kernel_matrix(spec_of(kernel, x.device), x, index)
+        return kernel_matrix(spec_of(kernel, x.device), x, self._index_if_needed)
+
+    @cached_property
+    def _index_if_needed(self) -> Tensor | None:
+        return unless_in_order(self.index, len(self.x))
 
     def centred_X(self) -> Any:
         """Returns X less the medians of the rows in use."""
@@ -76,20 +79,19 @@ class TrainingSet:
 
     @cached_property
     def slots(self) -> Tensor:
-        return self.classes_by_row.slots_of_weights()
+        return self.classes_by_row.slots_of_weights(self.own_class)
 
     @cached_property
     def signs(self) -> Tensor:
         """[c, i] is 1 if row i's class comes first in its pair with c, and -1 if second."""
-        rivals = torch.arange(len(self.sizes), device=self.x.device)
-        return (rivals[:, None] - self.own_class).sign().double()
+        rivals = torch.arange(len(self.sizes), dtype=torch.float64, device=self.x.device)
+        return (rivals[:, None] - self.own_class).sign_()
 
-    def can_be_left_out(self) -> Tensor:
+    @cached_property
+    def can_be_left_out(self) -> np.ndarray:
         """Marks the rows whose class would still have weight."""
-        has_others = torch.from_numpy(np.repeat(self.sizes, self.sizes) > 1).to(self.x.device)
-        return (
-            has_others if self.left_out_shares is None else has_others | (self.left_out_shares < 1)
-        )
+        has_others, shares = np.array(self.sizes)[self.codes] > 1, self.left_out_shares
+        return has_others if shares is None else has_others | (shares.cpu().numpy() < 1)
 
     def usual_weight(self) -> float:
         """Returns the weight of an ordinary row, in whatever unit the user's weights are."""

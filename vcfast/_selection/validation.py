@@ -54,8 +54,8 @@ def _require_labels(y: Any) -> None:
 
 def _require_classes(y: np.ndarray, most_lone_codes: float) -> None:
     """scikit-learn takes any whole numbers for classes, prices included."""
-    if y.dtype.kind not in "iuf" or len(y) <= _MOST_LONE_NUMBERS:
-        return
+    if y.dtype.kind not in "iuf":
+        return check_classification_targets(y)
     values, counts = np.unique(y, return_counts=True)
     are_codes = values[0] >= 0 and values[-1] <= len(values)
     if (
@@ -66,6 +66,8 @@ def _require_classes(y: np.ndarray, most_lone_codes: float) -> None:
             f"the target y looks continuous: it has {len(values)} different numbers in {len(y)} "
             "rows. This is a classifier; if they are classes, pass them as strings."
         )
+    if y.dtype.kind == "f" or 2 * len(values) > len(y):  # it is slow, and else finds nothing
+        check_classification_targets(y)
 
 
 def prepare(
@@ -79,7 +81,6 @@ def prepare(
     _require_labels(y)
     X, y = validate_data(estimator, X, y, **FEATURE_CHECKS)
     _require_classes(y, most_lone_codes)
-    check_classification_targets(y)
     sample_weights = _check_sample_weight(
         sample_weight, X, dtype=np.float64, ensure_non_negative=True
     )

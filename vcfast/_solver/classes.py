@@ -28,10 +28,14 @@ class Classes(NamedTuple):
     def of_rows(self) -> Tensor:
         return torch.repeat_interleave(self.starts.diff())
 
-    def slots_of_weights(self) -> Tensor:
+    def slots_of_weights(self, own_class: Tensor | None = None) -> Tensor:
         """Returns the pair that each weight belongs to, or 0 for a row against its own class."""
         classes = torch.arange(self.capacity, device=self.starts.device)
-        return slot_of(classes[:, None], classes).fill_diagonal_(0)[:, self.of_rows()]
+        return (
+            slot_of(classes[:, None], classes)
+            .fill_diagonal_(0)
+            .index_select(1, self.of_rows() if own_class is None else own_class)
+        )
 
 
 def slot_of(a: Tensor, b: Tensor) -> Tensor:

@@ -21,8 +21,12 @@ class Hyperplanes(NamedTuple):
     def of(cls, hulls: Solution, slots: Tensor) -> "Hyperplanes":
         """`slots` is from `Classes.slots_of_weights`. Hulls that touch give no finite result."""
         scales = 2 / hulls.values
+        by_weight = scales.gather(1, slots.view(1, -1).expand(len(scales), -1))
         # Each pair's score is zero midway between its two nearest points.
-        return cls(hulls.weights * scales[:, slots], hulls.offsets * scales / -2)
+        return cls(
+            hulls.weights * by_weight.view_as(hulls.weights),
+            hulls.offsets * scales / -2,
+        )
 
 
 def pair_sums(multipliers: Tensor, own_class: Tensor) -> RowSums:

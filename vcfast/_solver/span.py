@@ -11,9 +11,11 @@ from .solution import Solution
 
 def supports_of(weights: Tensor, slots: Tensor) -> Tensor:
     """Returns how many support vectors each candidate has in its largest pair."""
-    k, in_support = weights.shape[1], (weights > 0).flatten(1).double()
+    k, in_support = weights.shape[1], weights.sign().flatten(1)
     by_pair = weights.new_zeros(len(weights), k * (k - 1) // 2)
-    return by_pair.index_add_(1, slots.flatten(), in_support).amax(1).long()
+    return (
+        by_pair.scatter_add_(1, slots.view(1, -1).expand_as(in_support), in_support).amax(1).long()
+    )
 
 
 def spans_sq(problem: Problem, weights: Tensor, most_support: int) -> Tensor:

@@ -28,7 +28,7 @@ class SpanCriterion(HeldOutCriterion):
         supports = supports_of(hulls.weights, slots)
         usable = (hulls.values.amin(1) > 0) & (supports <= self.support_limit)
         planes = Hyperplanes.of(hulls, slots)
-        planes.multipliers.masked_fill_(~usable[:, None, None], 0)
+        planes.multipliers[~usable] = 0
         unfinished = (hulls.status == Status.STOPPED).any(1) | (
             not isinstance(problem.solver, Exact)
         )
