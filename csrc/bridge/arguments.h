@@ -73,9 +73,12 @@ class Arguments {
   // A vector of places in something of length `end`.
   const Index* indices(const char* name, Index& count, Index end) const {
     const Index* places = array<const Index>(name, count);
-    const auto is_inside = [&](Index place) { return 0 <= place && place < end; };
-    require(!is_on_host_ || std::all_of(places, places + count, is_inside), name,
-            "holds an index that is out of range");
+    // The sign bit marks a place outside. Without a branch, the loop takes whole vectors.
+    std::uint64_t marks = 0;
+    for (Index at = 0; is_on_host_ && at < count; ++at) {
+      marks |= std::uint64_t(places[at]) | (std::uint64_t(end - 1) - std::uint64_t(places[at]));
+    }
+    require(marks >> 63 == 0, name, "holds an index that is out of range");
     return places;
   }
 

@@ -1,8 +1,8 @@
-// Checks, copies and sums of a matrix that is stored. The floor is reading it once.
+// Checks and copies of a matrix that is stored. The floor is reading it once.
 #include "cpu/backend.h"
 #include "cpu/memory.h"
 #include "cpu/parallel.h"
-#include "cpu/weighted_rows.h"
+#include "cpu/simd.h"
 
 namespace vcfast::VCFAST_ISA {
 namespace {
@@ -79,30 +79,7 @@ void run(const Context& context, const Submatrix<T>& op) {
   op.out ? fill(op.out) : fill(op.narrow_out);
 }
 
-template <class T>
-void run(const Context& context, const CombineRows<T>& op) {
-  // Columns of all rows, which stay in the cache while many sums read them.
-  constexpr Index kSharedColumns = 256;
-  const Index columns = op.matrix.columns;
-  const int threads = threads_for(context.threads, double(op.count) * double(columns + 8));
-  // A single sum has one part for each thread, since memory is read fastest in long runs.
-  const Index parts = op.sums == 1 ? threads : ceil_div(columns, kSharedColumns);
-  const Index runs = std::min<Index>(op.sums, 4 * threads);
-  parallel_for_with<WeightedRows<T>>(threads, parts * runs, [&](auto& rows, Index task) {
-    const Index part = task / runs, run = task % runs;
-    const Index begin = columns * part / parts, end = columns * (part + 1) / parts;
-    for (Index sum = op.sums * run / runs; sum < op.sums * (run + 1) / runs; ++sum) {
-      rows.clear();
-      for (Index t = op.start(sum); t < op.start(sum + 1); ++t) {
-        rows.add(op.matrix.row(op.rows[t]), op.weights[t]);
-      }
-      rows.sum(begin, end - begin, op.out + sum * columns + begin);
-    }
-  });
-}
-
 VCFAST_INSTANTIATE(CheckGram);
 VCFAST_INSTANTIATE(Submatrix);
-VCFAST_INSTANTIATE(CombineRows);
 
 }  // namespace vcfast::VCFAST_ISA

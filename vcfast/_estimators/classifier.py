@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from .._functions.kernels import Kernel, Linear
@@ -17,7 +17,7 @@ from .._selection.families import is_precomputed, kernel_or_name, scaled_to
 from .._selection.leave_one_out import calibrate_fit
 from .._selection.pairs import Pairs
 from .._selection.training_set import TrainingSet
-from .._selection.validation import FEATURE_CHECKS, check_C, on_host, prepare
+from .._selection.validation import check_C, new_rows, prepare
 from .._solver import Hyperplanes, Problem, Program, Solution, Solver, check_solver, pairs_of
 from . import coefficients
 from .base import KernelEstimator
@@ -181,7 +181,7 @@ class HullClassifier(KernelEstimator):
         return Calibration(self.probability_slope_, self.probability_biases_)
 
     def _from_scores(self, X: Any, finish: Callable[[Pairs, Tensor], np.ndarray]) -> np.ndarray:
-        X = validate_data(self, on_host(X), reset=False, **FEATURE_CHECKS)
+        X = new_rows(self, X)
         predictor = predictor_of(self, X.dtype)
         found = np.concatenate([finish(predictor.pairs, scores) for scores in predictor.scores(X)])
         if not np.isfinite(found).all():

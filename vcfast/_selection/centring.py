@@ -18,4 +18,6 @@ def medians_of(X: Any) -> Any:
 
 
 def shifted(X: Any, origin: Any) -> Any:
+    if sparse.issparse(X) and origin.nnz == 0:
+        return X
     return X - (origin[np.zeros(X.shape[0], int)] if sparse.issparse(X) else origin)

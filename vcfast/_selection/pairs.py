@@ -36,7 +36,8 @@ class Pairs:
         fraction that breaks ties."""
         if self.n_classes == 2:
             return -scores.cpu().numpy()[0]
-        lead, total = (self._by_class.of(part).cpu().numpy().T for part in (scores.sign(), scores))
+        by_class = self._by_class.of(torch.cat([scores.sign(), scores], 1)).cpu().numpy()
+        lead, total = by_class.T.reshape(2, -1, self.n_classes)
         return (lead + (self.n_classes - 1)) / 2 + total / (3 * (np.abs(total) + 1))
 
     @cached_property

@@ -15,9 +15,10 @@ from torch import Tensor
 from .._inputs import as_matrix, require_samples
 from .training_set import TrainingSet, as_features
 
-FEATURE_CHECKS = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+_FEATURE_CHECKS = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 # Of numeric labels that mostly have one row each. Memory grows as the rows times the classes.
 _MOST_LONE_NUMBERS = 500
+_FEW_NUMBERS = 2**18
 
 
 def on_host(values: Any) -> Any:
@@ -33,6 +34,20 @@ def on_host(values: Any) -> Any:
     if entries.ndim != 2 or entries.dense_dim():
         return entries.to_dense().numpy()
     return sparse.csr_array((entries.values().numpy(), entries.indices().numpy()), entries.shape)
+
+
+def new_rows(estimator: Any, X: Any) -> Any:
+    """Validates rows to predict on. For a few, the checks would take longer than the prediction, so
+    an array that plainly passes them is spared."""
+    is_plain = (
+        type(X) is np.ndarray
+        and X.dtype in (np.float64, np.float32)
+        and X.shape[1:] == (estimator.n_features_in_,)
+        and not hasattr(estimator, "feature_names_in_")
+    )
+    if is_plain and 0 < X.size <= _FEW_NUMBERS and np.isfinite(X).all():
+        return X
+    return validate_data(estimator, on_host(X), reset=False, **_FEATURE_CHECKS)
 
 
 def check_C(C: Any, name: str) -> float:
@@ -79,7 +94,7 @@ def prepare(
     """
     X, y, sample_weight = map(on_host, (X, y, sample_weight))
     _require_labels(y)
-    X, y = validate_data(estimator, X, y, **FEATURE_CHECKS)
+    X, y = validate_data(estimator, X, y, **_FEATURE_CHECKS)
     _require_classes(y, most_lone_codes)
     sample_weights = _check_sample_weight(
         sample_weight, X, dtype=np.float64, ensure_non_negative=True
