@@ -3,6 +3,7 @@
 import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from sklearn.base import clone
@@ -18,7 +19,13 @@ every_release = pytest.mark.parametrize("release", sorted(p.stem for p in FOLDER
 def test_pickles(release):
     stored = pickle.loads((FOLDER / f"{release}.pickle").read_bytes())
     x, y = stored["x"], stored["y"]
+    for (estimator, _), found in zip(
+        stored["estimators"], stored.get("probabilities", []), strict=False
+    ):
+        assert estimator.predict_proba(x) == pytest.approx(found, abs=1e-9)
     for estimator, scores in stored["estimators"]:
+        if isinstance(estimator, vcfast.KernelSelector):
+            assert estimator.best_score_ == np.nanmax(estimator.results_["score"])
         assert estimator.decision_function(x) == pytest.approx(scores, abs=1e-9)
         assert clone(estimator).get_params() == estimator.get_params()
         assert estimator.fit(x, y).score(x, y) > 0.8

@@ -47,7 +47,8 @@ void sum_strip(const CombineRows<T>& op, Index sum, Index first) {
   if (first + kStripColumns <= columns) {
     return sum_columns<kStripVectors>(op, sum, first, [](const T* at) { return widen<T>(at); });
   }
-  if (columns == 1) return sum_columns<1>(op, sum, 0, [](const T* at) { return splat<double>(*at); });
+  if (columns == 1)
+    return sum_columns<1>(op, sum, 0, [](const T* at) { return splat<double>(*at); });
   for (; first < columns; first += kLanes<double>) {
     sum_columns<1>(op, sum, first, [&](const T* at) { return load_wide(at, columns - first); });
   }

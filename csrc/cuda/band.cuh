@@ -83,8 +83,8 @@ VCFAST_DEVICE T feature_derivative(Measure measure, T x, T z) {
 }
 
 // partials[split, i, f] += scale * the sum over the tile's columns j of
-// factors[i, j] d measure(x_i, z_j) / d x[i, f]. No width is too great, since the totals live in global memory;
-// each belongs to one thread, and is visited once for 64 terms.
+// factors[i, j] d measure(x_i, z_j) / d x[i, f]. No width is too great, since the totals live in
+// global memory; each belongs to one thread, and is visited once for 64 terms.
 template <Measure kMeasure, class T>
 VCFAST_DEVICE void add_tile_sums(const SharedTile<T>& factors, Tile tile, Band band,
                                  Matrix<const T> x, Matrix<const T> z, double scale,

@@ -14,7 +14,7 @@ constexpr int kResident = std::is_same_v<Form, DirectForm<T>> ? kResidentBands<T
 template <class T, class Form, class Weight>
 __global__ void __launch_bounds__(kTileThreads, kResident<T, Form>)
     product_kernel(Form op, const Weight* weights, bool skips_zeros, Bands bands,
-                          double* partials) {
+                   double* partials) {
   for (Index number = blockIdx.x; number < bands.count(); number += gridDim.x) {
     const Band band = bands[number];
     RowSums sums;
@@ -61,8 +61,7 @@ void run(const Context& context, const Product<T>& op) {
 
 template <class T>
 void run(const Context& context, const PreciseProduct<T>& op) {
-  multiply(context, op, op.weights, /*skips_zeros=*/true,
-           op.out);
+  multiply(context, op, op.weights, /*skips_zeros=*/true, op.out);
 }
 
 VCFAST_INSTANTIATE(Product);

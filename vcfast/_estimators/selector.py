@@ -15,7 +15,7 @@ from .._inputs import check_choice, check_count
 from .._selection import advice
 from .._selection.calibration import Calibration
 from .._selection.copies import first_copies, merged
-from .._selection.criteria import FoldCriterion, RatioCriterion, Rules, SpanCriterion
+from .._selection.criteria import FoldCriterion, RatioCriterion, Rules, Score, SpanCriterion
 from .._selection.families import is_precomputed, kernel_or_name
 from .._selection.folds import splits_of
 from .._selection.lattice import Lattice, make_lattices
@@ -188,16 +188,30 @@ class KernelSelector(KernelEstimator):
         rules = self._rules(data, groups, is_default)
         distinct = merged(data, first_copies(data))
         lattices = make_lattices(kernels, Cs, distinct)
-        data = distinct if rules.criterion is SpanCriterion else data
-        data = _narrowed(data, lattices) if is_default else data
-        is_blind = rules.criterion is SpanCriterion and advice.cannot_hold_out(data)
+        searched = distinct if rules.criterion is SpanCriterion else data
+        searched = _narrowed(searched, lattices) if is_default else searched
+        is_blind = rules.criterion is SpanCriterion and advice.cannot_hold_out(searched)
         seed = (_kept_seed if isinstance(self.random_state, int) else _seed)(self.random_state)
         total = sum(len(lattice.window()) for lattice in lattices)
         with progress(self.verbose, total if self.search == "grid" else None) as on_scored:
             search = Search(lattices, rules, self.n_jobs, on_scored)
-            (search.blind if is_blind else getattr(search, self.search))(data, seed)
+            (search.blind if is_blind else getattr(search, self.search))(searched, seed)
+        best = self._record(search, copies=len(data) / len(searched))
+        if is_blind:
+            return None
 
-        lattice, point = search.best()
+        advice.on_the_choice(*search.best(), searched, seed)
+        if self.scoring is None:
+            advice.on_missed_classes(data.classes[list(best.never_right)])
+        recur_by_chance = distinct.left_out_shares is not None
+        if groups is None and rules.criterion is not RatioCriterion and not recur_by_chance:
+            advice.on_near_copies(searched, rules.splits)
+        # Scores on a subset are those of another classifier, but only folds respect the groups.
+        serves = rules.splits or (rules.criterion is SpanCriterion and best.rows == len(searched))
+        return search.calibration() if self.probability and self.refit and serves else None
+
+    def _record(self, search: Search, copies: float) -> Score:
+        (lattice, point), rules = search.best(), search.rules
         best = search.scores[lattice][point]
         if best.criterion == math.inf:
             raise ValueError(
@@ -206,19 +220,9 @@ class KernelSelector(KernelEstimator):
                 "If you did, the kernels' values are too large: scale the features."
             )
         self.best_params_: dict[str, Any] = lattice.candidate(point)._asdict()
-        self.best_criterion_, self.results_ = best.criterion, results_of(search.scores)
+        self.best_criterion_, self.results_ = best.criterion, results_of(search.scores, copies)
         self._add_scores(rules.criterion is not RatioCriterion and rules.scoring.scorer is None)
-        if is_blind:
-            return None
-        advice.on_the_choice(lattice, point, data, seed)
-        if self.scoring is None:
-            advice.on_missed_classes(data.classes[list(best.never_right)])
-        recur_by_chance = distinct.left_out_shares is not None
-        if groups is None and rules.criterion is not RatioCriterion and not recur_by_chance:
-            advice.on_near_copies(data, rules.splits)
-        # Scores on a subset are those of another classifier, but only folds respect the groups.
-        serves = rules.splits or (rules.criterion is SpanCriterion and best.rows == len(data))
-        return search.calibration() if self.probability and self.refit and serves else None
+        return best
 
     def _add_scores(self, is_error_rate: bool) -> None:
         self.best_score_ = is_error_rate - self.best_criterion_

@@ -9,7 +9,8 @@ from torch import Tensor
 from .._matrix import RowSums
 from .._solver import pairs_of
 
-NUMBERS_PER_BLOCK = 2**23  # bounds the memory of the rows that are scored at once
+NUMBERS_PER_BLOCK = 2**22  # so few that the allocator hands the same memory out again
+_STRIP_ROWS, _LEAST_ROWS = 64, 4  # which fill the vector lanes
 
 
 class Pairs:
@@ -22,7 +23,8 @@ class Pairs:
 
     def rows_per_block(self, other_numbers: int = 0) -> int:
         """`other_numbers` is what a row needs beside its scores."""
-        return max(NUMBERS_PER_BLOCK // (2 * self.n_classes**2 + other_numbers), 1)
+        rows = NUMBERS_PER_BLOCK // (self.n_classes**2 + other_numbers)
+        return rows - rows % _STRIP_ROWS or max(rows, _LEAST_ROWS)
 
     @cached_property
     def _by_class(self) -> RowSums:

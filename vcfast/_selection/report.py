@@ -33,8 +33,8 @@ def progress(verbose: int, total: int | None) -> Iterator[Callable[[int, int], N
         yield advance
 
 
-def results_of(scores: dict[Lattice, dict[Point, Score]]) -> dict[str, Any]:
-    """Lists each candidate that was on offer or was tried."""
+def results_of(scores: dict[Lattice, dict[Point, Score]], copies: float) -> dict[str, Any]:
+    """Lists each candidate that was on offer or was tried. A searched row stands for `copies`."""
     candidates, found = [], []
     for lattice, by_point in scores.items():
         for point in sorted({*lattice.window(), *by_point}):
@@ -53,7 +53,7 @@ def results_of(scores: dict[Lattice, dict[Point, Score]]) -> dict[str, Any]:
         "param_C": np.array([candidate.C for candidate in candidates]),
         "criterion": np.where(status == "scored", [s.criterion for s in found], math.nan),
         "rank": rank,
-        "n_rows": np.array([score.rows for score in found]),
+        "n_rows": np.array([round(score.rows * copies) for score in found]),
         "status": status,
     }
 
