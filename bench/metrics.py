@@ -120,14 +120,17 @@ def summarise(records: list[Record]) -> str:
     rows, notes = [], []
     for title, part in parts.items():
         ours, grid = (partial(means_by_set, part, method) for method in ("vcfast", "grid"))
-        gains = ours("test") - grid("test")
+        gains, first = ours("test") - grid("test"), [r for r in part if r["seed"] == 0]
+        speed_ups = means_by_set(first, "grid", "seconds") / means_by_set(
+            first, "vcfast", "seconds"
+        )
         rows.append(
             [
                 f"{title} ({len(gains)} sets)",
                 f"{ours('test').mean():.3f} / {grid('test').mean():.3f}",
                 mean_and_error(gains.tolist(), "+.4f"),
                 f"{gains.min():+.3f}",
-                format_ratio(geometric_mean(grid("seconds") / ours("seconds"))),
+                format_ratio(geometric_mean(speed_ups)),
             ]
         )
         if title.startswith("probabilities"):
@@ -143,7 +146,7 @@ def summarise(records: list[Record]) -> str:
                 f"{title}, {name}: best_score_ is {excess.mean():+.1f} points from the test "
                 f"score, or {abs(excess).mean():.1f} in size"
             )
-    header = ["Task", "Test score, ours / grid's", "Gain", "Worst set", "Speed-up"]
+    header = ["Task", "Test score, ours / grid's", "Gain", "Worst set", "Speed-up, first split"]
     return "\n".join([markdown_table(header, rows), "", *notes])
 
 

@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 
 from tests.helpers import noisy_table
-from vcfast import HullClassifier, KernelSelector
+from vcfast import Gaussian, HullClassifier, KernelSelector
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:The number of unique classes")
 X_ALL, Y_ALL = noisy_table(2300, shares=[0.65])
@@ -71,6 +71,50 @@ def test_ties_do_not_lead_to_a_huge_C(search):
     assert KernelSelector(search=search).fit(bits, labels).best_params_["C"] <= 16
 
 
+@pytest.mark.parametrize("resampling", ["oversampled", "bootstrap"])
+def test_copies_of_coarse_rows_are_not_taken_for_chance(resampling):
+    random = np.random.default_rng(0)
+    bits = random.integers(2, size=(3000, 10))
+    labels = ((bits - 0.5) @ np.linspace(1, -1, 10) + random.logistic(size=3000) > 1) * 1
+    extra = random.choice(np.flatnonzero(labels[:600]), 300)
+    rows = np.r_[:600, extra] if resampling == "oversampled" else random.integers(600, size=1800)
+    selector = KernelSelector(scoring="roc_auc").fit(bits[rows], labels[rows])
+    tested = selector.score(bits[600:], labels[600:])
+    assert tested > 0.69
+    assert selector.best_score_ == pytest.approx(tested, abs=0.06)
+
+
+@pytest.mark.parametrize("row", range(4))
+@pytest.mark.parametrize("as_weight", [False, True])
+def test_one_heavy_row_decides_nothing(row, as_weight):
+    counts = np.where(np.arange(300) == row, 2000, 1)
+    data = (X, y, counts) if as_weight else (X.repeat(counts, 0), y.repeat(counts))
+    selector = KernelSelector().fit(*data)
+    assert selector.score(X_TEST, Y_TEST) > KernelSelector().fit(X, y).score(X_TEST, Y_TEST) - 0.03
+    assert selector.best_score_ == pytest.approx((2000 + 0.83 * 300) / 2300, abs=0.01)
+
+
+@pytest.mark.parametrize("tiny", [1e-6, 1e-12])
+def test_a_row_with_next_to_no_weight_is_as_none(backend, tiny):
+    last = np.flatnonzero(y[:80])[-1]
+    labels, weights = y[:80], np.ones(80)
+    rows = X[:80].astype(np.float32)
+    rows[last] = rows[labels == 0].mean(0)  # so that it is a support vector
+    selector = KernelSelector([Gaussian(0.1)], [1], probability=True, device=backend)
+    weights[last] = 0
+    expected = selector.fit(rows, labels, weights).best_score_, selector.predict_proba(rows)
+    weights[last] = tiny
+    assert selector.fit(rows, labels, weights).best_score_ == pytest.approx(expected[0], abs=1e-5)
+    assert selector.predict_proba(rows) == pytest.approx(expected[1], abs=0.01)
+
+
+def test_many_classes_of_one_row_beside_large_ones():
+    digits, labels = load_digits(return_X_y=True)
+    rows = np.concatenate([np.flatnonzero(labels == c)[: 1 if c < 5 else 20] for c in range(10)])
+    with pytest.warns(UserWarning, match="5 of the 10 classes have one row"):
+        KernelSelector().fit(digits[rows], labels[rows])
+
+
 def test_a_table_of_frequencies_is_as_its_rows():
     cells = np.indices((2, 2, 2, 2)).reshape(4, -1).T
     bits, labels = cells[:, :3], cells[:, 3]
@@ -83,7 +127,7 @@ def test_a_table_of_frequencies_is_as_its_rows():
 
 
 @pytest.mark.parametrize("cv", [None, 5])
-@pytest.mark.parametrize(("copies", "noise"), [(2, 1e-6), (4, 0.01), (12, 0.05)])
+@pytest.mark.parametrize(("copies", "noise"), [(2, 1e-6), (4, 0.01), (12, 0.05), (25, 0.01)])
 def test_near_copies_without_groups_are_a_warning(copies, noise, cv):
     rows = np.tile(np.arange(150), copies)
     near = X[rows] + np.random.default_rng(0).normal(0, noise, X[rows].shape)

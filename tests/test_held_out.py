@@ -1,10 +1,13 @@
 """Metrics, folds and groups, against classifiers that really were fitted without the rows."""
 
 import math
+import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.base import clone
@@ -130,6 +133,49 @@ def test_a_scorer_sees_the_users_labels_and_rows():
     assert scores[0] == scores[1]
     mean = KernelSelector(scoring=lambda model, rows, _: rows[:, 0].mean()).fit(X + 50, y)
     assert mean.best_score_ == pytest.approx(X[:, 0].mean() + 50)
+
+
+def test_a_scorer_sees_a_frame_as_one_and_also_serves_score():
+    X, y = noisy_table(100)
+    frame = pd.DataFrame(X, index=np.arange(100)[::-1]).add_prefix("c")
+
+    def by_amount(model, rows, labels):
+        return np.average(model.predict(rows) == labels, weights=rows["c0"].abs())
+
+    selector = one_candidate(scoring=by_amount, cv=3).fit(frame, y)
+    model = HullClassifier(KERNEL, 2, solver=TIGHT)
+    expected = cross_val_score(model, frame, y, cv=3, scoring=by_amount).mean()
+    assert selector.best_score_ == pytest.approx(expected)
+    assert selector.score(frame, y) == by_amount(model.fit(frame, y), frame, y)
+
+
+def test_small_folds_and_small_groups():
+    X, y = noisy_table(1500)
+    split = [(np.arange(1490), np.arange(1490, 1500))]
+    results = KernelSelector(cv=split, scoring="roc_auc", refit=False).fit(X, y).results_
+    assert set(results["n_rows"]) == {0, 1500}
+    groups = pd.DataFrame({"source": list("abcdefgh")})
+    assert (
+        KernelSelector()
+        .fit(np.arange(8)[:, None] // 4, np.arange(8) // 4, groups=groups)
+        .best_score_
+        == 1
+    )
+
+
+def test_scorers_on_threads_leave_the_warning_filters_alone():
+    filters = list(warnings.filters)
+    KernelSelector(scoring="f1", n_jobs=4, search="grid").fit(*noisy_table(60))
+    assert warnings.filters == filters
+
+
+def test_a_scorer_may_use_autograd():
+    def slope(model, rows, _):
+        scores = torch.tensor(model.decision_function(rows), requires_grad=True)
+        scores.mean().backward()
+        return scores.grad.sum().item()
+
+    assert one_candidate(scoring=slope).fit(*noisy_table(60)).best_score_ == pytest.approx(1)
 
 
 def test_weights_reach_a_scorer_whether_or_not_it_takes_them():
@@ -274,6 +320,7 @@ def test_subsets_keep_the_rows_of_a_rare_class_for_its_metric():
         ({"cv": []}, {}, "cv gave no split"),
         ({"cv": [([0], [1, 2])]}, {}, "training rows are all of one class"),
         ({}, {"groups": np.zeros(60)}, "at least two different values"),
+        ({}, {"groups": ["a", "b", None] * 20}, "row 2 of groups is missing"),
         ({}, {"groups": np.arange(59)}, "inconsistent numbers of samples"),
         ({"probability": "sigmoid"}, {}, "probability must be True or False"),
     ],

@@ -115,7 +115,7 @@ def test_copies_and_the_weights_unit_change_nothing(model):
 
 def test_every_form_of_the_data_gives_the_same(backend):
     X, y = noisy_table(60, classes=3)
-    X = np.maximum(X - 0.5, 0)
+    X[:, 1:] = np.maximum(X[:, 1:] - 0.5, 0)
     model = HullClassifier(Gaussian(0.2), probability=True, solver=Exact(1e-9))
     expected = model.fit(X, y).predict_proba(X)
     model.set_params(device=backend)

@@ -55,6 +55,8 @@ def test_a_grid_over_names_and_gammas():
     grid = {"kernel": ["rbf", "poly"], "kernel__gamma": [0.1]}
     search = GridSearchCV(HullClassifier(), grid, cv=2).fit(*noisy_table(80))
     assert search.best_estimator_.kernel_ in (Gaussian(0.1), Polynomial(gamma=0.1))
+    with pytest.raises(ValueError, match="only be set together with gamma"):
+        HullClassifier("poly").set_params(kernel__degree=2)
     with pytest.raises(ValueError, match=r"kernel must be 'rbf' or .*, not 'sigmoid'"):
         HullClassifier("sigmoid").fit(*noisy_table(80))
 

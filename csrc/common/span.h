@@ -4,6 +4,7 @@
 // Measure the support vectors from the last of them, and let G = L L' be the Gram matrix of those
 // differences. Then 1 / span^2 is (G^-1)_pp = |L^-1 e_p|^2 for the others, and |L^-1 1|^2 for the
 // last. A row of L is also L^-1 times a row of G, so forward substitution is the only kernel.
+// The last row's ridge enters every entry of G, so the row of least ridge is put there.
 #pragma once
 
 #include <cmath>

@@ -29,6 +29,11 @@ class SpanSolver {
         places_.push_back(side.weights_at + i);
       }
     }
+    for (std::size_t at = 0; at < rows_.size(); ++at) {
+      if (!(problem.ridge[rows_[at]] < problem.ridge[rows_.back()])) continue;
+      std::swap(rows_[at], rows_.back());
+      std::swap(places_[at], places_.back());
+    }
     return Index(rows_.size());
   }
 

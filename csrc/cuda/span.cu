@@ -44,6 +44,18 @@ struct SpanMemory {
   T left[kTile][kTile + 1];  // the spare entry puts a column on different banks
 };
 
+// The last of the rows with weight whose ridge is least, or -1. The whole warp calls it.
+template <class T>
+VCFAST_DEVICE int origin_of(const Batch<T>& batch, const Rows<T>& rows) {
+  Least<double> least;
+  for (int from_end = lane(); from_end < rows.size(); from_end += kWarpSize) {
+    const int p = rows.size() - 1 - from_end;
+    if (batch.weights[rows.weight_at(p)] > 0) least.offer(rows.ridge(p), from_end);
+  }
+  least.reduce_warp();
+  return least.position == kNowhere ? -1 : rows.size() - 1 - least.position;
+}
+
 template <class T>
 __global__ void list_support_kernel(Wave<T> wave) {
   const Batch<T>& batch = wave.op.batch;
@@ -51,14 +63,18 @@ __global__ void list_support_kernel(Wave<T> wave) {
     int count = 0;
     if (wave.first + number < batch.candidates * batch.slots_in_use()) {
       const Rows<T> rows = wave.rows(number);
+      const int origin = origin_of(batch, rows);
       for (int first = 0; first < rows.size(); first += kWarpSize) {
         const int p = first + lane();
-        const bool has_weight = p < rows.size() && batch.weights[rows.weight_at(p)] > 0;
+        const bool has_weight =
+            p < rows.size() && p != origin && batch.weights[rows.weight_at(p)] > 0;
         const unsigned lanes = __ballot_sync(kAllLanes, has_weight);
         const int place = count + __popc(lanes & ((1u << lane()) - 1));
         if (has_weight && place < wave.op.most_support) wave.places_of(number)[place] = p;
         count += __popc(lanes);
       }
+      if (lane() == 0 && count < wave.op.most_support) wave.places_of(number)[count] = origin;
+      count = origin < 0 ? 0 : count + 1;
     }
     if (lane() == 0) wave.support[number] = count < 2 || count > wave.op.most_support ? 0 : count;
   }

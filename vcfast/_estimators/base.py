@@ -133,6 +133,11 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
                 changes.setdefault(name, {})[field] = params.pop(key)
         for name, fields in changes.items():
             old = params.get(name, getattr(self, name))
+            if isinstance(old, str) and "gamma" not in fields:
+                raise ValueError(
+                    f"the fields of {name}={old!r} can only be set together with gamma, which a "
+                    "name leaves to the data"
+                )
             old = FAMILIES.get(old, old) if isinstance(old, str) else old
             try:
                 params[name] = (

@@ -27,6 +27,9 @@ from .predictor import dense, predictor_of
 class HullClassifier(KernelEstimator):
     """A support vector machine with the squared hinge loss, one class against one.
 
+    Its first prediction prepares the fitted arrays. To change one later, replace it; an edit in
+    place goes unseen.
+
     Args:
         kernel: A kernel, or "rbf", "laplacian", "linear", "poly" or "precomputed", whose gamma is
             scaled to the data. By default "rbf": 1 over the sum of the features' variances.

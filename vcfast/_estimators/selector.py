@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import torch
+from sklearn.metrics import get_scorer
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -144,7 +145,8 @@ class KernelSelector(KernelEstimator):
         with self._all_or_nothing():
             kernels, Cs = self._checked_candidates()
             data = prepare(self, X, y, sample_weight, _MOST_LONE_CODES)
-            calibration = self._choose(data, kernels, Cs, on_host(groups))
+            scoring = Scoring.of(self.scoring, X if hasattr(X, "columns") else data.X, data.classes)
+            calibration = self._choose(data, kernels, Cs, scoring, on_host(groups))
             self.classes_ = data.classes
             self._forget("best_estimator_")
             if self.refit:
@@ -167,8 +169,8 @@ class KernelSelector(KernelEstimator):
             raise ValueError("Precomputed() cannot be mixed with other kernels: X is its matrix")
         return kernels, None if self.Cs is None else _as_list(self.Cs, "Cs", check_C)
 
-    def _rules(self, data: TrainingSet, groups: Any, is_default: bool) -> Rules:
-        scoring, limit = Scoring.of(self.scoring, data), self.max_support or math.inf
+    def _rules(self, data: TrainingSet, scoring: Scoring, groups: Any, is_default: bool) -> Rules:
+        limit = self.max_support or math.inf
         if self.criterion == "radius_margin":
             if groups is not None:
                 advice.warn("criterion='radius_margin' holds no rows out, and ignores groups")
@@ -181,11 +183,16 @@ class KernelSelector(KernelEstimator):
         return Rules(FoldCriterion, solver, limit, scoring, splits_of(self.cv, data, groups))
 
     def _choose(
-        self, data: TrainingSet, kernels: list[Kernel | str], Cs: list[float] | None, groups: Any
+        self,
+        data: TrainingSet,
+        kernels: list[Kernel | str],
+        Cs: list[float] | None,
+        scoring: Scoring,
+        groups: Any,
     ) -> Calibration | None:
         """Sets the results, and returns the calibration if the search's scores give it."""
         is_default = Cs is None and all(kernel in ("rbf", "laplacian") for kernel in kernels)
-        rules = self._rules(data, groups, is_default)
+        rules = self._rules(data, scoring, groups, is_default)
         distinct = merged(data, first_copies(data))
         lattices = make_lattices(kernels, Cs, distinct)
         searched = distinct if rules.criterion is SpanCriterion else data
@@ -205,7 +212,7 @@ class KernelSelector(KernelEstimator):
             advice.on_missed_classes(data.classes[list(best.never_right)])
         recur_by_chance = distinct.left_out_shares is not None
         if groups is None and rules.criterion is not RatioCriterion and not recur_by_chance:
-            advice.on_near_copies(searched, rules.splits)
+            advice.on_near_copies(searched, rules.splits, *search.best())
         # Scores on a subset are those of another classifier, but only folds respect the groups.
         serves = rules.splits or (rules.criterion is SpanCriterion and best.rows == len(searched))
         return search.calibration() if self.probability and self.refit and serves else None
@@ -234,6 +241,19 @@ class KernelSelector(KernelEstimator):
         for name in {"n_features_in_", "feature_names_in_"} & set(vars(self)):
             setattr(best, name, getattr(self, name))
         return best
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Returns the metric that `scoring` names, as a grid search does, or else the accuracy.
+
+        Args:
+            X: The features, or with Precomputed() the kernel's values against the training rows.
+            y: The true labels.
+            sample_weight: A weight for each row.
+        """
+        if self.scoring is None:
+            return super().score(X, y, sample_weight)
+        weights = {} if sample_weight is None else {"sample_weight": on_host(sample_weight)}
+        return get_scorer(self.scoring)(self._classifier(), X, on_host(y), **weights)
 
     @property
     def dual_coef_(self) -> np.ndarray:

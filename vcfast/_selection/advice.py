@@ -15,6 +15,8 @@ from .training_set import TrainingSet
 # Data is called noisy when this share of rows has a nearest neighbour of another class.
 _NOISY_SHARE = 0.1
 _NAMED_CLASSES = 5
+_NARROW = 3  # times the gamma that the data's scale suggests
+_LEAST_HELD_OUT = 0.75  # of the rows
 _PACKAGE = str(Path(__file__).parents[1])
 
 
@@ -29,12 +31,18 @@ def warn(message: str) -> None:
 def cannot_hold_out(data: TrainingSet) -> bool:
     """Returns whether so many classes have a single row that the others cannot speak for them."""
     usable = data.can_be_left_out
-    if usable.mean() >= 0.5 and np.ptp(data.codes[usable]) > 0:
+    if usable.mean() >= _LEAST_HELD_OUT and np.ptp(data.codes[usable]) > 0:
+        if 2 * (~usable).sum() >= len(data.sizes):
+            warn(
+                f"{(~usable).sum()} of the {len(data.sizes)} classes have one row, which cannot be "
+                "held out, so the choice serves the others and may be a model that never predicts "
+                "them. If they matter as much, set class_weight='balanced'."
+            )
         return False
     warn(
-        f"{'next to ' * bool(usable.any())}nothing could be held out: {(~usable).sum()} of the "
-        f"{len(data.sizes)} classes have only one distinct row. The kernel and C were set from the "
-        "scale of the data, without a search, and best_score_ counts those rows as errors."
+        f"nothing could be held out of {(~usable).sum()} of the {len(data.sizes)} classes, which "
+        "have one distinct row. The kernel and C were set from the scale of the data, without a "
+        "search, and best_score_ counts those rows as errors."
     )
     return True
 
@@ -67,9 +75,12 @@ def on_missed_classes(missed: np.ndarray) -> None:
     )
 
 
-def on_near_copies(data: TrainingSet, splits: list[Split]) -> None:
+def on_near_copies(data: TrainingSet, splits: list[Split], lattice: Lattice, point: Point) -> None:
+    """Near copies reward narrow kernels, so the choice of one calls for a closer look."""
+    gammas = lattice.gammas
+    is_narrow = gammas.values[point[0]] > _NARROW * gammas.values[gammas.centre]
     fold = next(iter(folds_of(splits[:1], data)), None)
-    if rows_nearly_repeat(data, fold and fold.test, fold and fold.train):
+    if rows_nearly_repeat(data, fold and fold.test, fold and fold.train, is_narrow):
         warn(
             "many rows nearly repeat, so a held-out row leaves its near copies behind. That "
             "flatters best_score_ and favours kernels that memorise. If the rows share a source, "

@@ -4,7 +4,6 @@ That holds for copies that someone made. In a table of a few coarse columns rows
 chance, and so will new ones. There one occurrence is left out, and the others stay.
 """
 
-import math
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -16,12 +15,15 @@ from torch import Tensor
 
 from .training_set import TrainingSet
 
-# Copies never disagree about their label, but this share of the rows that recur by chance does.
-_LEAST_MIXED_SHARE = 0.2
-# Columns are coarse if their values combine into at most this many cells for each row.
-_CELLS_A_ROW = 4
-_FEW_ROWS = 32
+# Copies never disagree on their label. If this share of the weight does, rows recur by chance.
+_LEAST_MIXED_SHARE = 0.5
+# Columns are coarse if they have few values. Few rows of them fill a good part of their grid.
+_FEW, _CELLS_A_ROW = 32, 4
+_CHANCE_SLACK = 1.25  # for columns that are not quite independent
 _MOST_COARSE_ENTRIES = 2**22
+# A row with this share of all weight, and this many times that of the rest of its class, is such as
+# a blank record. It will come again, and must not decide the score alone.
+_HEAVY_SHARE, _HEAVY_FACTOR = 0.05, 10
 _GRAM_ROWS_AT_ONCE = 256
 
 
@@ -67,7 +69,7 @@ def _first_in_gram(data: TrainingSet) -> np.ndarray:
 def merged(data: TrainingSet, firsts: FirstCopies) -> TrainingSet:
     """Returns one row with the summed weight for equal rows of one label. The fit is the same."""
     if np.array_equal(firsts.of_features, np.arange(len(data))):
-        return data
+        return _with_shares(data, _shares_of_heavy_rows(data))
     kept, group, copies = np.unique(firsts.with_label, return_inverse=True, return_counts=True)
 
     def summed(weights: Tensor) -> Tensor:
@@ -81,37 +83,57 @@ def merged(data: TrainingSet, firsts: FirstCopies) -> TrainingSet:
         sizes=np.bincount(data.codes[kept]).tolist(),
     )
     shares = _shares_by_chance(distinct, firsts.of_features[kept], copies)
-    return replace(
-        distinct, left_out_shares=None if shares is None else data.weights.new_tensor(shares)
+    return _with_shares(distinct, _shares_of_heavy_rows(distinct) if shares is None else shares)
+
+
+def _with_shares(data: TrainingSet, shares: np.ndarray | None) -> TrainingSet:
+    return (
+        data if shares is None else replace(data, left_out_shares=data.weights.new_tensor(shares))
     )
+
+
+def _shares_of_heavy_rows(data: TrainingSet) -> np.ndarray | None:
+    weights = data.sample_weights.cpu().numpy()
+    if weights.max() <= max(_HEAVY_SHARE * weights.sum(), _HEAVY_FACTOR * weights.min()):
+        return None
+    by_class = np.split(weights, np.cumsum(data.sizes[:-1]))
+    usual = np.array([np.quantile(part, 0.9, method="lower") for part in by_class])[data.codes]
+    is_heavy = weights > np.maximum(_HEAVY_SHARE * weights.sum(), _HEAVY_FACTOR * usual)
+    return np.where(is_heavy, usual / weights, 1) if is_heavy.any() else None
 
 
 def _shares_by_chance(data: TrainingSet, places: np.ndarray, copies: np.ndarray) -> Any:
     """Returns one occurrence's share of each merged row, or None if the repeats are copies."""
     weights, starts = data.sample_weights.cpu().numpy(), np.cumsum([0, *data.sizes[:-1]])
-    _, firsts, place, labels = np.unique(
-        places, return_index=True, return_inverse=True, return_counts=True
-    )
-    rows = data.index.cpu().numpy()[firsts]
-    if len(rows) <= _FEW_ROWS and copies.max() > 1 and _is_coarse(data, rows, copies.sum()):
+
+    def in_occurrences(values: np.ndarray) -> np.ndarray:
+        """If a whole class was copied as well, its lightest row shows what one has become."""
+        return values / np.minimum.reduceat(values, starts)[data.codes]
+
+    is_mixed, counts = np.bincount(places)[places] > 1, in_occurrences(copies)
+    chances = _chances(data, counts)
+    are_few = len(np.unique(places)) <= _FEW and copies.max() > 1
+    if are_few and chances is not None and np.median(chances) * _CELLS_A_ROW * copies.sum() > 1:
         return 1 / copies
-    # If a whole class was copied as well, its lightest row shows what one occurrence has become.
-    shares = np.minimum.reduceat(weights, starts)[data.codes] / weights
-    recurs = shares < 2 / 3
-    is_mixed = labels > 1
-    if is_mixed.sum() > _LEAST_MIXED_SHARE * (is_mixed | (np.bincount(place, recurs) > 0)).sum():
-        return shares
-    in_every_class = np.logical_or.reduceat(recurs & (copies > 1), starts).all()
-    return shares if in_every_class and _is_coarse(data, rows, copies.sum()) else None
+    if weights[is_mixed].sum() > _LEAST_MIXED_SHARE * weights.sum():
+        return 1 / in_occurrences(weights)
+    if chances is None:
+        return None
+    found, expected = (
+        np.add.reduceat(counts * others, starts) / 2
+        for others in (counts - 1, counts.sum() * chances)
+    )
+    return 1 / counts if np.all(found <= _CHANCE_SLACK * expected + 2 * np.sqrt(expected)) else None
 
 
-def _is_coarse(data: TrainingSet, rows: np.ndarray, total_rows: int) -> bool:
-    if data.is_precomputed or len(rows) * data.X.shape[1] > _MOST_COARSE_ENTRIES:
-        return False
-    X, entropy = data.X[rows], 0.0
+def _chances(data: TrainingSet, counts: np.ndarray) -> np.ndarray | None:
+    """Returns each row's probability if coarse columns were independent, or None for others."""
+    if data.is_precomputed or len(data) * data.X.shape[1] > _MOST_COARSE_ENTRIES:
+        return None
+    X, chances = data.X[data.index.cpu().numpy()], np.ones(len(data))
     for column in (X.toarray() if sparse.issparse(X) else X).T:
-        shares = np.unique(column, return_counts=True)[1] / len(rows)
-        entropy -= float(shares @ np.log(shares))
-        if len(shares) > _FEW_ROWS or entropy > math.log(_CELLS_A_ROW * total_rows):
-            return False
-    return True
+        values, places = np.unique(column, return_inverse=True)
+        chances *= np.bincount(places, counts)[places] / counts.sum()
+        if len(values) > _FEW or chances.max() * counts.sum() < 1e-3:
+            return None
+    return chances

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
-from sklearn.utils import check_consistent_length
+from sklearn.utils import check_consistent_length, column_or_1d
 from torch import Tensor
 
 from .._solver import Classes, Hyperplanes, MatrixStack, Problem, Solution, pairs_of, slot_of
 from .held_out import HeldOut
 from .training_set import TrainingSet
+from .validation import require_present
 
 _GROUP_FOLDS = 5
 
@@ -23,11 +24,16 @@ Split = tuple[np.ndarray, np.ndarray]
 
 def splits_of(cv: Any, data: TrainingSet, groups: Any) -> list[Split]:
     check_consistent_length(data.y, groups)
+    if groups is not None:
+        require_present(groups, "groups")
+        groups = column_or_1d(groups)
     if groups is not None and (cv is None or isinstance(cv, Integral)):
         count = len(np.unique(groups))
         if count < 2:
             raise ValueError("groups must have at least two different values, to hold one out")
-        cv = StratifiedGroupKFold(min(_GROUP_FOLDS, count) if cv is None else cv)
+        cv = StratifiedGroupKFold(
+            min(_GROUP_FOLDS, count, max(*data.sizes, 2)) if cv is None else cv
+        )
     splitter, rows = check_cv(cv, data.y, classifier=True), np.arange(len(data.y))
     splits = [(rows[train], rows[test]) for train, test in splitter.split(data.X, data.y, groups)]
     folds = folds_of(splits, data)

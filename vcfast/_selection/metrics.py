@@ -1,8 +1,10 @@
 """Judges held-out scores, by accuracy or by any of scikit-learn's scorers."""
 
 import math
+import threading
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ import torch
 from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import get_scorer
+from sklearn.utils import _safe_indexing
 from torch import Tensor
 
 from .held_out import HeldOut
@@ -23,6 +26,7 @@ _STEEPNESS = 5.0
 _LEARNED_LITTLE = 0.9  # of the loss of always giving the same answer
 _TIE_BREAK = 1e-3
 _MOST_REPEATED_ROWS = 2**18
+_FILTERS_LOCK = threading.RLock()  # threads would restore one another's warning filters
 
 
 class Verdict(NamedTuple):
@@ -44,14 +48,12 @@ class Scoring(NamedTuple):
     weighs_classes: bool
 
     @classmethod
-    def of(cls, scoring: Any, data: TrainingSet) -> "Scoring":
+    def of(cls, scoring: Any, X: Any, classes: np.ndarray) -> "Scoring":
         if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
             raise ValueError(f"scoring must be one metric, by name or as a scorer, not {scoring!r}")
         if scoring is None or scoring == "accuracy":
             return cls(None, None, weighs_classes=scoring is None)
-        return cls(
-            quick_scorer(scoring, data.classes) or get_scorer(scoring), data.X, weighs_classes=False
-        )
+        return cls(quick_scorer(scoring, classes) or get_scorer(scoring), X, weighs_classes=False)
 
     def metric(self, data: TrainingSet, parts: list[Tensor]) -> "Accuracy | ScorerMetric":
         """The metric is the mean over `parts`, which list the held-out rows."""
@@ -165,6 +167,15 @@ class _StandIn(ClassifierMixin, BaseEstimator):
         return np.log(self.predict_proba(X))
 
 
+@contextmanager
+def _calling_a_scorer() -> Iterator[None]:
+    """Poor candidates leave precision and the like undefined, which is no news to the user."""
+    unchecked = config_context(skip_parameter_validation=True)
+    with _FILTERS_LOCK, warnings.catch_warnings(), unchecked, torch.inference_mode(False):
+        warnings.simplefilter("ignore")
+        yield
+
+
 class ScorerMetric:
     """Its criterion is minus the score."""
 
@@ -209,12 +220,10 @@ class ScorerMetric:
     def _part(self, at: np.ndarray, weights: np.ndarray | None = None) -> _Part:
         rows = self.data.index.cpu().numpy()[self.rows[at]]
         options = {} if weights is None or np.ptp(weights) == 0 else {"sample_weight": weights}
-        return _Part(at, self.X[rows], self.data.y[rows], options)
+        return _Part(at, _safe_indexing(self.X, rows), self.data.y[rows], options)
 
     def _score(self, answers: _Answers | _FixedAnswers) -> float:
-        # Poor candidates leave precision and the like undefined, which is no news to the user.
-        with warnings.catch_warnings(), config_context(skip_parameter_validation=True):
-            warnings.simplefilter("ignore")
+        with _calling_a_scorer():
             classes = self.data.classes
             found = [
                 self.scorer(_StandIn(classes, answers, part), part.X, part.y, **part.options)

@@ -9,13 +9,13 @@ from torch import Tensor
 from .training_set import TrainingSet
 
 _NOISE_ROWS = 2000
-_LARGEST_CLUSTER = 32
 # A row nearly repeats if its neighbours up to some rank are this many times nearer than the next.
 _GAP = 3.0
 # Rows on a line have such a gap nearly half of the time, so it must be far commoner than that, or
 # else raise the nearest neighbour's accuracy by this much, and by three standard errors.
 _MOST_ROWS, _LEAST_GAIN = 0.75, 0.05
-_SAMPLED_ROWS, _MOST_DISTANCES = (48, 256), 2**24
+# The rows to sample, and the largest cluster to look for.
+_QUICK, _THOROUGH, _MOST_DISTANCES = (48, 16), (384, 200), 2**25
 
 
 def noise_share(data: TrainingSet, seed: int) -> float:
@@ -26,14 +26,19 @@ def noise_share(data: TrainingSet, seed: int) -> float:
     return (sample.own_class[nearest] != sample.own_class).double().mean().item()
 
 
-def rows_nearly_repeat(data: TrainingSet, tested: Tensor | None, trained: Tensor | None) -> bool:
+def rows_nearly_repeat(
+    data: TrainingSet, tested: Tensor | None, trained: Tensor | None, is_thorough: bool
+) -> bool:
     """Returns whether held-out rows have near copies among those that stay. Both are positions,
     and by default each row is held out from all others."""
-    rows = len(data if tested is None else tested)
-    ranks = min(_LARGEST_CLUSTER + 1, len(data if trained is None else trained) // 4)
+    (wanted, cluster), rows = (
+        _THOROUGH if is_thorough else _QUICK,
+        len(data if tested is None else tested),
+    )
+    ranks = min(cluster + 1, len(data if trained is None else trained) // 4)
     if ranks < 2:
         return False
-    wanted = min(np.clip(rows // 16, *_SAMPLED_ROWS), rows, max(_MOST_DISTANCES // len(data), 16))
+    wanted = min(wanted, rows, max(_MOST_DISTANCES // len(data), 16))
     sample = data.index.new_tensor(np.linspace(0, rows - 1, wanted).astype(int))
     sample = sample if tested is None else tested[sample]
     distances_sq = data.distances_sq(sample)

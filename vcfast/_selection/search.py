@@ -15,6 +15,7 @@ from .scoring import Scorer
 from .training_set import TrainingSet
 
 _FIRST_ROWS = 1000  # a walk is cheap up to here
+_LEAST_TESTED = 200  # a subset must not thin small test folds out
 _GROWTH = 4
 _LEAST_GROWTH = 1.25  # less is not worth another walk
 _KEPT_STARTS = 32
@@ -68,7 +69,10 @@ class Search:
         first_rows = min(_FIRST_ROWS, self._safe_rows(data))
         while rows > first_rows:
             rows = -(-rows // _GROWTH)
-        rows = min(max(rows, first_rows // 2), limit)
+        rows = max(rows, first_rows // 2)
+        if tested := sum(len(test) for _, test in self.rules.splits):
+            rows = max(rows, _LEAST_TESTED * len(data) // tested)
+        rows = min(rows, limit)
         while True:
             earlier = {lattice: dict(scores) for lattice, scores in self.scores.items()}
             self._use(data, rows, seed)

@@ -102,8 +102,10 @@ class TrainingSet:
             else weights * self.left_out_shares.cpu().numpy()
         )
         order = single.argsort()
-        half = 0.499999 * weights.sum()  # round-off must not decide an even split
-        median = single[order[np.searchsorted(weights[order].cumsum(), half)]]
+        # A median by weight passes over rows that have next to none, and the cap over a huge few.
+        masses = np.minimum(single[order], single[order[int(0.9 * (len(order) - 1))]]).cumsum()
+        half = 0.499999 * masses[-1]  # round-off must not decide an even split
+        median = single[order[np.searchsorted(masses, half)]]
         return float(f"{median * float(self.weights.sum()) / weights.sum():.12g}")
 
     def distances_sq(self, rows: Tensor) -> Tensor:

@@ -56,7 +56,7 @@ def check_C(C: Any, name: str) -> float:
     return float(C)
 
 
-def _require_labels(y: Any) -> None:
+def require_present(y: Any, name: str) -> None:
     """A missing label among strings would fail obscurely in a sort, or become the class "nan"."""
     labels = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
     if labels.dtype != object or labels.ndim == 0:
@@ -64,7 +64,7 @@ def _require_labels(y: Any) -> None:
     for row, label in enumerate(labels.ravel()):
         # NaN differs from itself, and pandas' NA will not say.
         if label is None or str(label == label) != "True":
-            raise ValueError(f"the label in row {row} of y is missing: it is {label!r}")
+            raise ValueError(f"the label in row {row} of {name} is missing: it is {label!r}")
 
 
 def _require_classes(y: np.ndarray, most_lone_codes: float) -> None:
@@ -93,7 +93,7 @@ def prepare(
     `most_lone_codes` limits labels that count up from 0 or 1 and mostly have one row each.
     """
     X, y, sample_weight = map(on_host, (X, y, sample_weight))
-    _require_labels(y)
+    require_present(y, "y")
     X, y = validate_data(estimator, X, y, **_FEATURE_CHECKS)
     _require_classes(y, most_lone_codes)
     sample_weights = _check_sample_weight(
