@@ -83,7 +83,7 @@ def plot_results(results: dict[str, Any], column: str, label: str, ax: "Axes | N
     else:
         x, y = gammas, C_places
         # The worst candidates would otherwise use up the whole range of colours.
-        low, high = np.quantile(values[scored], (0.25, 1) if column == "score" else (0, 0.75))
+        low, high = np.quantile(values[scored], (0.4, 1) if column == "score" else (0, 0.6))
         colours: dict[str, Any] = {"vmin": low, "vmax": high, "marker": "s"}
         squares = ax.scatter(x[final], y[final], 300, values[final], **colours)
         if (early := scored & ~final).any():
