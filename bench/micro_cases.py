@@ -232,16 +232,17 @@ def libsvm_cases(settings: Settings) -> Iterator[Case]:
         )
 
 
-def _loss_in_float64(x: Tensor, labels: Tensor) -> Tensor:
+def _loss_in_float64(x: Tensor, labels: Tensor, objective: str = "margin") -> Tensor:
     """By the outside solver where the pairs are few, and else by ours in float64 on the CPU."""
     if len(labels.unique()) <= 10 and find_spec("clarabel"):
-        return gradient_of(lambda x: reference.vc_loss(x, labels), x.double())()
-    loss = vcfast.VCLoss(solver=vcfast.Exact(1e-10))
+        return gradient_of(lambda x: reference.vc_loss(x, labels, objective), x.double())()
+    loss = vcfast.VCLoss(objective, solver=vcfast.Exact(1e-10))
     return gradient_of(lambda x: loss(x, labels.cpu()), x.double().cpu())()
 
 
 def loss_cases(settings: Settings) -> Iterator[Case]:
     shapes = [(100, 10, 256), (600, 10, 256), (256, 100, 128), (1024, 100, 256), (1024, 1000, 256)]
+    shapes.append((256, 64, 384))
     for n, classes, d in shapes:
         x = torch.randn(n, d, device=settings.device)
         labels = torch.randint(classes, (n,), device=settings.device)
@@ -260,11 +261,37 @@ def loss_cases(settings: Settings) -> Iterator[Case]:
             tolerance=1e-2,
             multiply_adds=2 * n * n * d,
         )
-        yield case(f"VCLoss, {n} × {d}, {classes} classes", peers=works, target=1)
+        yield case(f"VCLoss, {n} × {d}, {classes} classes", peers=works, target=3)
+        closest = vcfast.VCLoss("closest")
+        yield case(
+            f"VCLoss, {n} × {d}, {classes} classes, closest",
+            ours=gradient_of(partial(closest, labels=labels), x),
+            truth=partial(_loss_in_float64, x, labels, "closest"),
+            peers=works,
+            target=2,
+        )
         if n == 100 and not settings.quick:
             paper = gradient_of(partial(reference.paper_loss, labels=labels), x)
             name = f"VCLoss, {n} × {d}, {classes} classes, against the paper"
             yield case(name, peers={"the paper's loop": paper}, target=1000)
+
+    x, labels = (
+        torch.randn(8, 8, device=settings.device),
+        torch.arange(8, device=settings.device) % 4,
+    )
+    yield Case(
+        "VCLoss, 8 × 8, which is all overhead",
+        ours=gradient_of(partial(vcfast.VCLoss(), labels=labels), x),
+        peers={
+            "cross_entropy": gradient_of(
+                partial(torch.nn.functional.cross_entropy, target=labels), x
+            )
+        },
+        truth=partial(_loss_in_float64, x, labels),
+        tolerance=1e-2,
+        multiply_adds=2 * 8**3,
+        target=1 / 3,
+    )
 
 
 GROUPS = {

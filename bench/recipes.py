@@ -106,7 +106,7 @@ def train(run: Record, data: Path, scratch: Path) -> Record:
     training, validation = draw(pool, task.per_class, seed)
     torch.manual_seed(seed)
     body = task.network(pool.x.shape[1:])
-    head = vcfast.VCHead(body[-1].out_features, 10)
+    head = vcfast.VCHead(body[-1].out_features, 10, scale=1.0)
     optimizer = torch.optim.Adam([*body.parameters(), *head.parameters()], run["lr"], fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, task.steps)
     for _ in range(task.steps):

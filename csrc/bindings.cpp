@@ -118,6 +118,10 @@ void define(py::module_& module) {
                         {"POWER", Profile::power}});
   define_enum<Program>(module, "IntEnum", "Program",
                        {{"BALL", Program::ball}, {"HULLS", Program::hulls}});
+  define_enum<LossObjective>(module, "IntEnum", "LossObjective",
+                             {{"MARGIN", LossObjective::margin},
+                              {"RATIO", LossObjective::ratio},
+                              {"CLOSEST", LossObjective::closest}});
   define_enum<Status>(module, "IntEnum", "Status",
                       {{"RUNNING", kRunning},
                        {"CONVERGED", kConverged},

@@ -6,6 +6,7 @@
 
 #include <variant>
 
+#include "common/loss.h"
 #include "common/program.h"
 #include "common/samples.h"
 #include "common/working_set.h"
@@ -88,6 +89,16 @@ struct Gradient {
   bool add_transpose;
   T* grad_x;           // [x.rows, x.columns]
   double* grad_gamma;  // [x.rows]
+};
+
+// The linear kernel's gradient, for symmetric coefficients whose rows sum to zero:
+//   grad_x[i] = 2 sum_j coefficients[i, j] x_j.
+// Rows are measured from one another, so they may lie far from the origin.
+template <class T>
+struct LinearGradient {
+  Matrix<const T> x;
+  const T* coefficients;  // [x.rows, x.rows]
+  T* grad_x;
 };
 
 // The paper's objectives (softmax_adam.h) at given logits, on at least one row for each side.
@@ -202,6 +213,8 @@ struct GroupRows {
   Index* count;
   T* grouped;       // as x
   double* lengths;  // [rows]: of the grouped rows, before scaling
+  double ridge;
+  double* ridges;  // [rows], filled with `ridge` here to spare a launch
 };
 
 // The way back through GroupRows. A row of zeros gets no gradient if rows were normalised.
@@ -221,10 +234,11 @@ struct UngroupGradient {
 // derivatives are NaN.
 template <class T>
 struct LossValue {
+  LossForm form;
   Classes classes;
   const double* lengths;  // of the grouped rows
   double* distances_sq;   // by pair number
-  double* radius_sq;      // null for the margin objective
+  double* radius_sq;      // null but for the ratio
   T* loss;
 };
 
@@ -242,11 +256,30 @@ struct GramGradient {
   Matrix<T> out;
 };
 
+// A whole step of the loss with the linear kernel and the exact solver: the operations from
+// GroupRows to UngroupGradient in turn (loss_step.h), on memory of its own.
+template <class T>
+struct LossStep {
+  Matrix<const T> x;  // these and the next five are as in GroupRows
+  const Index* labels;
+  Index ignore_index;
+  Index capacity;
+  const Index* seed;
+  bool normalize;
+  double ridge;
+  LossForm form;
+  double tol;
+  Index max_iter;
+  T* loss;
+  T* grad_x;  // null if it is not wanted
+};
+
 // clang-format off
 #define VCFAST_FOR_EACH_OPERATION(X) \
-  X(Gram) X(ApplyProfile) X(Product) X(PreciseProduct) X(CombineRows) X(Gradient) X(Objective) \
-  X(CheckGram) X(Submatrix) X(SolveExact) X(SolveAdam) X(TakeGap) X(SelectWorkingSet) \
-  X(SolveWorkingSet) X(Span) X(GroupRows) X(UngroupGradient) X(LossValue) X(GramGradient)
+  X(Gram) X(ApplyProfile) X(Product) X(PreciseProduct) X(CombineRows) X(Gradient) \
+  X(LinearGradient) X(Objective) X(CheckGram) X(Submatrix) X(SolveExact) X(SolveAdam) X(TakeGap) \
+  X(SelectWorkingSet) X(SolveWorkingSet) X(Span) X(GroupRows) X(UngroupGradient) X(LossValue) \
+  X(GramGradient) X(LossStep)
 // clang-format on
 
 #define VCFAST_BOTH_TYPES(Name) , Name<float>, Name<double>

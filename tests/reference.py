@@ -127,6 +127,10 @@ def vc_loss(x, labels, objective="margin", *, normalize=True, kernel=None, ridge
     matrix = with_ridge(matrix, ridge)
     pairs = [(labels == a) | (labels == b) for a, b in combinations(labels.unique(), 2)]
     distances = torch.stack([distance_sq(matrix[p][:, p], labels[p]) for p in pairs])
+    if objective == "closest":
+        classes = range(len(labels.unique()))
+        rivals = [[a in pair for pair in combinations(classes, 2)] for a in classes]
+        return torch.stack([(-distances[own] / 0.2).logsumexp(0) for own in rivals]).mean()
     return (
         -distances.mean() if objective == "margin" else (4 * radius_sq(matrix) / distances).mean()
     )

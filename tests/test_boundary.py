@@ -20,7 +20,7 @@ from vcfast import Exact, Gaussian, Precomputed, SoftmaxAdam, _native
 CPU = torch.device("cpu")
 OPERATIONS = """Gram ApplyProfile Product PreciseProduct CombineRows Gradient Objective CheckGram
 Submatrix SolveExact SolveAdam TakeGap SelectWorkingSet SolveWorkingSet Span GroupRows
-UngroupGradient LossValue GramGradient""".split()  # noqa: SIM905
+UngroupGradient LossValue GramGradient LinearGradient LossStep""".split()  # noqa: SIM905
 GROUPS = {"kernel", "batch", "classes", "problem", "working_set", "x", "z"}
 
 
@@ -51,6 +51,8 @@ def sound_calls():
         patch.setattr(_native, "run", record)
         kernel, small = Gaussian(0.01), Exact(memory=2**16)
         vcfast.vc_loss(x, labels, "ratio", kernel=kernel, max_classes=2).backward()
+        vcfast.vc_loss(x, labels, "closest", max_classes=2).backward()
+        vcfast.vc_loss(x, labels, solver=SoftmaxAdam(2)).backward()
         vcfast.hull_distance(x, labels > 0, kernel=kernel, solver=small)
         vcfast.hull_distance(kernel(x), labels > 0, kernel=Precomputed(), solver=SoftmaxAdam(2))
         vcfast.simplex_quadratic(x, labels > 0, x[:, 0], kernel=kernel)

@@ -19,6 +19,7 @@ from tests.helpers import (
 from vcfast import (
     Exact,
     Gaussian,
+    Polynomial,
     Precomputed,
     SoftmaxAdam,
     VCHead,
@@ -27,7 +28,8 @@ from vcfast import (
     vc_loss,
 )
 
-both_objectives = pytest.mark.parametrize("objective", ["margin", "ratio"])
+OBJECTIVES = ["margin", "ratio", "closest"]
+every_objective = pytest.mark.parametrize("objective", OBJECTIVES)
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 
 
@@ -46,7 +48,7 @@ def test_reference_values(backend, dtype):
 @given(
     sizes=st.lists(st.sampled_from([1, 1, 2, 2, 3, 4, 7, 18]), min_size=2, max_size=9),
     kernel=st.sampled_from(reference.KERNELS),
-    objective=st.sampled_from(["margin", "ratio"]),
+    objective=st.sampled_from(OBJECTIVES),
     normalize=st.booleans(),
     ridge=st.sampled_from([0.0, 0.2]),
 )
@@ -74,7 +76,7 @@ def test_matches_the_qp_solver(backend, dtype, sizes, kernel, objective, normali
     assert abs(ours[2] - theirs[2]) <= 1e-3 * (abs(theirs[2]) + abs(theirs[0]))
 
 
-@both_objectives
+@every_objective
 @every_kernel
 def test_gradcheck(backend, objective, kernel):
     x, labels = blobs(8, 4, classes=3, device=backend)
@@ -93,7 +95,7 @@ def test_with_the_papers_solver(backend):
     assert_near(ours, value_and_gradients(lambda x: reference.paper_loss(x, labels, 30), x), 1e-9)
 
 
-@both_objectives
+@every_objective
 def test_precomputed_is_as_the_kernel(backend, objective):
     x, labels = blobs(20, 30, classes=4, device=backend)
     labels[3] = -100
@@ -110,7 +112,7 @@ def test_is_the_mean_of_the_pairwise_distances(backend):
     assert_near(vc_loss(x, labels, normalize=False), -distances.sum() / (60 * 59), 1e-6)
 
 
-@both_objectives
+@every_objective
 @pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
 def test_half_precision(backend, objective, half):
     x, labels = (300 * torch.randn(32, 16, device=backend)).to(half), torch.arange(32) % 4
@@ -142,7 +144,7 @@ def test_label_values_do_not_matter(backend):
     assert VCLoss()(torch.eye(3, device=backend), [-(2**63), 0, 2**63 - 1]) == -2
 
 
-@both_objectives
+@every_objective
 @pytest.mark.parametrize("labels", [[4, 4, 4], [4], [], [-100, -100], [-100, 1]], ids=str)
 @pytest.mark.parametrize("solver", [None, SoftmaxAdam()], ids=["exact", "adam"])
 def test_no_pairs(backend, objective, labels, solver):
@@ -154,7 +156,7 @@ def test_no_pairs(backend, objective, labels, solver):
 
 def test_collapsed_embeddings(backend):
     x, labels = torch.ones(4, 3, device=backend), [0, 0, 1, 1]
-    for objective, expected in (("margin", 0), ("ratio", 4e6)):
+    for objective, expected in (("margin", 0), ("ratio", 4e6), ("closest", 0)):
         loss, gradient = loss_and_gradient(x, labels, objective)
         assert loss == expected
         assert not gradient.any()
@@ -166,7 +168,7 @@ def test_a_ridge_gives_overlapping_hulls_a_gradient(backend):
     assert loss_and_gradient(x, labels, ridge=0.1)[1].any()
 
 
-@both_objectives
+@every_objective
 @pytest.mark.parametrize("bad", [math.nan, math.inf])
 @pytest.mark.parametrize("normalize", [True, False])
 @pytest.mark.parametrize("classes", [2, 9, 50])
@@ -178,7 +180,7 @@ def test_nan_in_gives_nan_out(backend, objective, bad, normalize, classes):
     assert gradient.isnan().any()
 
 
-@both_objectives
+@every_objective
 def test_ignored_rows_take_no_part(backend, objective):
     x, labels = blobs(30, 16, classes=4, device=backend)
     kept = labels != 2
@@ -188,7 +190,7 @@ def test_ignored_rows_take_no_part(backend, objective):
     assert not gradient[~kept].any()
 
 
-@both_objectives
+@every_objective
 def test_max_classes_draws_from_torchs_generator(backend, objective):
     x, labels = blobs(24, 30, classes=6, device=backend)
     drawn = []
@@ -222,6 +224,7 @@ def test_labels_must_be_integers(labels):
     [
         ({"objective": "hinge"}, "objective must be 'margin' or 'ratio'"),
         ({"max_classes": 1}, "max_classes must be at least 2"),
+        ({"temperature": 0}, "temperature must be finite and positive"),
         ({"ridge": -1}, "ridge must be"),
         ({"kernel": Precomputed(), "gather": True}, "gather=True needs embeddings"),
     ],
@@ -237,8 +240,47 @@ def test_a_learned_gamma_that_turns_negative_gives_nan_on_the_device(backend):
     assert vc_loss(x, labels, kernel=Gaussian(torch.tensor(-1.0, device=backend))).isnan()
 
 
-def test_head_is_unit_rows_then_linear():
-    head, x = VCHead(5, 3), torch.randn(7, 5)
-    expected = torch.nn.functional.normalize(x) @ head.linear.weight.T + head.linear.bias
-    assert_near(head(x), expected, 1e-6)
-    assert_near(head.half()(1000 * x.half()), expected, 1e-2)
+@pytest.mark.parametrize("temperature", [1e-4, 0.2, 50])
+@pytest.mark.parametrize("classes", [2, 3, 41])
+def test_closest_is_a_soft_minimum_of_each_classes_distances(backend, classes, temperature):
+    x, labels = blobs(90, 50, classes, device=backend)
+
+    def plain(x):
+        distances = pairwise_hull_distances(x, labels, solver=Exact(1e-12)).distance_sq
+        own = torch.eye(classes, dtype=torch.bool, device=backend)
+        return (-distances / temperature).masked_fill(own, -math.inf).logsumexp(1).mean()
+
+    options = {"normalize": False, "temperature": temperature, "solver": Exact(1e-12)}
+    assert_near(
+        loss_and_gradient(x, labels, "closest", **options), value_and_gradients(plain, x), 1e-6
+    )
+
+
+def test_closest_by_hand():
+    x = torch.tensor([[1.0, 0], [0, 1], [-1, 0]])  # at squared distances 2, 2 and 4
+    expected = (2 * math.log(math.exp(-2) + math.exp(-4)) + math.log(2 * math.exp(-2))) / 3
+    assert vc_loss(x, [0, 1, 2], "closest", temperature=1).item() == pytest.approx(expected)
+
+
+@every_objective
+@pytest.mark.parametrize(("rows", "width"), [(7, 1), (70, 47), (130, 77)])
+def test_one_native_call_is_as_its_stages(backend, dtype, objective, rows, width):
+    x, labels = blobs(rows, width, classes=5, device=backend, dtype=dtype)
+    x += 100
+    labels[1] = -100
+    options = {"normalize": False, "ridge": 0.1, "solver": Exact(1e-7)}
+    same = Polynomial(1, 1.0, 0.0)  # the linear kernel, by another name
+    expected = loss_and_gradient(x.double(), labels, objective, kernel=same, **options)
+    assert_near(loss_and_gradient(x, labels, objective, **options), expected, 1e-3)
+
+
+def test_views_and_a_column_of_labels(backend):
+    x, labels = blobs(24, 30, classes=3, device=backend)
+    views, labels = x.view(8, 3, 30), labels[:8]
+    loss, gradient = loss_and_gradient(x, labels.repeat_interleave(3), "closest")
+    assert loss != 0
+    for shaped in (labels, labels[:, None]):
+        assert_near(loss_and_gradient(views, shaped, "closest"), (loss, gradient.view_as(views)), 0)
+    assert vc_loss(x[:8], labels[:, None].int()) == vc_loss(x[:8], labels)
+    with pytest.raises(ValueError, match=r"\[batch, views, width\]"):
+        vc_loss(views[None], labels)

@@ -43,6 +43,12 @@ def test_state_dicts(release):
     assert loss.gamma == 0.5
 
 
+def test_a_pickled_head_from_before_it_had_a_scale():
+    stored = torch.load(FOLDER / "0.3.0-head.pt", weights_only=False)
+    torch.testing.assert_close(stored["head"](stored["x"]), stored["logits"])
+    vcfast.VCHead(4, 3).load_state_dict(stored["head"].state_dict())
+
+
 def test_pickles_name_no_private_module():
     x, y = torch.eye(4).numpy(), [0, 1, 0, 1]
     selector = vcfast.KernelSelector(solver=vcfast.Exact()).fit(x, y)

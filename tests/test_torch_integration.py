@@ -29,6 +29,7 @@ OPERATORS = {
     "stored": lambda x, y, g: vcfast.radius_objective(x @ x.T, logits_for(x), kernel=Precomputed()),
     "ratio": lambda x, y, g: vcfast.radius_margin(x, y, kernel=Gaussian(g), ridge=0.1).ratio,
     "loss": lambda x, y, g: vcfast.vc_loss(x, y, ridge=0.1),
+    "closest": lambda x, y, g: vcfast.vc_loss(x[:, None], y[:, None], "closest", ridge=0.1),
     "kernel_loss": lambda x, y, g: vcfast.vc_loss(x, y, "ratio", kernel=Gaussian(g)),
 }
 

@@ -59,9 +59,10 @@ def test_autocast_with_a_gradient_scaler(backend, half):
     "options",
     [
         {},
+        {"objective": "closest"},
         {"objective": "ratio", "max_classes": 5, "kernel": Gaussian(nn.Parameter(torch.ones(())))},
     ],
-    ids=["default", "options"],
+    ids=["default", "closest", "options"],
 )
 def test_new_label_values_do_not_recompile(backend, options):
     torch.compiler.reset()
@@ -119,15 +120,15 @@ def model_and_batch():
 
 def compare_with_one_process(rank):
     for split in (5, 8):  # the second rank has one class, and then no rows
-        for max_classes in (None, 2):
+        for options in ({}, {"max_classes": 2}, {"objective": "closest"}):
             alone, x, labels = model_and_batch()
             shared = DistributedDataParallel(copy.deepcopy(alone))
             own = slice(split, None) if rank else slice(split)
             torch.manual_seed(rank)  # the first rank's draw must serve both
-            value = VCLoss(gather=True, max_classes=max_classes)(shared(x[own]), labels[own])
+            value = VCLoss(gather=True, **options)(shared(x[own]), labels[own])
             value.backward()
             torch.manual_seed(0)
-            expected = VCLoss(max_classes=max_classes)(alone(x), labels)
+            expected = VCLoss(**options)(alone(x), labels)
             expected.backward()
             assert_near((value, shared.module.weight.grad), (expected, alone.weight.grad), 1e-10)
 
@@ -178,12 +179,13 @@ def test_side_stream_without_synchronising(backend):
 
 
 @on_a_gpu
-def test_graph_capture(backend):
+@pytest.mark.parametrize("objective", ["margin", "closest"])
+def test_graph_capture(backend, objective):
     x, labels = blobs(64, 32, classes=3, device=backend, dtype=torch.float32)
-    graphed = torch.cuda.make_graphed_callables(VCLoss(), (x.requires_grad_(), labels))
+    graphed = torch.cuda.make_graphed_callables(VCLoss(objective), (x.requires_grad_(), labels))
     x, labels = blobs(64, 32, classes=11, device=backend, dtype=torch.float32)
     ours = value_and_gradients(lambda x: graphed(x, labels), x)
-    assert_near(ours, value_and_gradients(lambda x: VCLoss()(x, labels), x), 1e-6)
+    assert_near(ours, value_and_gradients(lambda x: VCLoss(objective)(x, labels), x), 1e-6)
 
 
 @on_a_gpu

@@ -14,7 +14,8 @@ from ._functions.programs import (
 )
 from ._native import build_info
 from ._solver import Exact, SoftmaxAdam
-from ._training.loss import VCHead, VCLoss, vc_loss
+from ._training.head import VCHead
+from ._training.loss import VCLoss, vc_loss
 from ._version import __version__
 
 if _TYPE_CHECKING:

@@ -90,7 +90,7 @@ def check_device(tensor: Tensor, name: str, x: Tensor) -> Tensor:
 
 
 def check_number(value: Any, name: str, *, positive: bool = False) -> float:
-    if not isinstance(value, Real):
+    if not isinstance(value, (float, Real)):  # the first is far quicker to test
         raise TypeError(f"{name} must be a number, not {type(value).__name__}")
     number = float(value)
     if not 0 <= number < math.inf or (positive and number == 0):

@@ -14,7 +14,7 @@ from . import _C
 from ._version import __version__
 
 Measure, Profile, Program, Status = _C.Measure, _C.Profile, _C.Program, _C.Status
-GramFault, MOST_STEPS_PER_ROW = _C.GramFault, _C.MOST_STEPS_PER_ROW
+GramFault, LossObjective, MOST_STEPS_PER_ROW = _C.GramFault, _C.LossObjective, _C.MOST_STEPS_PER_ROW
 
 MACHINE_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 _CPU = torch.device("cpu")

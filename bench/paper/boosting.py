@@ -33,7 +33,9 @@ def train(run: Record, data: Path, device: torch.device) -> Record:
     body, method = NETWORKS[run["network"]](pool.x.shape[1:]), run["method"]
     shape = body.eval()(training.x[:1]).shape[1], len(pool.y.unique())
     head = (
-        nn.Sequential(nn.ReLU(), nn.Linear(*shape)) if method == "plain" else vcfast.VCHead(*shape)
+        nn.Sequential(nn.ReLU(), nn.Linear(*shape))
+        if method == "plain"
+        else vcfast.VCHead(*shape, scale=1.0)
     )
     network = nn.Sequential(body, head).to(device).train()
     x, y = training.x.to(device), training.y.to(device)

@@ -284,6 +284,13 @@ void read(const Arguments& in, Span<T>& op) {
   op = {batch, in.integer("most_support", 0, batch.rows), batch.tables(in, "out")};
 }
 
+inline LossForm read_loss_form(const Arguments& in) {
+  const LossForm form{in.choice("objective", LossObjective::closest),
+                      in.number<double>("temperature")};
+  require(form.temperature > 0, "temperature", "is not positive");
+  return form;
+}
+
 template <class T>
 void read(const Arguments& in, GroupRows<T>& op) {
   op.x = in.matrix<const T>("x");
@@ -301,6 +308,8 @@ void read(const Arguments& in, GroupRows<T>& op) {
   op.count = in.array<Index>("n_classes");
   op.grouped = in.array<T>("grouped", rows, op.x.columns);
   op.lengths = in.array<double>("lengths", rows);
+  op.ridge = in.number<double>("ridge");
+  op.ridges = in.array<double>("ridges", 1, rows);
 }
 
 template <class T>
@@ -321,7 +330,8 @@ void read(const Arguments& in, LossValue<T>& op) {
   op.lengths = in.array<const double>("lengths", rows);
   op.classes = read_classes(in, rows);
   op.distances_sq = in.array<double>("distances_sq", 1, pair_count(op.classes.capacity));
-  op.radius_sq = in.optional<double>("radius_sq", 1, 1);
+  op.form = read_loss_form(in);
+  if (op.form.objective == LossObjective::ratio) op.radius_sq = in.array<double>("radius_sq", 1, 1);
   op.loss = in.array<T>("loss");
 }
 
@@ -334,6 +344,29 @@ void read(const Arguments& in, GramGradient<T>& op) {
   op.grad_distance_sq = in.array<const double>("grad_distance_sq", 1, pair_count(capacity));
   op.ball_weights = in.optional<const double>("ball_weights", 1, 1, op.out.rows);
   if (op.ball_weights) op.grad_radius_sq = in.array<const double>("grad_radius_sq", 1, 1);
+}
+
+template <class T>
+void read(const Arguments& in, LinearGradient<T>& op) {
+  op.x = in.matrix<const T>("x");
+  op.coefficients = in.array<const T>("coefficients", op.x.rows, op.x.rows);
+  op.grad_x = in.array<T>("grad_x", op.x.rows, op.x.columns);
+}
+
+template <class T>
+void read(const Arguments& in, LossStep<T>& op) {
+  op.x = in.matrix<const T>("x");
+  op.labels = in.array<const Index>("labels", op.x.rows);
+  op.ignore_index = in.number<Index>("ignore_index");
+  op.seed = in.optional<const Index>("seed");
+  op.capacity = in.integer("capacity", op.seed ? 1 : std::max<Index>(op.x.rows, 1), op.x.rows);
+  op.normalize = in.number<bool>("normalize");
+  op.ridge = in.number<double>("ridge");
+  op.form = read_loss_form(in);
+  op.tol = in.number<double>("tol");
+  op.max_iter = in.integer("max_iter", 0);
+  op.loss = in.array<T>("loss");
+  op.grad_x = in.optional<T>("grad_x", op.x.rows, op.x.columns);
 }
 
 }  // namespace vcfast::bridge

@@ -1,9 +1,18 @@
 // The arithmetic of VCLoss.
 #pragma once
 
+#include <cmath>
+
 #include "common/types.h"
 
 namespace vcfast {
+
+enum class LossObjective { margin, ratio, closest };
+
+struct LossForm {
+  LossObjective objective;
+  double temperature;  // of the closest rivals
+};
 
 // One pair's share of the loss, before the mean over pairs.
 struct PairTerm {
@@ -26,9 +35,17 @@ VCFAST_SHARED PairTerm ratio_term(double distance_sq, double radius_sq) {
   return {ratio, -ratio / distance_sq, 4 / distance_sq};
 }
 
-// `radius_sq` is null for the margin objective.
-VCFAST_SHARED PairTerm pair_term(double distance_sq, const double* radius_sq) {
-  return radius_sq ? ratio_term(distance_sq, *radius_sq) : margin_term(distance_sq);
+// The closest rivals' loss is the mean over classes a of
+//   pressure_a = log sum over b != a of exp(-D^2_ab / temperature).
+// A pair's term takes from each of its classes' pressures the share that the pair has in the sum.
+VCFAST_SHARED PairTerm closest_term(double distance_sq, double temperature, double pressure_a,
+                                    double pressure_b, Index classes) {
+  const double share_a = std::exp(-distance_sq / temperature - pressure_a);
+  const double share_b = std::exp(-distance_sq / temperature - pressure_b);
+  const double pairs_a_class = double(classes - 1) / 2;
+  const double derivative = distance_sq == 0 ? 0.0 : -(share_a + share_b) / temperature;
+  return {pairs_a_class * (share_a * pressure_a + share_b * pressure_b), pairs_a_class * derivative,
+          0};
 }
 
 }  // namespace vcfast

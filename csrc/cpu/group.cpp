@@ -60,6 +60,7 @@ void run(const Context& context, const GroupRows<T>& op) {
     }
   });
   std::fill(op.grouped + kept * width, op.grouped + op.x.rows * width, T(0));
+  std::fill_n(op.ridges, op.x.rows, op.ridge);
   std::fill(op.lengths + kept, op.lengths + op.x.rows, 0.0);
 }
 

@@ -51,36 +51,56 @@ class SmallPairs {
 
   template <class T>
   void solve(const T* matrix, Index stride, const double* ridges, Side shared) {
-    split_ = shared.size;
-    size_ = split_ + own_rows_;
-    gather(matrix, stride, ridges, shared.begin);
-    for (Index i = 0; i < size_; ++i) in_support_[i] = exists(i);
-    for (rounds = 1;; ++rounds) {
-      factorise();
-      minimise_on_support();
-      if (!update_support() || rounds == kSmallPairRounds) return;
-    }
+    // The smallest pairs are the most numerous, and loops of known length are unrolled.
+    const auto solve_as = [&](auto shape) {
+      solve_shape(shape, matrix, stride, ridges, shared.begin);
+    };
+    if (shared.size == 1 && own_rows_ == 2) return solve_as(FixedShape<1, 2>{});
+    if (shared.size == 1 && own_rows_ == 3) return solve_as(FixedShape<1, 3>{});
+    if (shared.size == 2 && own_rows_ == 2) return solve_as(FixedShape<2, 2>{});
+    if (shared.size == 2 && own_rows_ == 3) return solve_as(FixedShape<2, 3>{});
+    solve_as(AnyShape{shared.size, shared.size + own_rows_});
   }
 
  private:
+  // Rows up to `split` are the shared class's.
+  struct AnyShape {
+    Index split, size;
+  };
+  template <Index shared_rows, Index own_rows>
+  struct FixedShape {
+    static constexpr Index split = shared_rows, size = shared_rows + own_rows;
+  };
+
+  template <class Shape, class T>
+  void solve_shape(Shape shape, const T* matrix, Index stride, const double* ridges, Index begin) {
+    gather(shape, matrix, stride, ridges, begin);
+    for (Index i = 0; i < shape.size; ++i) in_support_[i] = exists(i - shape.split);
+    for (rounds = 1;; ++rounds) {
+      factorise(shape);
+      minimise_on_support(shape);
+      if (!update_support(shape) || rounds == kSmallPairRounds) return;
+    }
+  }
+
   using Mask = decltype(Lanes{} < Lanes{});
 
   static Index triangle(Index rows) { return rows * (rows + 1) / 2; }
-  Mask exists(Index i) const { return double(i - split_) < own_sizes_; }
+  Mask exists(Index own_row) const { return double(own_row) < own_sizes_; }
 
   // Leaves the lower triangle of the signed Gram matrix of the rows' differences from the first.
   // Unlike a relative form, that is positive semi-definite.
-  template <class T>
-  void gather(const T* matrix, Index stride, const double* ridges, Index begin) {
-    Lanes* gram = gram_.reserve(triangle(size_));
-    for (Index i = 0; i < split_; ++i) {
+  template <class Shape, class T>
+  void gather(Shape shape, const T* matrix, Index stride, const double* ridges, Index begin) {
+    Lanes* gram = gram_.reserve(triangle(shape.size));
+    for (Index i = 0; i < shape.split; ++i) {
       const T* row = matrix + (begin + i) * stride + begin;
       for (Index j = 0; j <= i; ++j) gram[triangle(i) + j] = splat<double>(row[j]);
       gram[triangle(i) + i] += ridges[begin + i];
     }
-    for (Index i = 0; i < own_rows_; ++i) {
-      Lanes* out = gram + triangle(split_ + i);
-      for (Index j = 0; j < split_; ++j) {
+    for (Index i = 0; i < shape.size - shape.split; ++i) {
+      Lanes* out = gram + triangle(shape.split + i);
+      for (Index j = 0; j < shape.split; ++j) {
         Lanes entries{};
         VCFAST_UNROLL
         for (int lane = 0; lane < kPairs; ++lane) {
@@ -88,18 +108,18 @@ class SmallPairs {
         }
         out[j] = entries;
       }
-      for (Index j = 0; j <= i; ++j) out[split_ + j] = own_block_[triangle(i) + j];
+      for (Index j = 0; j <= i; ++j) out[shape.split + j] = own_block_[triangle(i) + j];
     }
 
     Lanes to_first[2 * kSmallClassRows];
     scale = Lanes{};
-    for (Index i = 0; i < size_; ++i) {
+    for (Index i = 0; i < shape.size; ++i) {
       Lanes* row = gram + triangle(i);
       to_first[i] = row[0];
       const Lanes shift = to_first[0] - to_first[i];
       for (Index j = 0; j <= i; ++j) {
         const Lanes entry = row[j] - to_first[j] + shift;
-        row[j] = j < split_ && i >= split_ ? -entry : entry;
+        row[j] = j < shape.split && i >= shape.split ? -entry : entry;
       }
       scale = greater(scale, row[i]);
     }
@@ -108,18 +128,19 @@ class SmallPairs {
   // L D L' of the support's matrix. Adding `scale` within each side changes nothing for weights
   // that sum to one, and makes it definite unless the rows are affinely dependent; a little on the
   // diagonal serves then. Rows outside the support get an inverse pivot of zero, which drops them.
-  void factorise() {
-    Lanes* factor = factor_.reserve(triangle(size_));
+  template <class Shape>
+  void factorise(Shape shape) {
+    Lanes* factor = factor_.reserve(triangle(shape.size));
     Lanes unscaled[2 * kSmallClassRows];
-    for (Index i = 0; i < size_; ++i) {
+    for (Index i = 0; i < shape.size; ++i) {
       const Lanes* row = &gram_[triangle(i)];
-      const Index side_begin = i < split_ ? 0 : split_;
+      const Index side_begin = i < shape.split ? 0 : shape.split;
       for (Index j = 0; j <= i; ++j) unscaled[j] = j < side_begin ? row[j] : row[j] + scale;
       Lanes pivot = unscaled[i] + 1e-11 * scale;
       // Each step updates the whole rest of the row, so the multiply-adds are independent.
       for (Index k = 0; k < i; ++k) {
         const Lanes entry = unscaled[k];
-        Lanes* column = factor + column_at(k);
+        Lanes* column = factor + column_at(k, shape.size);
         for (Index j = k + 1; j < i; ++j) unscaled[j] -= entry * column[j];
         column[i] = entry * inverse_pivots_[k];
         pivot -= entry * column[i];
@@ -129,21 +150,22 @@ class SmallPairs {
   }
 
   // L is kept by columns, below its diagonal: entry (i, k) is at column_at(k) + i.
-  Index column_at(Index k) const { return k * size_ - triangle(k); }
+  static Index column_at(Index k, Index size) { return k * size - triangle(k); }
 
   // The minimum has  (L D L') w = a 1_first + b 1_second,  with a and b such that each side sums
   // to one.
-  void minimise_on_support() {
+  template <class Shape>
+  void minimise_on_support(Shape shape) {
     Lanes first[2 * kSmallClassRows], second[2 * kSmallClassRows];
-    for (Index i = 0; i < size_; ++i) {
-      first[i] = splat(i < split_ ? 1.0 : 0.0);
+    for (Index i = 0; i < shape.size; ++i) {
+      first[i] = splat(i < shape.split ? 1.0 : 0.0);
       second[i] = 1 - first[i];
     }
     Lanes ff{}, fs{}, ss{};
-    for (Index k = 0; k < size_; ++k) {
-      const Lanes* column = &factor_[column_at(k)];
+    for (Index k = 0; k < shape.size; ++k) {
+      const Lanes* column = &factor_[column_at(k, shape.size)];
       const Lanes f = first[k], s = second[k];
-      for (Index i = k + 1; i < size_; ++i) {
+      for (Index i = k + 1; i < shape.size; ++i) {
         first[i] -= f * column[i];
         second[i] -= s * column[i];
       }
@@ -154,22 +176,23 @@ class SmallPairs {
     // Up to a common factor, which the division by each side's sum takes out.
     const Lanes a = ss - fs, b = ff - fs;
     Lanes sums[2] = {};
-    for (Index k = size_ - 1; k >= 0; --k) {
-      const Lanes* column = &factor_[column_at(k)];
+    for (Index k = shape.size - 1; k >= 0; --k) {
+      const Lanes* column = &factor_[column_at(k, shape.size)];
       Lanes weight = (a * first[k] + b * second[k]) * inverse_pivots_[k];
-      for (Index i = size_ - 1; i > k; --i) weight -= column[i] * weights[i];
+      for (Index i = shape.size - 1; i > k; --i) weight -= column[i] * weights[i];
       weights[k] = weight;
-      sums[k >= split_] += weight;
+      sums[k >= shape.split] += weight;
     }
     const Lanes inverse_sums[2] = {1 / sums[0], 1 / sums[1]};
-    for (Index i = 0; i < size_; ++i) weights[i] *= inverse_sums[i >= split_];
+    for (Index i = 0; i < shape.size; ++i) weights[i] *= inverse_sums[i >= shape.split];
   }
 
   // Also sets the objective and the gap. Returns whether any lane's support changed.
-  bool update_support() {
+  template <class Shape>
+  bool update_support(Shape shape) {
     Lanes gradient[2 * kSmallClassRows];
     Mask feasible = ~Mask{};
-    for (Index i = 0; i < size_; ++i) {
+    for (Index i = 0; i < shape.size; ++i) {
       const Lanes* row = &gram_[triangle(i)];
       Lanes derivative = row[i] * weights[i];
       for (Index j = 0; j < i; ++j) {
@@ -181,12 +204,13 @@ class SmallPairs {
     }
     objective = gap = feasible ? Lanes{} : splat<double>(NAN);
     Mask changed{};
-    for (const auto& [begin, end] : {std::pair{Index(0), split_}, std::pair{split_, size_}}) {
+    for (const auto& [begin, end] :
+         {std::pair{Index(0), shape.split}, std::pair{shape.split, shape.size}}) {
       Lanes mean{}, least = splat(DBL_MAX);
       for (Index i = begin; i < end; ++i) mean += weights[i] * gradient[i];
       for (Index i = begin; i < end; ++i) {
-        least = exists(i) ? lesser(gradient[i], least) : least;
-        const Mask joins = feasible & exists(i) & (gradient[i] < mean - 1e-9 * scale);
+        least = exists(i - shape.split) ? lesser(gradient[i], least) : least;
+        const Mask joins = feasible & exists(i - shape.split) & (gradient[i] < mean - 1e-9 * scale);
         const Mask next = (in_support_[i] & (weights[i] >= 0)) | joins;
         changed |= next ^ in_support_[i];
         in_support_[i] = next;
@@ -197,7 +221,7 @@ class SmallPairs {
     return lane_bits(changed);
   }
 
-  Index own_rows_, split_, size_;
+  Index own_rows_;
   Lanes own_sizes_;
   Index rows_[kPairs][kSmallClassRows];
   Mask in_support_[2 * kSmallClassRows];

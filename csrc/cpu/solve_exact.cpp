@@ -42,6 +42,8 @@ class SmallClasses {
   }
 
  private:
+  static constexpr Index kAhead = 4;
+
   struct Single {
     Index row;
     double diagonal;
@@ -84,10 +86,20 @@ class SmallClasses {
     }
     work.pairs.set_lanes(any_.matrix, any_.stride, any_.ridge, sides);
     for (Index shared = 0; shared < end - 1; ++shared) {
+      if (shared + kAhead < begin) prefetch_results(classes_[shared + kAhead], begin, end);
       work.pairs.solve(any_.matrix, any_.stride, any_.ridge, side(classes_[shared]));
       for (Index own = std::max(shared + 1, begin); own < end; ++own) {
         finish({classes_[shared], classes_[own]}, own - begin, work);
       }
+    }
+  }
+
+  // With many classes each pair's results lie in cache lines of their own.
+  void prefetch_results(Index shared, Index begin, Index end) const {
+    const double* values = op_.batch.values + candidate_ * op_.batch.slots();
+    for (Index own = begin; own < end; ++own) {
+      __builtin_prefetch(op_.batch.weights + side(classes_[own], shared).weights_at, 1);
+      __builtin_prefetch(values + pair_number(classes_[own], shared), 1);
     }
   }
 

@@ -61,6 +61,7 @@ VCFAST_DEVICE void copy_row(const GroupRows<T>& op, Index from, Index to, bool k
   if (lane() != 0) return;
   op.order[to] = from;
   op.lengths[to] = length;
+  op.ridges[to] = op.ridge;
 }
 
 template <class T>

@@ -26,14 +26,43 @@ VCFAST_DEVICE double taint_of_lengths(const LossValue<T>& op) {
   return taint.value;
 }
 
+// A warp for each class (closest_term).
+template <class T>
+__global__ void pressures_kernel(LossValue<T> op, double* pressures) {
+  const Index classes = *op.classes.count;
+  for (Index a = warp_in_grid(); a < classes; a += warps_in_grid()) {
+    double nearest = DBL_MAX, sum = 0;
+    for (Index b = lane(); b < classes; b += kWarpSize) {
+      if (b != a) nearest = std::fmin(nearest, op.distances_sq[pair_number(a, b)]);
+    }
+    nearest = warp_min(nearest);
+    for (Index b = lane(); b < classes; b += kWarpSize) {
+      if (b == a) continue;
+      sum += std::exp((nearest - op.distances_sq[pair_number(a, b)]) / op.form.temperature);
+    }
+    sum = warp_sum(sum);
+    if (lane() == 0) pressures[a] = std::log(sum) - nearest / op.form.temperature;
+  }
+}
+
+template <class T>
+VCFAST_DEVICE PairTerm term_of(const LossValue<T>& op, Index pair, const double* pressures) {
+  const double distance_sq = op.distances_sq[pair];
+  if (op.radius_sq) return ratio_term(distance_sq, *op.radius_sq);
+  if (!pressures) return margin_term(distance_sq);
+  const ClassPair classes = pair_from_number(pair);
+  return closest_term(distance_sq, op.form.temperature, pressures[classes.first],
+                      pressures[classes.second], *op.classes.count);
+}
+
 template <class T>
 __global__ void __launch_bounds__(kBlockThreads, 1)
-    pair_terms_kernel(LossValue<T> op, Share* shares) {
+    pair_terms_kernel(LossValue<T> op, const double* pressures, Share* shares) {
   const Index pairs = pair_count(*op.classes.count);
   const double scale = 1 / double(max_of<Index>(pairs, 1)) + taint_of_lengths(op);
   Sum<double> loss, grad_radius_sq;
   for (Index pair = thread_in_grid(); pair < pairs; pair += threads_in_grid()) {
-    const PairTerm term = pair_term(op.distances_sq[pair], op.radius_sq);
+    const PairTerm term = term_of(op, pair, pressures);
     op.distances_sq[pair] = scale * term.grad_distance_sq;
     loss.add(term.value);
     grad_radius_sq.add(term.grad_radius_sq);
@@ -64,7 +93,13 @@ void run(const Context& context, const LossValue<T>& op) {
   const Index blocks = max_of<Index>(1, ceil_div(pair_count(op.classes.capacity), kPairsPerBlock));
   const Grid grid = grid_of_blocks(context, blocks, kBlockThreads, sizeof(BlockTeam::Shared));
   Share* shares = context.scratch<Share>(grid.blocks);
-  launch(context, pair_terms_kernel<T>, grid, op, shares);
+  double* pressures = nullptr;
+  if (op.form.objective == LossObjective::closest) {
+    pressures = context.scratch<double>(op.classes.capacity);
+    launch(context, pressures_kernel<T>, grid_of_warps(context, op.classes.capacity), op,
+           pressures);
+  }
+  launch(context, pair_terms_kernel<T>, grid, op, pressures, shares);
   launch(context, add_shares_kernel<T>, Grid{1, kWarpSize, 0}, op, shares, grid.blocks);
 }
 

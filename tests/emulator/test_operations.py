@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from tests.helpers import assert_near, round_off
 from tests.operations import (
     KERNELS,
     UNWRITTEN,
@@ -404,6 +405,8 @@ def test_grouping_and_the_way_back(run, dtype, rows, width, capacity, normalize)
         n_classes=blank(dtype=torch.int64),
         grouped=blank(rows, width, dtype=dtype),
         lengths=blank(rows),
+        ridge=0.5,
+        ridges=blank(1, rows),
     )
     kept = found.grouped[: found.starts[found.n_classes]]
     compare(
@@ -421,9 +424,9 @@ def test_grouping_and_the_way_back(run, dtype, rows, width, capacity, normalize)
 
 
 @pytest.mark.parametrize("length", [1.0, math.inf])
-@pytest.mark.parametrize("ratio", [False, True])
+@pytest.mark.parametrize("objective", _native.LossObjective, ids=lambda objective: objective.name)
 @pytest.mark.parametrize("count", [0, 1, 2, 100])
-def test_loss_value(run, dtype, count, ratio, length):
+def test_loss_value(run, dtype, count, objective, length):
     distances_sq = torch.rand(1, math.comb(count + 2, 2), dtype=torch.float64) + 0.5
     distances_sq[:, 1::5] = 0
     lengths = torch.ones(3 * count, dtype=torch.float64)
@@ -435,9 +438,20 @@ def test_loss_value(run, dtype, count, ratio, length):
         classes=classes([3] * count, 2),
         lengths=lengths,
         distances_sq=distances_sq,
-        radius_sq=torch.ones(1, 1, dtype=torch.float64) if ratio else None,
+        radius_sq=torch.ones(1, 1, dtype=torch.float64),
+        objective=int(objective),
+        temperature=0.2,
         loss=blank(dtype=dtype),
     )
+
+
+@pytest.mark.parametrize(("rows", "width"), [(0, 3), (3, 0), (1, 1), (13, 17), (65, 40), (300, 9)])
+def test_linear_gradient(run, dtype, rows, width):
+    x, factors = torch.randn(rows, width, dtype=dtype), torch.rand(rows, rows, dtype=dtype)
+    coefficients = (factors + factors.T).sum(1).diag() - factors - factors.T
+    arguments = {"x": x, "coefficients": coefficients, "grad_x": blank(rows, width, dtype=dtype)}
+    found = compare(run, dtype, "LinearGradient", **arguments).grad_x
+    assert_near(found.cpu(), 2 * coefficients @ x, round_off(dtype))
 
 
 @pytest.mark.parametrize("with_ball", [False, True])

@@ -66,10 +66,10 @@ class LinearMatrix(FeatureMatrix):
         return lambda new: constants.addmm(normals, (cast(Tensor, new) - origin).T)
 
     def gradient(self, coefficients: Tensor) -> Gradients:
-        x = self.features - self.features[_heaviest(coefficients.diagonal())]
-        return Gradients(
-            _native.matmul(coefficients, x).mul_(2), torch.zeros_like(self.kernel.gamma)
-        )
+        x = self.features
+        grad_x = x.new_empty(x.shape)
+        _native.run("LinearGradient", x, x=x, coefficients=coefficients, grad_x=grad_x)
+        return Gradients(grad_x, torch.zeros_like(self.kernel.gamma))
 
     def form_gradient(self, u: Tensor) -> Gradients:
         x = self.features - self.features[_heaviest(u)]

@@ -18,11 +18,13 @@ class Grouping:
         capacity: int,
         seed: Tensor | None,
         normalize: bool,
+        ridge: float,
     ) -> None:
         n, self.normalize = x.shape[0], normalize
         self.classes = Classes(labels.new_empty(capacity + 1), labels.new_empty(()))
         self.order, self.rows = labels.new_empty(n), x.new_empty(x.shape)
         self.lengths = x.new_empty(n, dtype=torch.float64)
+        self.ridges = self.lengths.new_empty(1, n)
         _native.run(
             "GroupRows",
             x,
@@ -36,6 +38,8 @@ class Grouping:
             n_classes=self.classes.n_classes,
             grouped=self.rows,
             lengths=self.lengths,
+            ridge=ridge,
+            ridges=self.ridges,
         )
 
     def trim(self) -> None:
@@ -43,6 +47,7 @@ class Grouping:
         starts, n_classes = self.classes
         self.classes = Classes(starts[: int(n_classes) + 1], n_classes)
         self.rows = self.rows[: int(self.classes.starts[-1])]
+        self.ridges = self.ridges[:, : self.rows.shape[0]]
 
     def ungroup_gradient(self, grad_rows: Tensor) -> Tensor:
         grad_x = self.rows.new_empty(self.order.shape[0], self.rows.shape[1])

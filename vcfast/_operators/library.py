@@ -6,6 +6,7 @@ with keywords, returns a NamedTuple of tensors, and its rules see both as attrib
 
 import inspect
 from collections.abc import Callable
+from itertools import compress
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ from .._matrix import Gradients
 Outputs = TypeVar("Outputs", bound=tuple[Tensor, ...])
 Backward = Callable[[Tensor, set[str], Any], dict[str, Tensor]]
 
+_PLAIN = {Tensor, torch.nn.Parameter, bool, int, float, list, type(None)}
 _LIBRARY = torch.library.Library("vcfast", "DEF")
 
 
@@ -26,6 +28,11 @@ class _Operator:
     def __init__(self, function: Callable[..., Any], fake: Callable[[Any], Any]) -> None:
         signature, name = inspect.signature(function), function.__name__.lstrip("_")
         self.inputs, self.outputs = list(signature.parameters), signature.return_annotation
+        self.constants = [
+            name
+            for name, parameter in signature.parameters.items()
+            if parameter.annotation not in (Tensor, Tensor | None)
+        ]
         count = len(self.outputs._fields)
 
         def flat(*inputs: Any) -> Any:
@@ -70,27 +77,29 @@ def define_differentiable(
     operator = _Operator(function, fake)
     input_names = operator.inputs
     saved_names = [*input_names, *operator.outputs._fields[1:]]
+    constant_places = {name: saved_names.index(name) for name in operator.constants}
+    tensor_names = [name for name in saved_names if name not in constant_places]
+    tensor_places = [saved_names.index(name) for name in tensor_names]
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         other_outputs = output[1:] if isinstance(output, tuple) else ()
         ctx.mark_non_differentiable(*other_outputs)
-        ctx.set_materialize_grads(False)
         values = (*inputs, *other_outputs)
-        ctx.save_for_backward(*[v if isinstance(v, Tensor) else None for v in values])
-        ctx.constants = [None if isinstance(v, Tensor) else v for v in values]
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*[values[at] for at in tensor_places])
+        ctx.constants = {name: values[at] for name, at in constant_places.items()}
 
     def pull_back(ctx: Any, upstream: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
         if upstream is None:
             return (None,) * len(input_names)
-        needed = {n for n, needs in zip(input_names, ctx.needs_input_grad, strict=True) if needs}
-        tensors = ctx.saved_tensors
-        values = zip(saved_names, tensors, ctx.constants, strict=True)
-        saved = SimpleNamespace(**{name: c if t is None else t for name, t, c in values})
+        needed, tensors = set(compress(input_names, ctx.needs_input_grad)), ctx.saved_tensors
+        saved = SimpleNamespace(**dict(zip(tensor_names, tensors, strict=True)), **ctx.constants)
+        if not torch.is_grad_enabled():
+            return tuple(map(backward(upstream, needed, saved).get, input_names))
         with torch.no_grad():
             gradients = backward(upstream, needed, saved)
-        if torch.is_grad_enabled():
-            sources = [t for t in (upstream, *tensors) if t is not None]
-            gradients = {name: _Final.apply(g, *sources) for name, g in gradients.items()}
+        sources = [t for t in (upstream, *tensors) if t is not None]
+        gradients = {name: _Final.apply(g, *sources) for name, g in gradients.items()}
         return tuple(map(gradients.get, input_names))
 
     torch.library.register_autograd(
@@ -99,28 +108,32 @@ def define_differentiable(
 
     def run(*inputs: Any) -> Any:
         # Fake tensors, wrappers and tracers have no storage to read, and must see the call.
-        is_plain = not is_in_torch_dispatch_mode() and not any(map(_is_subclass, inputs))
+        is_plain = not is_in_torch_dispatch_mode() and _PLAIN.issuperset(map(type, inputs))
         return (operator.direct if is_plain else operator.dispatched)(*inputs)
 
-    # Function.apply works out the signature on every call, which takes as long as a small loss.
-    run.__signature__ = inspect.signature(run)  # type: ignore[attr-defined]
-
-    # In eager mode a Function skips two trips through the dispatcher, and serves torch.func.grad.
-    class Eager(torch.autograd.Function):
+    # In eager mode a Function skips two trips through the dispatcher. This form serves torch.func.
+    class Transformable(torch.autograd.Function):
         forward = staticmethod(run)
         setup_context = staticmethod(save)
         backward = staticmethod(pull_back)
 
+    # That one binds its arguments on every call, which takes as long as a small loss.
+    class Quick(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, *inputs: Any) -> Any:
+            save(ctx, inputs, output := run(*inputs))
+            return output
+
+        backward = staticmethod(pull_back)
+
     def call(**named: Any) -> Outputs:
         inputs = [named[name] for name in input_names]
-        results = operator.dispatched(*inputs) if is_compiling() else Eager.apply(*inputs)
-        return operator.named(results)
+        if is_compiling():
+            return operator.named(operator.dispatched(*inputs))
+        is_transformed = torch._C._are_functorch_transforms_active()
+        return operator.named((Transformable if is_transformed else Quick).apply(*inputs))
 
     return call
-
-
-def _is_subclass(value: Any) -> bool:
-    return type(value) is not Tensor and isinstance(value, Tensor)
 
 
 class _Final(torch.autograd.Function):

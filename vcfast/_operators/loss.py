@@ -4,6 +4,7 @@ The gradient is found in the same pass, while the matrix is at hand, so that not
 the embeddings is kept for the backward pass. Within the budget nothing here waits for a device.
 """
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -12,11 +13,33 @@ from torch import Tensor
 from .. import _native
 from .._inputs import require_gamma
 from .._matrix import KernelSpec, kernel_matrix
-from .._solver import Problem, Program
+from .._native import LossObjective, Measure, Profile
+from .._solver import Exact, Problem, Program
 from .._solver.gradient import Upstream, gradient
 from .._solver.settings import from_numbers
 from .grouping import Grouping
 from .library import define_differentiable
+
+OBJECTIVES = {member.name.lower(): int(member) for member in LossObjective}
+_LINEAR = [float(Measure.DOT), float(Profile.IDENTITY), 0.0, 1.0]
+
+
+class Options(NamedTuple):
+    """An operator takes them as one list of numbers, followed by the solver's."""
+
+    objective: int
+    temperature: float
+    ridge: float
+    normalize: bool
+    max_classes: int
+    """It counts only beside a seed."""
+
+
+@lru_cache
+def _unpacked(*numbers: float) -> tuple[Options, Any]:
+    objective, temperature, ridge, normalize, max_classes, *settings = numbers
+    options = Options(int(objective), temperature, ridge, bool(normalize), int(max_classes))
+    return options, from_numbers(settings)
 
 
 class _Loss(NamedTuple):
@@ -25,9 +48,49 @@ class _Loss(NamedTuple):
     grad_gamma: Tensor
 
 
-def _zeros(x: Tensor, gamma: Tensor, with_gradient: bool) -> _Loss:
-    grad_x = x.new_zeros(x.shape if with_gradient else 0)
-    return _Loss(x.new_zeros(()), grad_x, torch.zeros_like(gamma))
+class _LinearLoss(NamedTuple):
+    value: Tensor
+    grad_x: Tensor
+
+
+def _zeros(x: Tensor, with_gradient: bool) -> _LinearLoss:
+    return _LinearLoss(x.new_zeros(()), x.new_zeros(x.shape if with_gradient else 0))
+
+
+def _linear_loss(
+    x: Tensor,
+    labels: Tensor,
+    seed: Tensor | None,
+    ignore_index: int,
+    numbers: list[float],
+    with_gradient: bool,
+) -> _LinearLoss:
+    """The usual case is one native call. The others take its stages one by one."""
+    (options, solver), n = _unpacked(*numbers), x.shape[0]
+    if not (isinstance(solver, Exact) and 0 < n * n * x.itemsize <= solver._budget):
+        gamma = x.new_ones((), dtype=torch.float64)
+        found = _loss(x, gamma, _LINEAR, labels, seed, ignore_index, numbers, with_gradient)
+        return _LinearLoss(found.value, found.grad_x)
+    x = x.contiguous()
+    loss, grad_x = x.new_empty(()), torch.empty_like(x) if with_gradient else None
+    _native.run(
+        "LossStep",
+        x,
+        x=x,
+        labels=labels.contiguous(),
+        ignore_index=ignore_index,
+        seed=seed,
+        capacity=n if seed is None else min(options.max_classes, n),
+        normalize=options.normalize,
+        ridge=options.ridge,
+        objective=options.objective,
+        temperature=options.temperature,
+        tol=solver.tol,
+        max_iter=solver._iteration_cap(n, is_training_step=True, is_stored=True),
+        loss=loss,
+        grad_x=grad_x,
+    )
+    return _LinearLoss(loss, x.new_empty(0) if grad_x is None else grad_x)
 
 
 def _loss(
@@ -36,21 +99,20 @@ def _loss(
     formula: list[float],
     labels: Tensor,
     seed: Tensor | None,
-    max_classes: int,
     ignore_index: int,
-    normalize: bool,
-    is_ratio: bool,
-    ridge: float,
-    settings: list[float],
+    numbers: list[float],
     with_gradient: bool,
 ) -> _Loss:
-    """`max_classes` counts only beside a seed."""
-    kernel, solver, n = KernelSpec.from_formula(gamma, formula), from_numbers(settings), x.shape[0]
+    kernel, (options, solver), n = (
+        KernelSpec.from_formula(gamma, formula),
+        _unpacked(*numbers),
+        x.shape[0],
+    )
     if n == 0:
-        return _zeros(x, gamma, with_gradient)
+        return _Loss(*_zeros(x, with_gradient), torch.zeros_like(gamma))
 
-    capacity = n if seed is None else min(max_classes, n)
-    grouping = Grouping(x, labels, ignore_index, capacity, seed, normalize)
+    capacity = n if seed is None else min(options.max_classes, n)
+    grouping = Grouping(x, labels, ignore_index, capacity, seed, options.normalize, options.ridge)
     if _native.reads_are_free(x.device) or n * n * x.itemsize > solver._budget:
         require_gamma(gamma)
         grouping.trim()
@@ -60,14 +122,15 @@ def _loss(
     else:
         matrix = kernel_matrix(kernel, rows)
 
-    ridges = gamma.new_full((1, rows.shape[0]), ridge)
-    problem = Problem(matrix, classes, ridges, solver, is_training_step=True)
+    problem = Problem(matrix, classes, grouping.ridges, solver, is_training_step=True)
     hulls = problem.solve(Program.HULLS)
-    ball = problem.solve(Program.BALL) if is_ratio else None
+    ball = problem.solve(Program.BALL) if options.objective == LossObjective.RATIO else None
     loss = x.new_empty(())
     _native.run(  # replaces each value by the loss's derivative with respect to it
         "LossValue",
         loss,
+        objective=options.objective,
+        temperature=options.temperature,
         classes=classes,
         lengths=grouping.lengths,
         distances_sq=hulls.values,
@@ -83,13 +146,17 @@ def _loss(
     return _Loss(loss, grad_x, found.gamma)
 
 
+def _fake_linear(inputs: Any) -> _LinearLoss:
+    return _zeros(inputs.x, inputs.with_gradient)
+
+
 def _fake(inputs: Any) -> _Loss:
-    return _zeros(inputs.x, inputs.gamma, inputs.with_gradient)
+    return _Loss(*_fake_linear(inputs), torch.zeros_like(inputs.gamma))
 
 
 def _backward(upstream: Tensor, needed: set[str], saved: Any) -> dict[str, Tensor]:
-    found = {"x": saved.grad_x, "gamma": saved.grad_gamma}
-    return {name: upstream * found[name] for name in needed}
+    return {name: upstream * getattr(saved, f"grad_{name}") for name in needed}
 
 
-fused_loss = define_differentiable(_loss, _fake, _backward)
+linear_loss = define_differentiable(_linear_loss, _fake_linear, _backward)
+kernel_loss = define_differentiable(_loss, _fake, _backward)

@@ -1,31 +1,29 @@
-"""The VC loss and its head, for training networks."""
+"""The VC loss, for training networks."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._functions.kernels import Kernel, Precomputed, kernel_or_linear, spec_of
-from .._inputs import (
-    as_matrix,
-    check_choice,
-    check_count,
-    check_number,
-    check_per_row,
-    check_square,
-)
-from .._operators.loss import fused_loss
+from .._functions.kernels import Kernel, Linear, Precomputed, kernel_or_linear, spec_of
+from .._inputs import check_choice, check_count, check_number, check_square
+from .._operators.loss import OBJECTIVES, Options, kernel_loss, linear_loss
 from .._solver import Solver, check_solver
 from .._solver.settings import to_numbers
+from .batch import mined_labels, rows_and_labels
 from .gather import gather_batches
+from .head import inverse_root
+
+Objective = Literal["margin", "ratio", "closest"]
+_NAMES, _TEMPERATURE = tuple(OBJECTIVES), 0.2
 
 
 def vc_loss(
     embeddings: Tensor,
     labels: Tensor,
-    objective: Literal["margin", "ratio"] = "margin",
+    objective: Objective = "margin",
     *,
     normalize: bool = True,
     kernel: Kernel | None = None,
@@ -34,13 +32,14 @@ def vc_loss(
     max_classes: int | None = None,
     ignore_index: int = -100,
     gather: bool = False,
+    temperature: float = _TEMPERATURE,
 ) -> Tensor:
     """Returns the loss of one batch. `VCLoss` is the same as a module, and says more.
 
     Args:
-        embeddings: A matrix with a row for each sample.
-        labels: An integer class label for each row.
-        objective: "margin" or "ratio".
+        embeddings: [batch, width], or [batch, views, width].
+        labels: An integer class label for each sample, as [batch] or [batch, 1].
+        objective: "margin", "ratio" or "closest".
         normalize: Whether to scale rows to unit length first.
         kernel: Linear() by default.
         ridge: It is added to the Gram matrix's diagonal.
@@ -48,32 +47,27 @@ def vc_loss(
         max_classes: It uses a random subset of at most this many classes.
         ignore_index: Rows with this label take no part.
         gather: Whether to use the rows of all ranks of the default process group.
+        temperature: How sharply "closest" tells near rivals from far ones; lower is sharper.
     """
-    _check_options(objective, kernel, ridge, solver, max_classes, gather)
-    x = as_matrix(embeddings, "embeddings")
-    labels = _as_class_labels(labels, x)
+    numbers = _as_numbers(
+        objective, normalize, kernel, ridge, solver, max_classes, gather, temperature
+    )
+    x, labels = rows_and_labels(embeddings, labels)
     seed = None if max_classes is None else torch.randint(2**62, (), device=x.device)
     if gather:
         x, labels, seed = gather_batches(x, labels, seed)
+    shared = {"labels": labels, "seed": seed, "ignore_index": ignore_index, "numbers": numbers}
+    if kernel is None or isinstance(kernel, Linear):
+        return linear_loss(
+            x=x, with_gradient=x.requires_grad and torch.is_grad_enabled(), **shared
+        ).value
     if isinstance(kernel, Precomputed):
         check_square(x, "embeddings")
-        x, normalize = _unit_diagonal(x) if normalize else x, False
-
-    spec = spec_of(kernel_or_linear(kernel), x.device)
+        x = _unit_diagonal(x) if normalize else x
+    spec = spec_of(kernel, x.device)
     with_gradient = torch.is_grad_enabled() and (x.requires_grad or spec.gamma.requires_grad)
-    return fused_loss(
-        x=x,
-        gamma=spec.gamma,
-        formula=spec.formula,
-        labels=labels,
-        seed=seed,
-        max_classes=int(max_classes or 0),
-        ignore_index=ignore_index,
-        normalize=bool(normalize),
-        is_ratio=objective == "ratio",
-        ridge=float(ridge),
-        settings=to_numbers(check_solver(solver)),
-        with_gradient=with_gradient,
+    return kernel_loss(
+        x=x, gamma=spec.gamma, formula=spec.formula, with_gradient=with_gradient, **shared
     ).value
 
 
@@ -84,10 +78,12 @@ class VCLoss(nn.Module):
     and NaN in the embeddings gives NaN.
 
     Args:
-        objective: "margin" is minus the mean, over pairs of classes, of the squared distance D²
-            between their hulls. "ratio" is the mean of 4R²/D², with one ball around all rows and
+        objective: With D² the squared distance between two classes' hulls, "closest" is the mean
+            over classes of log Σ exp(-D² / temperature), summed over the other classes. It is
+            the one that trains alone. "margin" is minus the mean of D² over all pairs, and belongs
+            beside cross-entropy. "ratio" is the mean of 4R²/D², with one ball around all rows and
             each term at most 4e6.
-        normalize: Scale rows to unit length first. Without it "margin" has no lower bound.
+        normalize: Scale rows to unit length first. Without it only "ratio" has a lower bound.
         kernel: Linear() by default. A gamma that is an `nn.Parameter` becomes this module's. Any
             other tensor should be on the embeddings' device, or each call waits for its copy.
         ridge: Added to the Gram matrix's diagonal. Without one, hulls that overlap get no gradient.
@@ -96,11 +92,14 @@ class VCLoss(nn.Module):
             also saves memory, which is otherwise set aside for as many classes as rows.
         ignore_index: Rows with this label take no part.
         gather: Use the rows of all ranks of the default process group, if there is one.
+        temperature: How sharply "closest" tells near rivals from far ones; lower is sharper.
     """
+
+    temperature = _TEMPERATURE  # for pickles from before 0.4.0, which lack it
 
     def __init__(
         self,
-        objective: Literal["margin", "ratio"] = "margin",
+        objective: Objective = "margin",
         *,
         normalize: bool = True,
         kernel: Kernel | None = None,
@@ -109,9 +108,10 @@ class VCLoss(nn.Module):
         max_classes: int | None = None,
         ignore_index: int = -100,
         gather: bool = False,
+        temperature: float = _TEMPERATURE,
     ) -> None:
         super().__init__()
-        _check_options(objective, kernel, ridge, solver, max_classes, gather)
+        _as_numbers(objective, normalize, kernel, ridge, solver, max_classes, gather, temperature)
         self.objective = objective
         self.normalize = normalize
         self.kernel = kernel
@@ -120,16 +120,23 @@ class VCLoss(nn.Module):
         self.max_classes = max_classes
         self.ignore_index = ignore_index
         self.gather = gather
+        self.temperature = temperature
         gamma = getattr(kernel, "gamma", None)
         self.register_parameter("gamma", gamma if isinstance(gamma, nn.Parameter) else None)
 
-    def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
+    def forward(
+        self, embeddings: Tensor, labels: Tensor, indices_tuple: Sequence[Tensor] | None = None
+    ) -> Tensor:
         """Returns the loss of one batch.
 
         Args:
-            embeddings: A matrix with a row for each sample.
-            labels: An integer class label for each row.
+            embeddings: [batch, width], or [batch, views, width], where each view counts as a row.
+            labels: An integer class label for each sample, as [batch] or [batch, 1].
+            indices_tuple: The pairs or triplets of a miner from pytorch-metric-learning. Only the
+                samples that they name take part.
         """
+        if indices_tuple is not None:
+            labels = mined_labels(embeddings, labels, indices_tuple, self.ignore_index)
         kernel: Any = self.kernel
         if self.gamma is not None:  # loading or wrapping a module may have replaced the parameter
             kernel = dataclasses.replace(kernel, gamma=self.gamma)
@@ -144,73 +151,49 @@ class VCLoss(nn.Module):
             max_classes=self.max_classes,
             ignore_index=self.ignore_index,
             gather=self.gather,
+            temperature=self.temperature,
         )
 
     def extra_repr(self) -> str:
         """Lists the options, for printing the module."""
-        names = ("normalize", "kernel", "ridge", "solver", "max_classes", "ignore_index", "gather")
+        names = (
+            "normalize",
+            "kernel",
+            "ridge",
+            "solver",
+            "max_classes",
+            "ignore_index",
+            "gather",
+            "temperature",
+        )
         return ", ".join([repr(self.objective), *(f"{n}={getattr(self, n)!r}" for n in names)])
 
 
-class VCHead(nn.Module):
-    """Scales rows to unit length, as `VCLoss` does, and then applies a linear layer.
-
-    Args:
-        in_features: The width of the embeddings.
-        n_classes: The number of logits.
-    """
-
-    def __init__(self, in_features: int, n_classes: int) -> None:
-        super().__init__()
-        # Not a base class: tools that swap out every nn.Linear would drop the scaling with it.
-        self.linear = nn.Linear(in_features, n_classes)
-
-    def forward(self, embeddings: Tensor) -> Tensor:
-        """Returns the logits.
-
-        Args:
-            embeddings: A tensor whose last axis has `in_features` entries.
-        """
-        wide = torch.promote_types(embeddings.dtype, torch.float32)  # squares overflow in float16
-        length_sq = embeddings.to(wide).square().sum(-1, keepdim=True)
-        return self.linear((embeddings * _inverse_root(length_sq)).to(embeddings.dtype))
-
-
-def _inverse_root(length_sq: Tensor) -> Tensor:
-    """Returns 0 for a row of zeros. A small floor would give that row a gradient of 1e12."""
-    empty = length_sq == 0
-    return length_sq.masked_fill(empty, 1).rsqrt().masked_fill(empty, 0)
-
-
 def _unit_diagonal(gram: Tensor) -> Tensor:
-    scale = _inverse_root(gram.diagonal())
+    scale = inverse_root(gram.diagonal())
     return gram * (scale[:, None] * scale)
 
 
-def _check_options(
-    objective: str, kernel: Any, ridge: float, solver: Any, max_classes: int | None, gather: bool
-) -> None:
-    check_choice(objective, "objective", ("margin", "ratio"))
-    kernel_or_linear(kernel)
-    check_number(ridge, "ridge")
-    check_solver(solver)
-    if max_classes is not None:
-        check_count(max_classes, "max_classes", 2)
-    if gather and isinstance(kernel, Precomputed):
+def _as_numbers(
+    objective: str,
+    normalize: bool,
+    kernel: Any,
+    ridge: float,
+    solver: Any,
+    max_classes: int | None,
+    gather: bool,
+    temperature: float,
+) -> list[float]:
+    """Checks the options, and returns them as the operators' argument."""
+    check_choice(objective, "objective", _NAMES)
+    is_precomputed = isinstance(kernel_or_linear(kernel), Precomputed)
+    if gather and is_precomputed:
         raise ValueError("gather=True needs embeddings: ranks cannot join precomputed matrices")
-
-
-def _as_class_labels(labels: Any, x: Tensor) -> Tensor:
-    if not isinstance(labels, Tensor):
-        array = np.asarray(labels)
-        if array.size and array.dtype.kind not in "biu":
-            raise TypeError(f"labels must be integer class labels, not {array.dtype}")
-        labels = torch.tensor(array.astype(np.int64), device=x.device)
-    if labels.is_floating_point() or labels.is_complex():
-        raise TypeError(f"labels must be integer class labels, not {labels.dtype}")
-    if labels.ndim != 1:
-        raise ValueError(
-            f"labels must be integer class labels, one for each row, but has shape "
-            f"{[*labels.shape]}; for one-hot labels pass labels.argmax(1)"
-        )
-    return check_per_row(labels.long(), "labels", x)
+    options = Options(
+        OBJECTIVES[objective],
+        check_number(temperature, "temperature", positive=True),
+        check_number(ridge, "ridge"),
+        bool(normalize) and not is_precomputed,  # a matrix gets a unit diagonal beforehand
+        0 if max_classes is None else check_count(max_classes, "max_classes", 2),
+    )
+    return [*map(float, options), *to_numbers(check_solver(solver))]

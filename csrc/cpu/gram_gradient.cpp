@@ -1,9 +1,10 @@
-// From the pairs' solutions to the loss, and to its derivative with respect to the Gram matrix.
-#include "common/loss.h"
+// From the pairs' solutions to a derivative with respect to the Gram matrix.
+#include <numeric>
 
 #include "cpu/backend.h"
 #include "cpu/memory.h"
 #include "cpu/parallel.h"
+#include "cpu/simd.h"
 
 namespace vcfast::VCFAST_ISA {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 // A row's weights against all classes lie down a column of the table. Reading this many rows'
 // columns together uses whole cache lines.
 constexpr Index kStripRows = 8;
+constexpr Index kAheadClasses = 8;  // the processor cannot foresee so long a stride
 
 template <class T>
 class GradientStrip {
@@ -20,6 +22,10 @@ class GradientStrip {
     const Index n = op.out.rows;
     factors_.reserve(kStripRows * classes);
     for (Index other = 0; other < classes; ++other) {
+      const Index ahead = std::min(other + kAheadClasses, classes - 1);
+      __builtin_prefetch(op.weights + ahead * n + begin);
+      __builtin_prefetch(op.grad_distance_sq + pair_count(ahead) +
+                         std::min(class_of[begin], ahead));
       for (Index i = begin; i < end; ++i) {
         const Index own = class_of[i];
         factors_[(i - begin) * classes + other] =
@@ -41,13 +47,18 @@ class GradientStrip {
     T* out = op.out.row(i);
 
     // The block of a row's own class holds a term from each of its pairs, so the row sums to zero.
-    double sum_of_factors = 0;
-    for (Index c = 0; c < classes; ++c) sum_of_factors += factors[c];
     for (Index j = 0; j < own_begin; ++j) out[j] = T(-factors[class_of[j]] * against_own[j]);
     for (Index j = own_end; j < kept; ++j) out[j] = T(-factors[class_of[j]] * against_own[j]);
     const Index own_size = own_end - own_begin;
     if (own_size == 1) {
-      out[i] = T(sum_of_factors);
+      out[i] = T(std::reduce(factors, factors + classes));
+    } else if (own_size <= kLanes<double>) {
+      Vec<double> sums{};
+      for (Index c = 0; c < classes; ++c) {
+        if (factors[c] != 0)
+          sums += factors[c] * load_up_to(op.weights + c * n + own_begin, own_size);
+      }
+      for (Index j = 0; j < own_size; ++j) out[own_begin + j] = T(sums[j]);
     } else {
       double* sums = sums_.reserve(own_size);
       std::fill_n(sums, own_size, 0.0);
@@ -74,25 +85,6 @@ class GradientStrip {
 }  // namespace
 
 template <class T>
-void run(const Context&, const LossValue<T>& op) {
-  const Index kept = op.classes.starts[*op.classes.count];
-  const Index pairs = pair_count(*op.classes.count);
-  const bool finite =
-      std::all_of(op.lengths, op.lengths + kept, [](double x) { return std::isfinite(x); });
-  const double share = finite ? 1 / double(std::max<Index>(pairs, 1)) : NAN;
-  double sum = 0, grad_radius_sq = 0;
-  for (Index pair = 0; pair < pairs; ++pair) {
-    double& distance_sq = op.distances_sq[pair];
-    const PairTerm term = pair_term(distance_sq, op.radius_sq);
-    sum += term.value;
-    grad_radius_sq += term.grad_radius_sq;
-    distance_sq = share * term.grad_distance_sq;
-  }
-  if (op.radius_sq) *op.radius_sq = share * grad_radius_sq;
-  *op.loss = T(share * sum);
-}
-
-template <class T>
 void run(const Context& context, const GramGradient<T>& op) {
   const Index* starts = op.classes.starts;
   const Index n = op.out.rows, kept = starts[*op.classes.count];
@@ -109,7 +101,6 @@ void run(const Context& context, const GramGradient<T>& op) {
   std::fill(op.out.row(kept), op.out.row(n), T(0));
 }
 
-VCFAST_INSTANTIATE(LossValue);
 VCFAST_INSTANTIATE(GramGradient);
 
 }  // namespace vcfast::VCFAST_ISA

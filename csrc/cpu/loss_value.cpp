@@ -1,0 +1,80 @@
+// From the pairs' D^2 to the loss and its derivatives.
+#include "cpu/backend.h"
+#include "cpu/exp.h"
+#include "cpu/parallel.h"
+
+namespace vcfast::VCFAST_ISA {
+namespace {
+
+using Lanes = Vec<double>;
+
+// Calls body(a, b, distances_sq, count) for the pairs of b with `count` classes from a on. The
+// other lanes hold infinity, which has no share in any sum.
+template <class Body>
+void for_each_run(const double* distances_sq, Index classes, Body body) {
+  for (Index b = 1; b < classes; ++b) {
+    for (Index a = 0; a < b; a += kLanes<double>) {
+      const Lanes found = load_up_to(distances_sq + pair_count(b) + a, b - a);
+      body(a, b, lane_numbers<double>() < double(b - a) ? found : splat<double>(INFINITY), b - a);
+    }
+  }
+}
+
+// As the sum of closest_term over the pairs, with its exponentials taken in vectors.
+double closest_rivals(double* distances_sq, Index classes, double temperature, double share) {
+  const FlushSubnormals flush;
+  std::vector<double> nearest(classes + kLanes<double>, DBL_MAX), sums(nearest.size());
+  for_each_run(distances_sq, classes, [&](Index a, Index b, Lanes found, Index) {
+    store(&nearest[a], lesser(found, load(&nearest[a])));
+    nearest[b] = std::min(nearest[b], lane_min(found));
+  });
+  const auto closeness = [coldness = 1 / temperature](Lanes least, Lanes found) {
+    return Exponential<double>((least - found) * coldness).value();
+  };
+  for_each_run(distances_sq, classes, [&](Index a, Index b, Lanes found, Index) {
+    store(&sums[a], load(&sums[a]) + closeness(load(&nearest[a]), found));
+    sums[b] += lane_sum(closeness(splat(nearest[b]), found));
+  });
+  double total = 0;
+  for (Index a = 0; a < classes; ++a) {
+    total += std::log(sums[a]) - nearest[a] / temperature;
+    sums[a] = -share / (temperature * sums[a]);
+  }
+  for_each_run(distances_sq, classes, [&](Index a, Index b, Lanes found, Index count) {
+    const Lanes derivatives = load(&sums[a]) * closeness(load(&nearest[a]), found) +
+                              sums[b] * closeness(splat(nearest[b]), found);
+    store_up_to(distances_sq + pair_count(b) + a, found == 0 ? 0 * derivatives : derivatives,
+                count);
+  });
+  return share * total;
+}
+
+}  // namespace
+
+template <class T>
+void run(const Context&, const LossValue<T>& op) {
+  const Index classes = *op.classes.count, pairs = pair_count(classes);
+  const bool finite = std::all_of(op.lengths, op.lengths + op.classes.starts[classes],
+                                  [](double x) { return std::isfinite(x); });
+  if (op.form.objective == LossObjective::closest && pairs > 0) {
+    const double share = finite ? 1 / double(classes) : NAN;
+    *op.loss = T(closest_rivals(op.distances_sq, classes, op.form.temperature, share));
+    return;
+  }
+  const double share = finite ? 1 / double(std::max<Index>(pairs, 1)) : NAN;
+  double sum = 0, grad_radius_sq = 0;
+  for (Index pair = 0; pair < pairs; ++pair) {
+    double& distance_sq = op.distances_sq[pair];
+    const PairTerm term =
+        op.radius_sq ? ratio_term(distance_sq, *op.radius_sq) : margin_term(distance_sq);
+    sum += term.value;
+    grad_radius_sq += term.grad_radius_sq;
+    distance_sq = share * term.grad_distance_sq;
+  }
+  if (op.radius_sq) *op.radius_sq = share * grad_radius_sq;
+  *op.loss = T(share * sum);
+}
+
+VCFAST_INSTANTIATE(LossValue);
+
+}  // namespace vcfast::VCFAST_ISA

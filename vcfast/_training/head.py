@@ -1,0 +1,64 @@
+"""A linear classifier on unit rows."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._inputs import check_number
+
+
+class VCHead(nn.Module):
+    """Scales rows to one length, as `VCLoss` does, and then applies a linear layer.
+
+    Args:
+        in_features: The width of the embeddings.
+        n_classes: The number of logits.
+        scale: The rows' length. By default it is chosen from the two sizes, so that the usual
+            learning rates work. It is part of the `state_dict`.
+    """
+
+    scale: Tensor
+
+    def __init__(self, in_features: int, n_classes: int, *, scale: float | None = None) -> None:
+        super().__init__()
+        # Not a base class: tools that swap out every nn.Linear would drop the scaling with it.
+        self.linear = nn.Linear(in_features, n_classes)
+        length = _usual_scale(in_features, n_classes) if scale is None else scale
+        self.register_buffer("scale", torch.tensor(check_number(length, "scale", positive=True)))
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        """Returns the logits.
+
+        Args:
+            embeddings: A tensor whose last axis has `in_features` entries.
+        """
+        wide = torch.promote_types(embeddings.dtype, torch.float32)  # squares overflow in float16
+        factors = self.scale * inverse_root(embeddings.to(wide).square().sum(-1, keepdim=True))
+        return self.linear((embeddings * factors).to(embeddings.dtype))
+
+    # Heads from before 0.4.0 had no scale, which is a scale of 1.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "scale" not in self._buffers:
+            self.register_buffer("scale", self.linear.weight.new_ones(()))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if (weight := state_dict.get(f"{prefix}linear.weight")) is not None:
+            state_dict.setdefault(f"{prefix}scale", torch.ones((), device=weight.device))
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+
+def _usual_scale(in_features: int, n_classes: int) -> float:
+    """The loss's curvature goes as the squared scale over the classes, so SGD needs a scale that
+    grows with their root. Beyond 4 for each entry, the first logits would be too far from equal."""
+    width = math.sqrt(in_features)
+    return min(4 * width, max(min(2 * width, 16), 2 * math.sqrt(n_classes)))
+
+
+def inverse_root(length_sq: Tensor) -> Tensor:
+    """Returns 0 for a row of zeros. A small floor would give that row a gradient of 1e12."""
+    empty = length_sq == 0
+    return length_sq.masked_fill(empty, 1).rsqrt().masked_fill(empty, 0)
