@@ -68,16 +68,18 @@ VCFAST_DEVICE void solve_own_problems(const Solver& solver, SizeRange sizes, Ind
               others = batch.program == Program::ball ? 0 : classes - 2;
   if (batch.classes.starts[classes] - others < sizes.least) return;
 
-  const Index problems = batch.candidates * batch.slots_in_use();
-  for (Index first = team; first < problems; first += teams * (kIsAlone ? 1 : kWarpSize)) {
+  // One layout for every size keeps the vectors' addresses out of a thread's registers.
+  Workspace<T, Team> workspace(memory, int(sizes.most));
+  // Counted anew each time, since a solve has no register to spare for it.
+  const auto problems = [&] { return batch.candidates * batch.slots_in_use(); };
+  for (Index first = team; first < problems(); first += teams * (kIsAlone ? 1 : kWarpSize)) {
     const Index number = first + (kIsAlone ? 0 : teams * lane());
-    const bool due = number < problems && is_due(batch, numbered_problem(batch, number), sizes);
+    const bool due = number < problems() && is_due(batch, numbered_problem(batch, number), sizes);
     for (unsigned lanes = kIsAlone ? due : __ballot_sync(kAllLanes, due); lanes != 0;
          lanes &= lanes - 1) {
       const Rows<T> rows(numbered_problem(batch, first + teams * (__ffs(int(lanes)) - 1)));
-      Workspace<T, Team> workspace(memory, rows.size());
       solver.solve(rows, workspace);
-      Team::sync();  // the next problem lays out the same memory differently
+      Team::sync();  // the next problem takes the same memory
     }
   }
 }

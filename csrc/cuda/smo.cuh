@@ -37,9 +37,9 @@ class Smo {
 
   VCFAST_DEVICE double gap() const { return gap_; }
 
-  // Returns the number of steps, and writes the value after each to `history` unless that is null.
-  // The first is taken whatever the gap seems to be in T, since the caller has found it too large.
-  // `earlier` is how many the problem has had.
+  // Returns the number of steps. `earlier` is how many the problem has had, and the value after
+  // each goes behind theirs in `history`, unless that is null. The first is taken whatever the gap
+  // seems to be in T, since the caller has found it too large.
   VCFAST_DEVICE int descend(Program program, int most, Index earlier, Goal goal, double* history) {
     const int turns_to_a_look = min_of(1 + rows_.size() / 32, 16);
     int steps = 0;
@@ -50,7 +50,8 @@ class Smo {
       if (step.length == 0) return;
       objective_ -= step.length * (2 * double(step.excess) - step.length * step.curvature);
       if (history && at_.rank() == 0) {
-        history[steps] = std::fmax(program == Program::ball ? -objective_ : objective_, 0.0);
+        const double value = program == Program::ball ? -objective_ : objective_;
+        history[earlier + steps] = std::fmax(value, 0.0);
       }
       ++steps;
     };

@@ -13,19 +13,26 @@ VCFAST_DEVICE int longest_round(int size) {
   return 16 * (size + 64);
 }
 
+// A little past the rule, so that round-off in the steps seldom costs another round.
+constexpr double kGoalShare = 0.9;
+
+// Whatever is kept through the steps takes registers, which run short. A member takes none.
 template <class T>
 struct ExactSolver {
   SolveExact<T> op;
+  double goal_tol = kGoalShare * op.tol;
+  double* history_of_steps = op.batch.history ? op.batch.history + 1 : nullptr;
 
   template <class Team>
   VCFAST_DEVICE void solve(const Rows<T>& rows, Workspace<T, Team>& at) const {
     const Batch<T>& batch = op.batch;
     start(rows, at);
 
-    const Index allowed = batch.max_iter - batch.steps_taken(rows.slot());
     Index taken = 0;
     Convergence convergence;
-    while (true) {
+    for (bool has_stalled = false;;) {
+      // Read before the evaluation, whose barriers keep it apart from the report's write.
+      const Index allowed = has_stalled ? taken : batch.max_iter - batch.steps_taken(rows.slot());
       const EvaluatedWeights now = evaluate(batch.program, rows, at);
       convergence = judge<T>(batch.program, op.tol, now.evaluation);
       if (batch.history && at.rank() == 0) batch.history[taken] = convergence.value;
@@ -34,15 +41,10 @@ struct ExactSolver {
 
       const Index left = min_of(allowed, batch.steps) - taken;
       Smo<T, Team> smo(rows, at, now.evaluation.objective, now.total_weight, now.weighted_gradient);
-      // A little past the rule, so that round-off in the steps seldom costs another round.
-      const Goal goal{0.9 * op.tol, 0.9 * convergence.gap_floor, convergence.touching / 2};
-      const int steps =
-          smo.descend(batch.program, int(min_of<Index>(left, longest_round(rows.size()))), taken,
-                      goal, batch.history ? batch.history + taken + 1 : nullptr);
-      if (steps == 0) {
-        convergence.status = kStopped;
-        break;
-      }
+      const Goal goal{goal_tol, kGoalShare * convergence.gap_floor, convergence.touching / 2};
+      const int most = int(min_of<Index>(left, longest_round(rows.size())));
+      const int steps = smo.descend(batch.program, most, taken, goal, history_of_steps);
+      has_stalled = steps == 0;  // judged afresh, so that `convergence` need not be kept
       taken += steps;
     }
 
