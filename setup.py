@@ -93,6 +93,19 @@ def bindings_step(cuda: Cuda | str) -> Step:
     return Step(SOURCES / "bindings.cpp", command)
 
 
+def cuda_steps(cuda: Cuda, folder: Path, jobs: int) -> dict[str, Step]:
+    """Most files take nvcc less time than their headers do, so all but the solvers go as one."""
+    solvers = sorted(SOURCES.glob("cuda/solve_*.cu"))
+    others = [source for source in sorted(SOURCES.glob("cuda/*.cu")) if source not in solvers]
+    joined = folder.resolve() / "kernels.cu"
+    text = "".join(f'#include "cuda/{source.name}"\n' for source in others)
+    if not joined.exists() or joined.read_text() != text:  # a new date would make ninja rebuild it
+        joined.write_text(text)
+    units = [joined, *solvers]
+    command = [*cuda.command, *COMMON, *CUDA, f"--threads={max(jobs // len(units), 1)}"]
+    return {f"cuda/{unit.stem}.o": Step(unit, command) for unit in units}
+
+
 def cpu_steps(name: str, flags: list[str]) -> dict[str, Step]:
     command = [*CXX, *COMMON, *HOST, *flags, "-ffp-contract=fast", "-fno-math-errno"]
     command.append(f"-DVCFAST_ISA={name}")
@@ -106,19 +119,17 @@ def cpu_steps(name: str, flags: list[str]) -> dict[str, Step]:
     return steps
 
 
-def ninja_plan(module: Path, cuda: Cuda | str) -> str:
+def ninja_plan(module: Path, cuda: Cuda | str, folder: Path, jobs: int) -> str:
     openmp = openmp_flags()
     link = [*CXX, "-shared", "-pthread", *openmp]
     if sys.platform == "darwin":
         link += ["-undefined", "dynamic_lookup"]
 
     # ninja starts jobs in this order, which has the long ones first.
-    steps = {"bindings.o": bindings_step(cuda)}
-    libraries = []
+    steps, libraries = {}, []
     if isinstance(cuda, Cuda):
-        libraries = cuda.link_flags
-        for source in sorted(SOURCES.glob("cuda/*.cu")):
-            steps[f"cuda/{source.stem}.o"] = Step(source, [*cuda.command, *COMMON, *CUDA])
+        steps, libraries = cuda_steps(cuda, folder, jobs), cuda.link_flags
+    steps["bindings.o"] = bindings_step(cuda)
     for name, flags in instruction_sets().items():
         steps |= cpu_steps(name, [*openmp, *flags])
 
@@ -149,11 +160,10 @@ class BuildWithNinja(build_ext):
         for name in instruction_sets():
             (folder / name).mkdir(parents=True, exist_ok=True)
             shutil.copy2(PRECOMPILED, folder / name)
-        (folder / "build.ninja").write_text(
-            ninja_plan(Path(self.get_ext_fullpath(ext.name)).resolve(), cuda)
-        )
-        jobs = os.environ.get("MAX_JOBS", str(os.cpu_count()))
-        subprocess.run(["ninja", "-C", folder, "-j", jobs], check=True)
+        module = Path(self.get_ext_fullpath(ext.name)).resolve()
+        jobs = int(os.environ.get("MAX_JOBS", os.cpu_count() or 1))
+        (folder / "build.ninja").write_text(ninja_plan(module, cuda, folder, jobs))
+        subprocess.run(["ninja", "-C", folder, "-j", str(jobs)], check=True)
 
 
 setup(ext_modules=[Extension("vcfast._C", sources=[])], cmdclass={"build_ext": BuildWithNinja})

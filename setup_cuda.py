@@ -103,6 +103,8 @@ def choose_targets(known: list[int]) -> Targets:
         binaries = {str(number): str(number) for number in sorted(nearest)}
     else:
         binaries = {str(number): str(ptx) for number, ptx in GENERATIONS.items() if number in known}
+        if "70" in binaries:
+            binaries.pop("75", None)  # which is there for an nvcc that has dropped 70
     return Targets(binaries, [max(binaries.values(), key=int)])
 
 

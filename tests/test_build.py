@@ -165,7 +165,7 @@ def test_an_unknown_entry_is_named(machine, monkeypatch, entry):
 @pytest.mark.parametrize(
     ("known", "cards", "expected"),
     [
-        (CODES_12, [], "sm_70 sm_75 sm_80 sm_87 sm_90 compute_80"),
+        (CODES_12, [], "sm_70 sm_80 sm_87 sm_90 compute_80"),
         (CODES_13, ["[N/A]"], "sm_75 sm_80 sm_87 sm_90 sm_100 sm_110 sm_120 compute_100"),
         (CODES_13, ["12.0", "8.6", "8.6"], "sm_86 sm_120 compute_120"),
         (CODES_12, ["12.0"], "sm_90 compute_90"),
@@ -205,7 +205,17 @@ def test_the_plan_with_cuda(machine, monkeypatch):
     _, (plan,) = machine.setup_py()
     assert f'-D{OURS}="sm_80 sm_90a"' in plan
     assert "'-L/a toolkit/lib' -lcudart_static" in plan
-    assert plan.count("code=sm_90a") == len(list(ROOT.glob("csrc/cuda/*.cu")))
+    assert plan.count("code=sm_90a") == plan.count("build cuda/")
+    compiled = plan + (machine.folder / "kernels.cu").read_text()
+    assert {compiled.count(f"/{source.name}") for source in ROOT.glob("csrc/cuda/*.cu")} == {1}
+
+
+def test_an_unchanged_plan_rebuilds_nothing(machine):
+    machine.nvcc()
+    machine.setup_py()
+    written = (machine.folder / "kernels.cu").stat().st_mtime_ns
+    machine.setup_py()
+    assert (machine.folder / "kernels.cu").stat().st_mtime_ns == written
 
 
 def test_the_reason_reaches_the_output_and_the_module(machine):

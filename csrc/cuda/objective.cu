@@ -60,7 +60,7 @@ VCFAST_DEVICE double shifted(Matrix<const T> x, Index i, Index feature) {
 
 // partials[split] = the sum of s_i w_i y_i over the split's rows.
 template <class T>
-__global__ void combine_rows_kernel(Objective<T> op, Vectors at, Splits splits, double* partials) {
+__global__ void sum_splits_kernel(Objective<T> op, Vectors at, Splits splits, double* partials) {
   for_each_entry(splits.count, op.x.columns, [&](Index split, Index feature) {
     const Index end = min_of((split + 1) * splits.terms_each, op.x.rows);
     double sum = 0;
@@ -94,7 +94,7 @@ void linear_product(const Context& context, const Objective<T>& op, Vectors at) 
       plan_splits(context, op.x.rows, granule, ceil_div(width, kBlockThreads), width);
   double* combination = context.scratch<double>((splits.count + 1) * width);
   double* partials = combination + width;
-  launch(context, combine_rows_kernel<T>, grid_of_threads(context, splits.count * width), op, at,
+  launch(context, sum_splits_kernel<T>, grid_of_threads(context, splits.count * width), op, at,
          splits, partials);
   add_splits(context, partials, splits.count, width, combination);
   launch(context, project_kernel<T>, grid_of_warps(context, op.x.rows), op.x, combination,
