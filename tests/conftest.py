@@ -57,6 +57,7 @@ def backend(request, monkeypatch):
         queue = module.Queue(module.backends["cuda"], 1, torch.device("cpu"), 0, allocate)
         monkeypatch.setattr(_native, "_queue", lambda device: queue)
         monkeypatch.setattr(_native, "is_gpu", lambda device: True)
+        monkeypatch.setattr(_native, "multiprocessors", lambda device: 20)  # each costs time here
     return torch.device("cuda" if request.param == "cuda" else "cpu")
 
 

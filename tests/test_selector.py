@@ -28,11 +28,14 @@ from vcfast import (
     Polynomial,
     Precomputed,
     SoftmaxAdam,
+    _native,
     enclosing_ball,
     hull_distance,
     pairwise_hull_distances,
     radius_margin,
 )
+from vcfast._selection.scoring import StoredScorer
+from vcfast._selection.training_set import TrainingSet
 from vcfast._selection.validation import prepare
 
 pytestmark = pytest.mark.filterwarnings("error:the best", "error:the data is noisy")
@@ -210,6 +213,50 @@ def test_the_hard_margin_on_noisy_data_is_explained():
     x, y = make_moons(100, noise=0.5, random_state=0)
     with pytest.warns(UserWarning, match="the data is noisy.*narrow kernels"):
         KernelSelector([Gaussian(50)], [math.inf]).fit(x, y)
+
+
+@pytest.fixture
+def on_a_wide_gpu(monkeypatch):
+    """Makes searches plan for 132 multiprocessors, and lists the candidates of each launch."""
+
+    def switch():
+        monkeypatch.setattr(TrainingSet, "is_on_gpu", True)
+        monkeypatch.setattr(_native, "multiprocessors", lambda device: 132)
+        monkeypatch.setattr(StoredScorer, "_problem", recorded)
+        return launches
+
+    def recorded(scorer, candidates):
+        launches.append(candidates)
+        return problem(scorer, candidates)
+
+    launches, problem = [], StoredScorer._problem
+    return switch
+
+
+@pytest.mark.parametrize(("classes", "filling"), [(2, 132), (3, 44), (5, 14)])
+def test_a_gpu_looks_ahead_and_takes_the_same_walk(on_a_wide_gpu, classes, filling):
+    X, y = noisy_table(150, classes)
+    selector = KernelSelector(solver=Exact(tol=1e-6), refit=False)
+    expected = pd.DataFrame(clone(selector).fit(X, y).results_)
+    launches = on_a_wide_gpu()
+    found = pd.DataFrame(selector.fit(X, y).results_)
+    assert len(launches[0]) == filling
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("options", [{"Cs": [0.1, 1, 4, 1e3]}, {"kernels": "poly"}])
+def test_a_gpu_does_not_look_ahead_to_what_may_be_far_harder(on_a_wide_gpu, options):
+    launches = on_a_wide_gpu()
+    KernelSelector(**options, refit=False).fit(*noisy_table(150))
+    gammas, Cs = ({*values} for values in zip(*((k.gamma, C) for k, C in launches[0]), strict=True))
+    assert len(gammas) == 7
+    assert max(Cs) == 4
+
+
+def test_a_gpu_looks_no_further_ahead_than_memory_allows(on_a_wide_gpu):
+    launches, solver = on_a_wide_gpu(), Exact(memory=21 * 150**2 * 4)
+    KernelSelector(solver=solver, refit=False).fit(*noisy_table(150))
+    assert len(launches[0]) == 20
 
 
 def test_an_unfinished_solve_is_charged_for_its_errors(backend, moons):

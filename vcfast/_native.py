@@ -79,6 +79,10 @@ def is_gpu(device: torch.device) -> bool:
     return device.type != "cpu"
 
 
+def multiprocessors(gpu: torch.device) -> int:
+    return torch.cuda.get_device_properties(gpu).multi_processor_count
+
+
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
     """Returns the array as a tensor, without waiting for a device. On the CPU it is no copy."""
     return torch.from_numpy(array).to(device, non_blocking=True)

@@ -29,6 +29,7 @@ def launches(backend, monkeypatch):
         run(operation, *like, **arguments)
 
     monkeypatch.setattr(_native, "run", recorded)
+    monkeypatch.setattr(_native, "multiprocessors", lambda device: MULTIPROCESSORS)
     watcher = ctypes.CFUNCTYPE(None, ctypes.c_uint)(lambda count: blocks[running[0]].append(count))
     watch = ctypes.CDLL(emulator().__file__).watch_launches
     watch(watcher, MULTIPROCESSORS)
@@ -101,7 +102,8 @@ def test_a_default_selection(launches):
         KernelSelector().fit(X, y)
     assert len(reads.found) <= 15, reads.found
     assert np.median(launches["Span"]) >= MULTIPROCESSORS
-    assert max(launches["SolveExact"]) == 7 * 5  # a block for each gamma and C
+    *search, _final_fit = launches["SolveExact"]
+    assert min(search) >= MULTIPROCESSORS
 
 
 @pytest.mark.heavy

@@ -32,6 +32,7 @@ __all__ = [
     "class_ranges",
     "is_gpu",
     "kernel_matrix",
+    "multiprocessors",
     "products_of_rows",
     "squared_distances",
     "upload",
@@ -40,6 +41,10 @@ __all__ = [
 
 def is_gpu(device: torch.device) -> bool:
     return _native.is_gpu(device)
+
+
+def multiprocessors(gpu: torch.device) -> int:
+    return _native.multiprocessors(gpu)
 
 
 def kernel_matrix(kernel: KernelSpec, x: Samples, index: Tensor | None = None) -> KernelMatrix:

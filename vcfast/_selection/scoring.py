@@ -10,19 +10,21 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from .._functions.kernels import Kernel
-from .._matrix import KernelMatrix
+from .._functions.kernels import Gaussian, Kernel, Laplacian
+from .._matrix import KernelMatrix, multiprocessors
 from .._solver import MatrixStack, Problem
 from .._workers import Workers
 from .calibration import Calibration
 from .criteria import HeldOutCriterion, HoldOutCriterion, Rules, Score, SpanCriterion, Start
-from .lattice import Candidate, Point
+from .lattice import Candidate, Lattice, Point
 from .reduced import Reduced, spread_out
 from .reduction import Reduction
 from .training_set import TrainingSet
 
-_GPU_PROBLEMS = 132  # a multiprocessor solves one, and an H100 has this many
-_GPU_STEPS_AHEAD = 2
+# A multiprocessor solves one problem, so an idle one solves another at no cost. But its span takes
+# rows cubed, and past this many rows a span for each multiprocessor would outlast the solves.
+_FREE_SPAN_ROWS = 1024
+_CAUTIOUS_STEPS = 2
 _MEASURES_LOCK = threading.Lock()
 # A reduced problem's pass reads rows times basis entries. A search takes about this many.
 _SEARCH_ENTRIES, _USUAL_WIDTH, _LEAST_ROWS_A_BASIS_ROW = 2**29, 2048, 16
@@ -43,7 +45,7 @@ class Scorer(ABC):
     def calibration(self, candidate: Candidate, starts: list[Start] | None) -> Calibration: ...
 
     @abstractmethod
-    def nearly_free(self, wanted: list[Point]) -> tuple[Iterable[Point], int]:
+    def nearly_free(self, lattice: Lattice, wanted: list[Point]) -> tuple[Iterable[Point], int]:
         """Returns points that would add little to the time of those wanted, and how many may."""
 
     @abstractmethod
@@ -82,12 +84,19 @@ class _CriterionScorer(Scorer):
         return self._criterion.solve(self._problem([candidate]), starts).held_out.calibration(0)
 
 
-def _box(points: list[Point], spare: int) -> Iterable[Point]:
-    """A launch lasts as long as its hardest candidate, so no C is larger than theirs."""
+def _box(points: list[Point], spare: int, up_in_C: int = 0) -> Iterable[Point]:
+    """A launch lasts as long as its hardest candidate, and a larger C is harder."""
     gammas, Cs = zip(*points, strict=True)
     return product(
-        range(min(gammas) - spare, max(gammas) + spare + 1), range(min(Cs) - spare, max(Cs) + 1)
+        range(min(gammas) - spare, max(gammas) + spare + 1),
+        range(max(min(Cs) - spare, 0), max(Cs) + up_in_C + 1),
     )
+
+
+def _candidates_to_fill(data: TrainingSet) -> int:
+    largest_pair = sum(sorted(data.sizes)[-2:])
+    problems = multiprocessors(data.device) * min(_FREE_SPAN_ROWS / largest_pair, 1) ** 3
+    return math.ceil(problems / math.comb(len(data.sizes), 2))
 
 
 class StoredScorer(_CriterionScorer):
@@ -101,7 +110,8 @@ class StoredScorer(_CriterionScorer):
         self._kernels_at_once = max((matrices // self.jobs - 1) // each, 1)
         # Folds and scorers cost the host time for each candidate.
         is_batched = rules.criterion is SpanCriterion and rules.scoring.scorer is None
-        self._idle_problems = _GPU_PROBLEMS * (is_batched and data.is_on_gpu)
+        filling = _candidates_to_fill(data) if is_batched and data.is_on_gpu else 0
+        self._candidates_a_launch = min(filling, self._kernels_at_once)
         self._measures: tuple[KernelMatrix, Tensor] | None = None
 
     def release(self) -> None:
@@ -110,9 +120,12 @@ class StoredScorer(_CriterionScorer):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_measures": None}  # they are quicker to compute than to send
 
-    def nearly_free(self, wanted: list[Point]) -> tuple[Iterable[Point], int]:
-        room = self._idle_problems // math.comb(len(self.data.sizes), 2) - len(wanted)
-        return (_box(wanted, _GPU_STEPS_AHEAD), room) if room > 0 else ([], 0)
+    def nearly_free(self, lattice: Lattice, wanted: list[Point]) -> tuple[Iterable[Point], int]:
+        room = max(self._candidates_a_launch - len(wanted), 0)
+        # A polynomial grows harder with gamma too, and a user's next C may be the hard margin.
+        if lattice.Cs.is_users or not isinstance(lattice.family, Gaussian | Laplacian):
+            return _box(wanted, _CAUTIOUS_STEPS), room
+        return _box(wanted, room // 2, up_in_C=1), room
 
     def _problem(self, candidates: list[Candidate]) -> Problem:
         data, kernels = self.data, list(dict.fromkeys(kernel for kernel, _ in candidates))
@@ -165,7 +178,7 @@ class ReducedScorer(_CriterionScorer):
             return [score([candidate], None, to_beat)[0] for candidate in candidates]
         return score(candidates, starts, to_beat)
 
-    def nearly_free(self, wanted: list[Point]) -> tuple[Iterable[Point], int]:
+    def nearly_free(self, lattice: Lattice, wanted: list[Point]) -> tuple[Iterable[Point], int]:
         """Another C shares the kernel's values, and starts from a solution."""
         return _box(wanted, 0), len(wanted)
 
@@ -200,8 +213,8 @@ class MeanScorer(Scorer):
         )
         return Calibration(float(np.mean(slopes)), np.mean(biases, 0))
 
-    def nearly_free(self, wanted: list[Point]) -> tuple[Iterable[Point], int]:
-        return self.parts[0].nearly_free(wanted)
+    def nearly_free(self, lattice: Lattice, wanted: list[Point]) -> tuple[Iterable[Point], int]:
+        return self.parts[0].nearly_free(lattice, wanted)
 
     def release(self) -> None:
         """Each part has done so."""

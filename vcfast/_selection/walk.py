@@ -4,9 +4,10 @@ import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain
 from typing import Any
+
+import numpy as np
 
 from .._workers import Workers
 from .calibration import Calibration
@@ -120,7 +121,7 @@ class Walk:
                     s.criterion for s in scores.values() if s.stage == self.stage and not s.dropped
                 )
                 to_beat = min(rivals, default=math.inf) if may_drop else math.inf
-                ahead = self._ahead_of(batch) if may_drop else []
+                ahead = self._ahead_of(missing) if may_drop else []
                 self._solve(missing + ahead, to_beat)
             for point in batch:
                 score, start = self._unclaimed.pop(point)
@@ -132,15 +133,17 @@ class Walk:
 
     def _ahead_of(self, points: list[Point]) -> list[Point]:
         """Returns where a walk may go next, as far as that is nearly free now."""
-        around, room = self.scorer.nearly_free(points)
+        around, room = self.scorer.nearly_free(self.lattice, points)
+        if room == 0:
+            return []
         known = {*points, *(p for p, s in self.scores.items() if s.stage == self.stage)}
         fresh = [
             point
             for point in around
             if point in self.lattice and point not in known and point not in self._unclaimed
         ]
-        fresh.sort(key=lambda point: min(_steps_between(point, other) for other in points))
-        return fresh[:room]
+        nearest_first = _steps_between(fresh, points).min(1).argsort(kind="stable")
+        return [fresh[at] for at in nearest_first[:room]]
 
     def _solve(self, points: list[Point], to_beat: float) -> None:
         share = -(-len(points) // self.scorer.jobs)
@@ -159,15 +162,16 @@ class Walk:
         solved = dict(self._starts)
         if not solved:
             return None
-        return [solved[min(solved, key=partial(_steps_between, point))] for point in points]
+        starts = list(solved.values())
+        return [starts[at] for at in _steps_between(points, list(solved)).argmin(1)]
 
 
 def best_of(scores: dict[Point, Score]) -> Point:
     return min(scores, key=lambda point: scores[point].key)
 
 
-def _steps_between(a: Point, b: Point) -> int:
-    return abs(a[0] - b[0]) + abs(a[1] - b[1])
+def _steps_between(these: list[Point], those: list[Point]) -> np.ndarray:
+    return abs(np.reshape(these, (-1, 1, 2)) - those).sum(2)
 
 
 def _score_with(scorer: Scorer, *arguments: Any) -> list[tuple[Score, Start]]:

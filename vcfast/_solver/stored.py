@@ -13,8 +13,9 @@ from .classes import Classes
 from .settings import Exact, Solver
 from .solution import Solution
 
-# One native call reads about this many matrix entries, in a few tenths of a second, and then
-# returns so that Python can see a Ctrl-C. Counting work and not time keeps the bits repeatable.
+# In one native call the CPU, or each multiprocessor of a GPU, reads about this many matrix entries.
+# That takes a few tenths of a second, and then Python can see a Ctrl-C. Counting work and not time
+# keeps the bits repeatable.
 _ENTRIES_PER_CALL = 400_000_000
 _MOST_STEPS_PER_CALL = 200_000  # for a GPU, where even a small step takes microseconds
 
@@ -84,11 +85,14 @@ def solve_in_stages(
     batch.gaps, batch.offsets, batch.n_iter = solution.gaps, solution.offsets, solution.n_iter
     batch.status = status = solution.status
     candidates, tables, rows = batch.weights.shape
+    entries, device = _ENTRIES_PER_CALL, status.device
+    if _native.is_gpu(device):
+        entries *= min(_native.multiprocessors(device), max(status.numel(), 1))
     if isinstance(solver, Exact):
         step_entries = candidates * max(tables - 1, 1) * rows + 200 * status.numel()
-        most_steps = max(_ENTRIES_PER_CALL // step_entries, 256)
+        most_steps = max(entries // step_entries, 256)
     else:
-        most_steps = max(_ENTRIES_PER_CALL // (candidates * (rows + 100) ** 2), 4)
+        most_steps = max(entries // (candidates * (rows + 100) ** 2), 4)
     most_steps = min(most_steps, _MOST_STEPS_PER_CALL, batch.max_iter)
     batch.steps = min(rows, most_steps) if is_hopeless else most_steps
 
