@@ -1,6 +1,7 @@
 """A kernel matrix that is never formed: each pair of classes has a narrow factor of its own."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -30,6 +31,10 @@ class SpreadRows:
         self.of_class = class_ranges(sizes)
         self.shards = [self._shards(positions) for positions in self.of_class]
 
+    @cached_property
+    def columns_of_class(self) -> list[np.ndarray]:
+        return [LinearFactor.columns_of(self.rows[positions]) for positions in self.of_class]
+
     def _shards(self, positions: slice) -> list[Shard]:
         ends = np.linspace(positions.start, positions.stop, self.workers.count + 1).astype(int)
         parts = (slice(*part) for part in pairwise(np.unique(ends).tolist()))
@@ -56,8 +61,8 @@ class FactoredMatrix:
 
     def factor(self, first: int, second: int) -> Factor:
         if self.basis is None:
-            rows, of_class = self.spread.rows, self.spread.of_class
-            return LinearFactor.of([rows[of_class[first]], rows[of_class[second]]])
+            columns = self.spread.columns_of_class
+            return LinearFactor(np.union1d(columns[first], columns[second]))
         of_class = class_ranges(self.basis.sizes)
         members = np.r_[of_class[first], of_class[second]]
         basis = take(self.basis.rows, _native.upload(members, self.basis.rows.device))

@@ -142,15 +142,14 @@ class BasisFactor(Factor):
 class LinearFactor(Factor):
     """Φ is X itself, without the columns of sparse rows that are empty."""
 
-    @classmethod
-    def of(cls, sides: list[RowSource]) -> "LinearFactor":
-        is_used = np.full(sides[0].columns, not sides[0].is_sparse)
+    @staticmethod
+    def columns_of(rows: RowSource) -> np.ndarray:
+        is_used = np.full(rows.columns, not rows.is_sparse)
         is_used[0] = True
-        for rows in sides if sides[0].is_sparse else []:
-            size = _rows_a_block(torch.device("cpu"), rows.values_a_row + 1)
-            for at in range(0, len(rows), size):
-                is_used[rows[at : at + size].on_host().indices] = True
-        return cls(np.flatnonzero(is_used))
+        size = _rows_a_block(torch.device("cpu"), rows.values_a_row + 1)
+        for at in range(0, len(rows), size) if rows.is_sparse else []:
+            is_used[rows[at : at + size].on_host().indices] = True
+        return np.flatnonzero(is_used)
 
     def block(self, rows: RowSource) -> Block:
         if not rows.is_sparse:

@@ -98,7 +98,7 @@ class TrainingSet:
     @cached_property
     def used_columns(self) -> list[int]:
         """How many each class has values in."""
-        return [len(LinearFactor.of([self.rows[own]])) for own in class_ranges(self.sizes)]
+        return [len(LinearFactor.columns_of(self.rows[own])) for own in class_ranges(self.sizes)]
 
     @cached_property
     def own_class(self) -> Tensor:
