@@ -18,7 +18,8 @@ from sklearn.model_selection import PredefinedSplit, RepeatedKFold, TimeSeriesSp
 from tests import reference
 from tests.helpers import real_devices
 from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, Laplacian
-from vcfast._selection import evidence, ranks, scaling
+from vcfast._selection import evidence, scaling
+from vcfast._selection.ranks import Ranks
 from vcfast._selection.rows import dense
 
 pytestmark = pytest.mark.heavy
@@ -126,19 +127,19 @@ def as_the_kernel_sees(X, model):
 
 @given(arrays(float, (70, 3), elements=st.floats(-1e6, 1e6, width=32)))
 def test_ranks_are_an_interpolation_that_keeps_order_and_zeros(X):
-    knots = ranks.knots_of(X[:50])
-    found, tol = ranks.ranked(X, knots), 1e-9 * np.ptp(X)
-    for x, own, column in zip(X.T, knots, found.T, strict=True):
+    ranks = Ranks.among(X[:50])
+    found, tol = ranks(X), 1e-9 * np.ptp(X)
+    for x, own, column in zip(X.T, ranks.knots, found.T, strict=True):
         np.testing.assert_allclose(column, np.interp(x, *own), atol=tol)
         assert (np.diff(column[x.argsort()]) >= -tol).all()
-    np.testing.assert_allclose(ranks.ranked(sparse.csr_array(X), knots).toarray(), found, atol=tol)
+    np.testing.assert_allclose(ranks(sparse.csr_array(X)).toarray(), found, atol=tol)
 
 
 def test_ranks_by_hand():
     """The mid-ranks are 1/8, 3/8, 5/8 and 7/8, so the steps are equal."""
     column = np.array([[0.0], [1], [10], [1000]])
     expected = np.arange(4) * column.std() / np.arange(4).std()
-    np.testing.assert_allclose(ranks.ranked(column, ranks.knots_of(column))[:, 0], expected)
+    np.testing.assert_allclose(Ranks.among(column)(column)[:, 0], expected)
 
 
 @real_devices
@@ -207,10 +208,11 @@ def test_ranks_keep_a_flag_that_their_sample_lacks(monkeypatch, store):
 
 def test_ranks_do_not_depend_on_the_unit():
     X, normal = skewed(300)[0], hidden_signal(300)[0] + 1e9
-    assert not ranks.is_skewed(normal, ranks.knots_of(normal))
+    assert not Ranks.among(normal).reshape_a_column_of(normal)
     for unit in (1e-200, 1e200):
-        assert ranks.is_skewed(X * unit, ranks.knots_of(X * unit))
-        np.testing.assert_allclose(ranks.knots_of(X * unit) / unit, ranks.knots_of(X), atol=1e-9)
+        ranks = Ranks.among(X * unit)
+        assert ranks.reshape_a_column_of(X * unit)
+        np.testing.assert_allclose(ranks.knots / unit, Ranks.among(X).knots, atol=1e-9)
 
 
 def test_sparse_rows_give_the_same_choice():

@@ -125,8 +125,8 @@ class HullClassifier(KernelEstimator):
         self._forget("feature_scales_", "feature_knots_")
         if data.rows.scales is not None:
             self._store("feature_scales_", data.rows.scales)
-        if data.rows.knots is not None:
-            self.feature_knots_ = data.rows.knots
+        if data.rows.ranks is not None:
+            self.feature_knots_ = data.rows.ranks.knots
         if fit.normals is not None:
             self._store("coef_", coefficients.from_slots(fit.normals, k))
         if self.probability:

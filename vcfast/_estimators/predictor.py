@@ -12,9 +12,9 @@ from torch import Tensor
 
 from .._functions.kernels import Precomputed, spec_of
 from .._matrix import Samples, kernel_matrix
-from .._selection.centring import medians_of, scaled, shifted
+from .._selection.centring import for_the_kernel, medians_of
 from .._selection.pairs import pairs_among
-from .._selection.ranks import ranked
+from .._selection.ranks import Ranks
 from .._selection.reduced import linear_scorer
 from .._selection.rows import as_features, dense
 from .._selection.training_set import needs_centring
@@ -72,9 +72,10 @@ class Predictor:
         vectors = _checked_vectors(model)
         self.dtype, self.device = np.promote_types(dtype, vectors.dtype), model.device
         vectors, self.is_sparse = vectors.astype(self.dtype, copy=False), sparse.issparse(vectors)
-        self.scales, self.knots = map(vars(model).get, ("feature_scales_", "feature_knots_"))
-        is_centred = needs_centring(vectors, model.kernel_)
-        self.origin = ranked(medians_of(vectors), self.knots) if is_centred else None
+        self.scales, knots = map(vars(model).get, ("feature_scales_", "feature_knots_"))
+        self.ranks, self.origin = None if knots is None else Ranks(knots), None
+        if needs_centring(vectors, model.kernel_):
+            self.origin = for_the_kernel(medians_of(vectors), self.ranks, None, None)
         x = self._on_device(vectors)
         self.pairs = pairs = pairs_among(len(model.classes_), x.device)
         # One sum of an exact model's weights is taken without storing the kernel's values.
@@ -96,8 +97,8 @@ class Predictor:
     def _on_device(self, rows: Any) -> Samples:
         """Returns rows in the support vectors' form."""
         rows = sparse.csr_array(rows) if self.is_sparse else dense(rows)
-        rows = ranked(rows.astype(self.dtype, copy=False), self.knots)
-        rows = scaled(rows if self.origin is None else shifted(rows, self.origin), self.scales)
+        rows = rows.astype(self.dtype, copy=False)
+        rows = for_the_kernel(rows, self.ranks, self.origin, self.scales)
         return as_features(rows.astype(self.dtype, copy=False), self.device)
 
     def scores(self, X: Any) -> Iterator[Tensor]:

@@ -7,7 +7,7 @@ from scipy.sparse import issparse
 
 from .._functions.kernels import Laplacian, Linear, Polynomial
 from .._selection.centring import medians_of, scaled, shifted
-from .._selection.ranks import ranked, slopes_of
+from .._selection.ranks import Ranks
 from .._selection.rows import dense as as_dense
 from . import dense, sparse
 from .graph import Graph
@@ -21,7 +21,8 @@ def kernel_values(g: Graph, x: str, model: Any) -> str:
     if issparse(vectors):
         vectors.sum_duplicates()
     if (knots := model._stored("feature_knots_")) is not None:
-        x, vectors = _ranks(g, x, knots), ranked(vectors, knots)
+        ranks = Ranks(knots)
+        x, vectors = _ranks(g, x, ranks), ranks(vectors)
     if (scales := model._stored("feature_scales_")) is not None:
         x, vectors = g("Mul", x, scales), scaled(vectors, scales)
     if isinstance(kernel, Polynomial):
@@ -36,10 +37,10 @@ def kernel_values(g: Graph, x: str, model: Any) -> str:
     return _decay(g, _squared_distances(g, x, vectors, gamma * gain), gamma)
 
 
-def _ranks(g: Graph, x: str, knots: np.ndarray) -> str:
+def _ranks(g: Graph, x: str, ranks: Ranks) -> str:
     """Adds up how far each piece has risen."""
-    places, total = knots[:, 0].T, g.constant(knots[:, 1, 0])
-    for start, end, slope in zip(places, places[1:], slopes_of(knots).T, strict=False):
+    places, total = ranks.knots[:, 0].T, g.constant(ranks.knots[:, 1, 0])
+    for start, end, slope in zip(places, places[1:], ranks.slopes.T, strict=False):
         run = g("Sub", g("Min", g("Max", x, start), end), start)
         total = g("Add", total, g("Mul", run, slope))
     return g("Add", total, g("Mul", x, 0.0))  # Min and Max may lose a NaN

@@ -25,7 +25,7 @@ class AutomaticSearch(Search):
             yield from sorted(self.lattices, key=_frailty)
             yield from self._rescaled_leaders()
             return
-        best = self._least(self.best()[0])
+        best = self.best_score()
         support = rows * (best.largest_support / best.rows or 1)
         rivals = int((_RIVAL_SUPPORT / support) ** 3)
         is_last = LEAST_GROWTH * rows > len(self.data)
@@ -57,7 +57,7 @@ class AutomaticSearch(Search):
     def _best_of_the_stage(self) -> Score | None:
         if not any(self.scores.values()):
             return None
-        best = self._least(self.best()[0])
+        best = self.best_score()
         return best if best.stage == self.stage and best.smooth < math.inf else None
 
     def _rescaled_leaders(self) -> Iterator[Lattice]:
@@ -79,7 +79,7 @@ class AutomaticSearch(Search):
         """Ranks get a head start, since long tails mislead the learning of scales."""
 
         def standing(lattice: Lattice) -> float:
-            has_ranks = lattice.scaling.final.knots is not None
+            has_ranks = lattice.scaling.final.ranks is not None
             return _behind(self._least(lattice), 0 if has_ranks else _RANKS_ERRORS)
 
         return min((each for each in self.lattices if each.family in families), key=standing)

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from .ranks import Ranks
+
 
 def medians_of(X: Any) -> Any:
     """Returns the columns' lower medians as one row, which is sparse if X is."""
@@ -29,3 +31,9 @@ def scaled(X: Any, scales: np.ndarray | None) -> Any:
     if sparse.issparse(X):
         return sparse.csr_array((X.data * scales[X.indices], X.indices, X.indptr), X.shape)
     return X * scales
+
+
+def for_the_kernel(X: Any, ranks: Ranks | None, origin: Any, scales: np.ndarray | None) -> Any:
+    """Takes whichever of the three steps are given. `origin` is among the ranks already."""
+    X = X if ranks is None else ranks(X)
+    return scaled(X if origin is None else shifted(X, origin), scales)

@@ -1,7 +1,4 @@
-"""Replaces skewed columns by their ranks, through a piecewise linear map for each column.
-
-Knots are [columns, 2, knots]: rising places, and the values there. Beyond them a map is level.
-"""
+"""Replaces skewed columns by their ranks, through a piecewise linear map for each column."""
 
 from typing import Any
 
@@ -12,9 +9,43 @@ _PIECES = 32  # a power of 2, for the search
 _SKEWED = 0.95  # a correlation with the ranks; a normal column's is 0.98
 
 
-def knots_of(sample: np.ndarray) -> np.ndarray:
-    """Each map keeps its column's spread, so that scales keep their unit, and takes 0 to 0."""
-    return np.stack([_knots_of_column(column) for column in sample.T])
+class Ranks:
+    def __init__(self, knots: np.ndarray) -> None:
+        """`knots` are [columns, 2, knots]: rising places, and the values there. Beyond them a map
+        is level."""
+        runs, rises = np.diff(knots).swapaxes(0, 1)
+        self.knots = knots
+        self.slopes = np.divide(rises, runs, out=np.zeros_like(runs), where=runs > 0)
+        self._starts, self._heights = (knots[:, part, :-1].ravel() for part in range(2))
+
+    @classmethod
+    def among(cls, sample: np.ndarray) -> "Ranks":
+        """Each map keeps its column's spread, so that scales keep their unit, and takes 0 to 0."""
+        return cls(np.stack([_knots_of_column(column) for column in sample.T]))
+
+    def __call__(self, X: Any) -> Any:
+        if not sparse.issparse(X):
+            return self._mapped(X, np.arange(X.shape[1]))
+        X = sparse.csr_array(X, dtype=np.float64, copy=True)
+        X.sum_duplicates()  # the map of a sum is not the sum of the maps
+        X.data = self._mapped(X.data, X.indices)
+        return X
+
+    def _mapped(self, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Is numpy's interp for all columns at once."""
+        values = values.clip(self.knots[columns, 0, 0], self.knots[columns, 0, -1])
+        piece, step = np.broadcast_to(columns * _PIECES, values.shape).copy(), _PIECES
+        while step := step // 2:
+            piece += step * (self._starts[step:].take(piece) <= values)
+        runs = values - self._starts.take(piece)
+        return self._heights.take(piece) + self.slopes.take(piece) * runs
+
+    def reshape_a_column_of(self, sample: np.ndarray) -> bool:
+        both = np.stack([sample, self(sample)])
+        both -= both[:, :1]
+        both /= np.maximum(np.ptp(both, axis=1, keepdims=True), np.finfo(float).tiny)
+        values, ranks = both - both.mean(1, keepdims=True)
+        return bool(((values * ranks).mean(0) < _SKEWED * values.std(0) * ranks.std(0)).any())
 
 
 def _knots_of_column(column: np.ndarray) -> np.ndarray:
@@ -26,38 +57,3 @@ def _knots_of_column(column: np.ndarray) -> np.ndarray:
     chosen = ranks.searchsorted(np.linspace(ranks[0], ranks[-1], _PIECES + 1))
     places, ranks = places[chosen], ranks[chosen]
     return np.stack([places, ranks - np.interp(0, places, ranks)])
-
-
-def is_skewed(sample: np.ndarray, knots: np.ndarray) -> bool:
-    """Returns whether the ranks reshape some column."""
-    both = np.stack([sample, ranked(sample, knots)])
-    both -= both[:, :1]
-    both /= np.maximum(np.ptp(both, axis=1, keepdims=True), np.finfo(float).tiny)
-    values, ranks = both - both.mean(1, keepdims=True)
-    return bool(((values * ranks).mean(0) < _SKEWED * values.std(0) * ranks.std(0)).any())
-
-
-def slopes_of(knots: np.ndarray) -> np.ndarray:
-    runs, rises = np.diff(knots).swapaxes(0, 1)
-    return np.divide(rises, runs, out=np.zeros_like(runs), where=runs > 0)
-
-
-def ranked(X: Any, knots: np.ndarray | None) -> Any:
-    if knots is None:
-        return X
-    if sparse.issparse(X):
-        X = sparse.csr_array(X, dtype=np.float64, copy=True)
-        X.sum_duplicates()  # the map of a sum is not the sum of the maps
-        X.data = _mapped(X.data, X.indices, knots)
-        return X
-    return _mapped(X, np.arange(X.shape[1]), knots)
-
-
-def _mapped(values: np.ndarray, columns: np.ndarray, knots: np.ndarray) -> np.ndarray:
-    """Is numpy's interp for all columns at once."""
-    starts, heights = (knots[:, part, :-1].ravel() for part in range(2))
-    values = values.clip(knots[columns, 0, 0], knots[columns, 0, -1])
-    piece, step = np.broadcast_to(columns * _PIECES, values.shape).copy(), _PIECES
-    while step := step // 2:
-        piece += step * (starts[step:].take(piece) <= values)
-    return heights.take(piece) + slopes_of(knots).take(piece) * (values - starts.take(piece))

@@ -10,8 +10,8 @@ from scipy import sparse
 
 from .._inputs import as_matrix
 from .._matrix import Samples, SparseRows
-from .centring import medians_of, scaled, shifted
-from .ranks import ranked
+from .centring import for_the_kernel, medians_of
+from .ranks import Ranks
 
 _VALUES_AT_ONCE = 2**20
 _MEDIAN_ROWS = 4096  # an origin need only lie amid the rows
@@ -28,8 +28,8 @@ class Rows:
     """A row to measure from, which is sparse if X is."""
     scales: np.ndarray | None = None
     """What the columns are then multiplied by."""
-    knots: np.ndarray | None = None
-    """Of the ranks that first replace the columns, the origin's too."""
+    ranks: Ranks | None = None
+    """They first replace the columns, the origin's too."""
 
     def __len__(self) -> int:
         return len(self.index)
@@ -60,10 +60,10 @@ class Rows:
         if self.is_sparse:
             rows = sparse.csr_array(rows)
             rows.sum_duplicates()
-        rows = ranked(rows, self.knots)
-        if self.origin is not None:  # before any rounding
-            rows = shifted(rows, ranked(self.origin, self.knots))
-        return scaled(rows, self.scales).astype(self.dtype, copy=False)
+        ranks, origin = self.ranks, self.origin
+        origin = origin if ranks is None or origin is None else ranks(origin)
+        rows = for_the_kernel(rows, ranks, origin, self.scales)  # before any rounding
+        return rows.astype(self.dtype, copy=False)
 
     def on_device(self) -> Samples:
         is_whole = len(self) == self.X.shape[0] and (np.diff(self.index) > 0).all()
@@ -85,7 +85,7 @@ class Rows:
         if self.origin is not None:
             return self
         count = min(_MEDIAN_ROWS, max(8 * _VALUES_AT_ONCE / (self.values_a_row + 1), 64))
-        sample = replace(self, scales=None, knots=None)[:: int(len(self) / count) + 1]
+        sample = replace(self, scales=None, ranks=None)[:: int(len(self) / count) + 1]
         return replace(self, origin=medians_of(sample.on_host()))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from .._functions.kernels import Kernel
 from .evidence import learn_scales
 from .folds import Split, narrowed
-from .ranks import is_skewed, knots_of
+from .ranks import Ranks
 from .rows import dense
 from .training_set import TrainingSet
 
@@ -21,13 +21,13 @@ _LARGEST_HALF = 0.7
 
 class View(NamedTuple):
     scales: np.ndarray | None
-    knots: np.ndarray | None = None
+    ranks: Ranks | None = None
     is_judged: np.ndarray | None = None
     """For each of the user's rows, whether it took no part in shaping the scales."""
 
     def of(self, data: TrainingSet) -> TrainingSet:
         is_judged = None if self.is_judged is None else self.is_judged[data.index]
-        rows = replace(data.rows, scales=self.scales, knots=self.knots)
+        rows = replace(data.rows, scales=self.scales, ranks=self.ranks)
         return replace(data, rows=rows, is_judged=is_judged)
 
     def times(self, factors: np.ndarray) -> "View":
@@ -69,11 +69,11 @@ def by_ranks(data: TrainingSet) -> list[Scaling]:
     sample, rows = _sample_of(data), replace(data.rows, dtype=np.float64, origin=None)
     # Without the extremes, a rare flag that the sample lacks would be mapped to nothing.
     ends = np.vstack([dense(end) for _, X in rows.blocks() for end in (X.min(0), X.max(0))])
-    knots = knots_of(np.vstack([sample, ends.min(0), ends.max(0)]))
-    if not is_skewed(sample, knots):
+    ranks = Ranks.among(np.vstack([sample, ends.min(0), ends.max(0)]))
+    if not ranks.reshape_a_column_of(sample):
         return []
-    spans = np.ptp(knots[:, 1], axis=1)
-    view = View(1 / np.where(spans > 0, spans, spans.max()), knots)
+    spans = np.ptp(ranks.knots[:, 1], axis=1)
+    view = View(1 / np.where(spans > 0, spans, spans.max()), ranks)
     return [Scaling("ranks", view, (view,))]
 
 
@@ -103,7 +103,7 @@ def learned(
         is_judged[data.index[shaping]] = False
         views.append(start.final._replace(is_judged=is_judged))
         logs.append(np.log(learn_scales(start.final.of(data.at(shaping)), family, random)))
-    prefix = "" if start.final.knots is None else "ranks, "
+    prefix = "" if start.final.ranks is None else "ranks, "
     return [
         Scaling(
             prefix + name,

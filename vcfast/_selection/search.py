@@ -43,6 +43,9 @@ class Search:
         places = [(lattice, point) for lattice, scores in self.scores.items() for point in scores]
         return min(places, key=lambda place: self.scores[place[0]][place[1]].key)
 
+    def best_score(self) -> Score:
+        return self._least(self.best()[0])
+
     def calibration(self) -> Calibration:
         """Calibrates on the held-out scores of the best candidate."""
         lattice, point = self.best()
@@ -73,8 +76,7 @@ class Search:
         while True:
             earlier = {lattice: dict(scores) for lattice, scores in self.scores.items()}
             self._stored_stage(rows, self._go_on)
-            lattice, point = self.best()
-            best = self.scores[lattice][point]
+            best = self.best_score()
             if best.dropped and any(earlier.values()):  # a small subset understated the support
                 self.scores = earlier
                 self._reduced_stages()
