@@ -7,7 +7,7 @@ Environment:
                                else the cards present, or else every generation that nvcc knows)
     VCFAST_OPENMP              0 to use plain threads (default: OpenMP if the compiler has it)
     VCFAST_STRICT              1 to make warnings, spills and local memory errors
-    MAX_JOBS                   how many compilers run at once
+    MAX_JOBS                   how many files are compiled at once
 """
 
 import json
@@ -93,17 +93,14 @@ def bindings_step(cuda: Cuda | str) -> Step:
     return Step(SOURCES / "bindings.cpp", command)
 
 
-def cuda_steps(cuda: Cuda, folder: Path, jobs: int) -> dict[str, Step]:
+def cuda_steps(cuda: Cuda, jobs: int) -> dict[str, Step]:
     """Most files take nvcc less time than their headers do, so all but the solvers go as one."""
     solvers = sorted(SOURCES.glob("cuda/solve_*.cu"))
-    others = [source for source in sorted(SOURCES.glob("cuda/*.cu")) if source not in solvers]
-    joined = folder.resolve() / "kernels.cu"
-    text = "".join(f'#include "cuda/{source.name}"\n' for source in others)
-    if not joined.exists() or joined.read_text() != text:  # a new date would make ninja rebuild it
-        joined.write_text(text)
-    units = [joined, *solvers]
-    command = [*cuda.command, *COMMON, *CUDA, f"--threads={max(jobs // len(units), 1)}"]
-    return {f"cuda/{unit.stem}.o": Step(unit, command) for unit in units}
+    *others, last = sorted(set(SOURCES.glob("cuda/*.cu")) - set(solvers))
+    threads = max(jobs // (len(solvers) + 1), 1)  # each takes an architecture
+    command = [*cuda.command, *COMMON, *CUDA, f"--threads={threads}"]
+    joined = Step(last, [*command, *(f"--pre-include=cuda/{other.name}" for other in others)])
+    return {"cuda/joined.o": joined} | {f"cuda/{s.stem}.o": Step(s, command) for s in solvers}
 
 
 def cpu_steps(name: str, flags: list[str]) -> dict[str, Step]:
@@ -119,7 +116,7 @@ def cpu_steps(name: str, flags: list[str]) -> dict[str, Step]:
     return steps
 
 
-def ninja_plan(module: Path, cuda: Cuda | str, folder: Path, jobs: int) -> str:
+def ninja_plan(module: Path, cuda: Cuda | str, jobs: int) -> str:
     openmp = openmp_flags()
     link = [*CXX, "-shared", "-pthread", *openmp]
     if sys.platform == "darwin":
@@ -128,7 +125,7 @@ def ninja_plan(module: Path, cuda: Cuda | str, folder: Path, jobs: int) -> str:
     # ninja starts jobs in this order, which has the long ones first.
     steps, libraries = {}, []
     if isinstance(cuda, Cuda):
-        steps, libraries = cuda_steps(cuda, folder, jobs), cuda.link_flags
+        steps, libraries = cuda_steps(cuda, jobs), cuda.link_flags
     steps["bindings.o"] = bindings_step(cuda)
     for name, flags in instruction_sets().items():
         steps |= cpu_steps(name, [*openmp, *flags])
@@ -162,7 +159,7 @@ class BuildWithNinja(build_ext):
             shutil.copy2(PRECOMPILED, folder / name)
         module = Path(self.get_ext_fullpath(ext.name)).resolve()
         jobs = int(os.environ.get("MAX_JOBS", os.cpu_count() or 1))
-        (folder / "build.ninja").write_text(ninja_plan(module, cuda, folder, jobs))
+        (folder / "build.ninja").write_text(ninja_plan(module, cuda, jobs))
         subprocess.run(["ninja", "-C", folder, "-j", str(jobs)], check=True)
 
 

@@ -206,16 +206,7 @@ def test_the_plan_with_cuda(machine, monkeypatch):
     assert f'-D{OURS}="sm_80 sm_90a"' in plan
     assert "'-L/a toolkit/lib' -lcudart_static" in plan
     assert plan.count("code=sm_90a") == plan.count("build cuda/")
-    compiled = plan + (machine.folder / "kernels.cu").read_text()
-    assert {compiled.count(f"/{source.name}") for source in ROOT.glob("csrc/cuda/*.cu")} == {1}
-
-
-def test_an_unchanged_plan_rebuilds_nothing(machine):
-    machine.nvcc()
-    machine.setup_py()
-    written = (machine.folder / "kernels.cu").stat().st_mtime_ns
-    machine.setup_py()
-    assert (machine.folder / "kernels.cu").stat().st_mtime_ns == written
+    assert {plan.count(f"/{source.name}") for source in ROOT.glob("csrc/cuda/*.cu")} == {1}
 
 
 def test_the_reason_reaches_the_output_and_the_module(machine):
