@@ -233,7 +233,11 @@ def on_a_wide_gpu(monkeypatch):
     return switch
 
 
-@pytest.mark.parametrize(("classes", "filling"), [(2, 132), (3, 44), (5, 14)])
+def tried_candidates(selector):
+    return pd.DataFrame(selector.results_).query("status != 'skipped'")
+
+
+@pytest.mark.parametrize(("classes", "filling"), [(2, 132), (3, 44), (5, 13)])
 def test_a_gpu_looks_ahead_and_takes_the_same_walk(on_a_wide_gpu, classes, filling):
     X, y = noisy_table(150, classes)
     selector = KernelSelector(solver=Exact(tol=1e-6), refit=False)
@@ -251,6 +255,31 @@ def test_a_gpu_does_not_look_ahead_to_what_may_be_far_harder(on_a_wide_gpu, opti
     gammas, Cs = ({*values} for values in zip(*((k.gamma, C) for k, C in launches[0]), strict=True))
     assert len(gammas) == 7
     assert max(Cs) == 4
+
+
+def test_a_gpu_does_not_look_ahead_to_narrow_kernels_at_a_large_C(on_a_wide_gpu):
+    """On noisy rows those are nearly hard margins, and take ten times the steps."""
+    random = np.random.default_rng(9)
+    X = random.normal(size=(200, 2))
+    y, launches = X[:, 0] * X[:, 1] + 0.1 * random.normal(size=200) > 0, on_a_wide_gpu()
+    tried = tried_candidates(KernelSelector(refit=False).fit(X, y))
+    large = [kernel.gamma * C for launch in launches for kernel, C in launch if C > 4]
+    assert max(large) <= 4 * max(tried.param_gamma * tried.param_C)
+
+
+@pytest.mark.parametrize("solver", [SoftmaxAdam(5), Exact(max_iter=5)])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_gpu_does_not_look_ahead_if_solves_stop_early(on_a_wide_gpu, solver):
+    launches = on_a_wide_gpu()
+    selector = KernelSelector(solver=solver, refit=False).fit(*noisy_table(100))
+    assert sum(map(len, launches)) == len(tried_candidates(selector))
+
+
+def test_a_gpu_looks_ahead_at_the_end_of_the_floats(on_a_wide_gpu):
+    (X, y), selector = noisy_table(100), KernelSelector(refit=False)
+    expected = clone(selector).fit(X, y).best_score_
+    on_a_wide_gpu()
+    assert selector.fit(X * 2.0**-507, y).best_score_ == pytest.approx(expected, abs=0.011)
 
 
 def test_a_gpu_looks_no_further_ahead_than_memory_allows(on_a_wide_gpu):

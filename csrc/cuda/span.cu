@@ -13,7 +13,8 @@
 namespace vcfast::cuda {
 namespace {
 
-constexpr Index kWaveBytes = Index(1) << 29;  // of factors; a larger batch takes several waves
+// Of factors, and enough for a selection's 132 of 1,024 rows. A larger batch takes several waves.
+constexpr Index kWaveBytes = Index(576) << 20;
 
 // A tile by columns, in the strips that a product reads.
 template <class T>

@@ -4,19 +4,18 @@ import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from itertools import product
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from .._functions.kernels import Gaussian, Kernel, Laplacian
+from .._functions.kernels import Kernel
 from .._matrix import KernelMatrix, multiprocessors
-from .._solver import MatrixStack, Problem
+from .._solver import Exact, MatrixStack, Problem
 from .._workers import Workers
 from .calibration import Calibration
 from .criteria import HeldOutCriterion, HoldOutCriterion, Rules, Score, SpanCriterion, Start
-from .lattice import Candidate, Lattice, Point
+from .lattice import Candidate, Lattice, Point, box
 from .reduced import Reduced, spread_out
 from .reduction import Reduction
 from .training_set import TrainingSet
@@ -24,7 +23,6 @@ from .training_set import TrainingSet
 # A multiprocessor solves one problem, so an idle one solves another at no cost. But its span takes
 # rows cubed, and past this many rows a span for each multiprocessor would outlast the solves.
 _FREE_SPAN_ROWS = 1024
-_CAUTIOUS_STEPS = 2
 _MEASURES_LOCK = threading.Lock()
 # A reduced problem's pass reads rows times basis entries. A search takes about this many.
 _SEARCH_ENTRIES, _USUAL_WIDTH, _LEAST_ROWS_A_BASIS_ROW = 2**29, 2048, 16
@@ -84,19 +82,10 @@ class _CriterionScorer(Scorer):
         return self._criterion.solve(self._problem([candidate]), starts).held_out.calibration(0)
 
 
-def _box(points: list[Point], spare: int, up_in_C: int = 0) -> Iterable[Point]:
-    """A launch lasts as long as its hardest candidate, and a larger C is harder."""
-    gammas, Cs = zip(*points, strict=True)
-    return product(
-        range(min(gammas) - spare, max(gammas) + spare + 1),
-        range(max(min(Cs) - spare, 0), max(Cs) + up_in_C + 1),
-    )
-
-
 def _candidates_to_fill(data: TrainingSet) -> int:
     largest_pair = sum(sorted(data.sizes)[-2:])
     problems = multiprocessors(data.device) * min(_FREE_SPAN_ROWS / largest_pair, 1) ** 3
-    return math.ceil(problems / math.comb(len(data.sizes), 2))
+    return int(problems / math.comb(len(data.sizes), 2))
 
 
 class StoredScorer(_CriterionScorer):
@@ -108,8 +97,13 @@ class StoredScorer(_CriterionScorer):
         jobs = 1 if data.is_on_gpu else jobs  # they would split the launch that is to fill it
         self.jobs = max(min(jobs, matrices // (1 + each)), 1)
         self._kernels_at_once = max((matrices // self.jobs - 1) // each, 1)
-        # Folds and scorers cost the host time for each candidate.
-        is_batched = rules.criterion is SpanCriterion and rules.scoring.scorer is None
+        # Folds, scorers and solves that stop early cost the host time for each candidate.
+        is_batched = (
+            rules.criterion is SpanCriterion
+            and rules.scoring.scorer is None
+            and isinstance(rules.solver, Exact)
+            and rules.solver.max_iter is None
+        )
         filling = _candidates_to_fill(data) if is_batched and data.is_on_gpu else 0
         self._candidates_a_launch = min(filling, self._kernels_at_once)
         self._measures: tuple[KernelMatrix, Tensor] | None = None
@@ -121,11 +115,9 @@ class StoredScorer(_CriterionScorer):
         return vars(self) | {"_measures": None}  # they are quicker to compute than to send
 
     def nearly_free(self, lattice: Lattice, wanted: list[Point]) -> tuple[Iterable[Point], int]:
-        room = max(self._candidates_a_launch - len(wanted), 0)
-        # A polynomial grows harder with gamma too, and a user's next C may be the hard margin.
-        if lattice.Cs.is_users or not isinstance(lattice.family, Gaussian | Laplacian):
-            return _box(wanted, _CAUTIOUS_STEPS), room
-        return _box(wanted, room // 2, up_in_C=1), room
+        """A launch lasts as long as its hardest candidate."""
+        room = self._candidates_a_launch - len(wanted)
+        return (lattice.about_as_easy(wanted, room // 2), room) if room > 0 else ([], 0)
 
     def _problem(self, candidates: list[Candidate]) -> Problem:
         data, kernels = self.data, list(dict.fromkeys(kernel for kernel, _ in candidates))
@@ -180,7 +172,7 @@ class ReducedScorer(_CriterionScorer):
 
     def nearly_free(self, lattice: Lattice, wanted: list[Point]) -> tuple[Iterable[Point], int]:
         """Another C shares the kernel's values, and starts from a solution."""
-        return _box(wanted, 0), len(wanted)
+        return box(wanted, 0), len(wanted)
 
     def _problem(self, candidates: list[Candidate]) -> Problem:
         assert isinstance(self._criterion, HoldOutCriterion)

@@ -38,7 +38,7 @@ class Walk:
     def __post_init__(self) -> None:
         self._placed = self.workers.place(self.scorer) if self.scorer.jobs > 1 else None
         self._starts: deque[tuple[Point, Start]] = deque(maxlen=_KEPT_STARTS)
-        # A score counts only once the walk asks for it, so that all devices take the same one.
+        # A score counts only once the walk asks for it, so that looking ahead changes no rule.
         self._unclaimed: dict[Point, tuple[Score, Start]] = {}
 
     def calibration(self, point: Point) -> Calibration:

@@ -87,7 +87,8 @@ def solve_in_stages(
     candidates, tables, rows = batch.weights.shape
     entries, device = _ENTRIES_PER_CALL, status.device
     if _native.is_gpu(device):
-        entries *= min(_native.multiprocessors(device), max(status.numel(), 1))
+        # Pairs do not count, since one of them may have nearly all of the work.
+        entries *= min(_native.multiprocessors(device), candidates)
     if isinstance(solver, Exact):
         step_entries = candidates * max(tables - 1, 1) * rows + 200 * status.numel()
         most_steps = max(entries // step_entries, 256)
