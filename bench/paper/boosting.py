@@ -28,7 +28,6 @@ VC_LOSSES = {"vc": vcfast.VCLoss(solver=vcfast.SoftmaxAdam(100)), "exact": vcfas
 def train(run: Record, data: Path, device: torch.device) -> Record:
     """Full batches, as in the authors' code. One seed gives all methods the same start."""
     pool, test = load_images(data / "images" / f"{run['set']}.npz")
-    test = test.rows(torch.arange(len(test.y))[: run["test_images"]])
     training, validation = draw(pool, run["per_class"], run["seed"])
     torch.manual_seed(run["seed"])
     body, method = NETWORKS[run["network"]](pool.x.shape[1:]), run["method"]
@@ -67,9 +66,8 @@ def train(run: Record, data: Path, device: torch.device) -> Record:
 
 def settings(method: str, arguments: argparse.Namespace) -> list[Record]:
     weights = arguments.weights if method in VC_LOSSES else [0]
-    effort = {"epochs": arguments.epochs, "test_images": arguments.test_images}
     return [
-        {"method": method, "lr": lr, "weight": weight, **effort}
+        {"method": method, "lr": lr, "weight": weight, "epochs": arguments.epochs}
         for lr, weight in product(arguments.rates, weights)
     ]
 
@@ -99,7 +97,6 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--epochs", type=int, default=500)
-    parser.add_argument("--test-images", type=int, help="the first so many (default: all)")
     # The defaults are those of the authors' demonstration.
     parser.add_argument("--rates", nargs="+", type=float, default=[5e-4], help="of learning")
     parser.add_argument("--weights", nargs="+", type=float, default=[0.1], help="of the VC loss")
@@ -131,9 +128,8 @@ def main() -> None:
         for cell in product(SETS, NETWORKS, PER_CLASS)
     }
     protocol = (
-        f"Epochs: {arguments.epochs}. Test images: {arguments.test_images or 'all'}. "
-        f"Learning rates: {arguments.rates}. Weights: {arguments.weights}. "
-        "Of several, the best on the images that were not drawn is shown."
+        f"Epochs: {arguments.epochs}. Learning rates: {arguments.rates}. Weights: "
+        f"{arguments.weights}. Of several, the best on the images that were not drawn is shown."
     )
     publish(arguments, "boosting", protocol, *tables(ours, arguments.data))
 
