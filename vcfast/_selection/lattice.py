@@ -3,7 +3,6 @@
 import math
 import sys
 from bisect import bisect_left
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -25,15 +24,6 @@ _FAR_ABOVE, _FAR_BELOW = 5, 12
 _MOST_OTHER_STARTS = 3  # in each direction
 _CAUTIOUS_STEPS = 2
 _HARDER = 4  # one step of the default Cs
-
-
-def box(points: list[Point], spare: int, up_in_C: int = 0) -> Iterator[Point]:
-    """Reaches `spare` steps past the points, except toward a larger C."""
-    gammas, Cs = zip(*points, strict=True)
-    return product(
-        range(min(gammas) - spare, max(gammas) + spare + 1),
-        range(max(min(Cs) - spare, 0), max(Cs) + up_in_C + 1),
-    )
 
 
 class Candidate(NamedTuple):
@@ -63,6 +53,10 @@ class Axis:
         positions = range(window.start - limits.start, window.stop - limits.start)
         values = [min(centre * factor**power, sys.float_info.max) for power in limits]
         return cls(values, positions, -limits.start, False)
+
+    def between(self, first: int, last: int) -> range:
+        """Returns those positions from `first` to `last` that the axis has."""
+        return range(max(first, 0), min(last + 1, len(self.values)))
 
     def step(self, at: int, direction: int, reach: float) -> int:
         """Returns the position about `reach` times up or down from `at`, and at least the next."""
@@ -110,20 +104,23 @@ class Lattice:
         gammas = _default_gammas(self.family, scaling.final.of(data))
         return Lattice(self.family, gammas, replace(self.Cs), scaling)
 
-    def __contains__(self, point: Point) -> bool:
-        return 0 <= point[0] < len(self.gammas.values) and 0 <= point[1] < len(self.Cs.values)
+    def box(self, points: list[Point], spare: int, up_in_C: int = 0) -> list[Point]:
+        """Reaches `spare` steps past the points, except toward a larger C."""
+        gammas, Cs = zip(*points, strict=True)
+        across = self.gammas.between(min(gammas) - spare, max(gammas) + spare)
+        return list(product(across, self.Cs.between(min(Cs) - spare, max(Cs) + up_in_C)))
 
     def about_as_easy(self, points: list[Point], most_steps: int) -> list[Point]:
         """Returns neighbours that should not take the solver much longer than the hardest point."""
         # A polynomial grows harder with gamma without limit, and a user's next C may be infinite.
         if self.Cs.is_users or not isinstance(self.family, Gaussian | Laplacian):
-            return [point for point in box(points, _CAUTIOUS_STEPS) if point in self]
+            return self.box(points, _CAUTIOUS_STEPS)
 
         def hardness(point: Point) -> float:
             return self.gammas.values[point[0]] * self.Cs.values[point[1]]
 
         limit, easy_C = _HARDER * max(map(hardness, points)), self.Cs.centre + 1
-        near = (point for point in box(points, most_steps, up_in_C=1) if point in self)
+        near = self.box(points, most_steps, up_in_C=1)
         return [point for point in near if point[1] <= easy_C or hardness(point) <= limit]
 
     def window(self) -> list[Point]:

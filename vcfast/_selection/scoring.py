@@ -15,7 +15,7 @@ from .._solver import Exact, MatrixStack, Problem
 from .._workers import Workers
 from .calibration import Calibration
 from .criteria import HeldOutCriterion, HoldOutCriterion, Rules, Score, SpanCriterion, Start
-from .lattice import Candidate, Lattice, Point, box
+from .lattice import Candidate, Lattice, Point
 from .reduced import Reduced, spread_out
 from .reduction import Reduction
 from .training_set import TrainingSet
@@ -172,7 +172,7 @@ class ReducedScorer(_CriterionScorer):
 
     def nearly_free(self, lattice: Lattice, wanted: list[Point]) -> tuple[Iterable[Point], int]:
         """Another C shares the kernel's values, and starts from a solution."""
-        return box(wanted, 0), len(wanted)
+        return lattice.box(wanted, 0), len(wanted)
 
     def _problem(self, candidates: list[Candidate]) -> Problem:
         assert isinstance(self._criterion, HoldOutCriterion)

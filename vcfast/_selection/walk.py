@@ -137,11 +137,7 @@ class Walk:
         if room == 0:
             return []
         known = {*points, *(p for p, s in self.scores.items() if s.stage == self.stage)}
-        fresh = [
-            point
-            for point in around
-            if point in self.lattice and point not in known and point not in self._unclaimed
-        ]
+        fresh = [point for point in around if point not in known and point not in self._unclaimed]
         nearest_first = _steps_between(fresh, points).min(1).argsort(kind="stable")
         return [fresh[at] for at in nearest_first[:room]]
 
