@@ -65,14 +65,17 @@ struct PreciseProduct : Operands<T> {
 // float64. Rows without weight are not read.
 template <class T>
 struct CombineRows {
-  Matrix<const T> matrix;
+  const T* matrix;
+  Index columns;
+  Index stride;       // between rows, so that the matrix may be some columns of a wider one
   const Index* rows;  // [count], as are the weights
   const double* weights;
   Index count;
   const Index* starts;  // [sums + 1], or null for one sum of all the terms
   Index sums;
-  double* out;  // [sums, matrix.columns]
+  double* out;  // [sums, columns]
 
+  VCFAST_SHARED const T* row(Index term) const { return matrix + rows[term] * stride; }
   VCFAST_SHARED Index start(Index sum) const { return starts ? starts[sum] : sum * count; }
 };
 

@@ -182,14 +182,18 @@ void read(const Arguments& in, PreciseProduct<T>& op) {
 
 template <class T>
 void read(const Arguments& in, CombineRows<T>& op) {
-  op.matrix = in.matrix<const T>("matrix");
-  op.rows = in.indices("rows", op.count = kAny, op.matrix.rows);
+  const auto matrix = in.tensor<const T>("matrix");
+  Index rows = kAny;
+  op.matrix = matrix.shaped(rows, op.columns = kAny).strided();
+  op.stride = matrix.stride(0);
+  require(matrix.stride(1) == 1 || op.columns < 2, "matrix", "has gaps within its rows");
+  op.rows = in.indices("rows", op.count = kAny, rows);
   op.weights = in.array<const double>("weights", op.count);
   Index bounds = 2;
   if (in.has("starts")) op.starts = in.indices("starts", bounds = kAny, op.count + 1);
   require(bounds > 0, "starts", "is empty");
   op.sums = bounds - 1;
-  op.out = in.array<double>("out", op.sums, op.matrix.columns);
+  op.out = in.array<double>("out", op.sums, op.columns);
 }
 
 template <class T>

@@ -15,9 +15,9 @@ template <class T>
 void take_one_sum(const CombineRows<T>& op, int threads) {
   WeightedRows<T> rows;
   for (Index t = op.start(0); t < op.start(1); ++t) {
-    rows.add(op.matrix.row(op.rows[t]), op.weights[t]);
+    rows.add(op.row(t), op.weights[t]);
   }
-  const Index columns = op.matrix.columns;
+  const Index columns = op.columns;
   parallel_for(threads, threads, [&](Index part) {
     const Index begin = columns * part / threads;
     rows.sum(begin, columns * (part + 1) / threads - begin, op.out + begin);
@@ -30,20 +30,20 @@ VCFAST_INLINE void sum_columns(const CombineRows<T>& op, Index sum, Index first,
   Vec<double> totals[vectors] = {};
   for (Index t = op.start(sum), end = op.start(sum + 1); t < end; ++t) {
     if (op.weights[t] == 0) continue;
-    const T* row = op.matrix.row(op.rows[t]) + first;
+    const T* row = op.row(t) + first;
     VCFAST_UNROLL
     for (int v = 0; v < vectors; ++v) {
       totals[v] = multiply_add(op.weights[t], load(row + v * kLanes<double>), totals[v]);
     }
   }
   for (int v = 0; v < vectors; ++v, first += kLanes<double>) {
-    store_up_to(op.out + sum * op.matrix.columns + first, totals[v], op.matrix.columns - first);
+    store_up_to(op.out + sum * op.columns + first, totals[v], op.columns - first);
   }
 }
 
 template <class T>
 void sum_strip(const CombineRows<T>& op, Index sum, Index first) {
-  const Index columns = op.matrix.columns;
+  const Index columns = op.columns;
   if (first + kStripColumns <= columns) {
     return sum_columns<kStripVectors>(op, sum, first, [](const T* at) { return widen<T>(at); });
   }
@@ -58,7 +58,7 @@ void sum_strip(const CombineRows<T>& op, Index sum, Index first) {
 
 template <class T>
 void run(const Context& context, const CombineRows<T>& op) {
-  const Index columns = op.matrix.columns;
+  const Index columns = op.columns;
   const int threads = threads_for(context.threads, double(op.count) * double(columns + 2));
   if (op.sums == 1) return take_one_sum(op, threads);
   // Many sums share a strip of the columns, which stays in the cache.

@@ -28,6 +28,7 @@ from tests.operations import (
     subproblem,
 )
 from vcfast import _native
+from vcfast._matrix import RowSums
 
 pytestmark = pytest.mark.parametrize("backend", ["emulated", "cuda"], indirect=True)
 
@@ -137,6 +138,22 @@ def test_combine_rows(run, dtype, count, columns, sums):
     out = compare(run, dtype, "CombineRows", **arguments, out=blank(len(bounds) - 1, columns)).out
     for found, begin, end in zip(out.cpu(), bounds, bounds[1:], strict=False):
         torch.testing.assert_close(found, terms[begin:end].sum(0))
+
+
+@pytest.mark.parametrize("sums", [1, 4])
+@pytest.mark.parametrize("part", [slice(0, 1), slice(3, 70), slice(95, 100)], ids=str)
+def test_combine_rows_reads_some_columns_of_a_wider_matrix(backend, dtype, part, sums):
+    wide = torch.full((20, 100), math.nan, dtype=dtype, device=backend)
+    wide[:, part] = torch.randn_like(wide[:, part])
+    rows, weights = torch.arange(20, device=backend), torch.rand(20, device=backend).double()
+    found = RowSums(rows, weights, torch.arange(0, 21, 20 // sums, device=backend)).of(
+        wide[:, part]
+    )
+    torch.testing.assert_close(
+        found, (weights[:, None] * wide[:, part]).unflatten(0, (sums, -1)).sum(1)
+    )
+    with pytest.raises(ValueError, match="has gaps within its rows"):
+        RowSums(rows, weights).of(wide[:, ::2])
 
 
 @pytest.mark.parametrize("form", ["direct", "sparse"])
