@@ -85,5 +85,5 @@ def cancer(cancer_arrays, backend):
 @pytest.fixture
 def small_is_large(monkeypatch):
     """Makes max_basis="auto" treat 300 rows as it would 40,000, with a basis of 60."""
-    for name, value in (("EXACT_ROWS", 300), ("_EXACT_PAIR_ROWS", 100), ("_BASIS_ROWS", 60)):
-        monkeypatch.setattr(f"vcfast._selection.reduction.{name}", value)
+    for name, value in (("EXACT_ROWS", 300), ("EXACT_PAIR_ROWS", 100), ("BASIS_ROWS", 60)):
+        monkeypatch.setattr(f"vcfast._thresholds.{name}", value)

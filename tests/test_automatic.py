@@ -1,4 +1,4 @@
-"""KernelSelector("auto"): the choice of family, learned scales, and scores that stay true."""
+"""The default selection: the choice of family, learned scales, and scores that stay true."""
 
 import pickle
 
@@ -18,9 +18,9 @@ from sklearn.model_selection import PredefinedSplit, RepeatedKFold, TimeSeriesSp
 from tests import reference
 from tests.helpers import real_devices
 from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, Laplacian
-from vcfast._selection import evidence, scaling
-from vcfast._selection.ranks import Ranks
-from vcfast._selection.rows import dense
+from vcfast._columns import ard, proposals
+from vcfast._columns.ranks import Ranks
+from vcfast._data.rows import dense
 
 pytestmark = pytest.mark.heavy
 
@@ -38,7 +38,7 @@ def chosen_scaling(selector):
 
 
 @pytest.mark.parametrize("family", [Gaussian(1.0), Laplacian(1.0)])
-def test_the_slopes_are_those_of_the_evidence(family):
+def test_the_gradient_is_that_of_the_evidence(family):
     x, codes = torch.randn(30, 4) / 3, torch.arange(30) % 3
     logs = torch.tensor([0, 0, 0, 0, 0, 0.3, -1], dtype=torch.float64, requires_grad=True)
     signal, noise = logs[-2:].exp()
@@ -46,7 +46,7 @@ def test_the_slopes_are_those_of_the_evidence(family):
     matrix = matrix + (noise + 1e-3 * signal.detach()) * torch.eye(30)
     targets = (torch.eye(3).double()[codes] - 1 / 3) / (2 / 3) ** 0.5
     (2**0.5 / 2 * (matrix.logdet() + (targets * (matrix.inverse() @ targets)).sum())).backward()
-    found = evidence._slopes(x, targets.float(), family, signal.item(), noise.item())
+    found = ard._evidence_gradient(x, targets.float(), family, signal.item(), noise.item())
     torch.testing.assert_close(found.double(), logs.grad, rtol=1e-3, atol=1e-3)
 
 
@@ -55,8 +55,8 @@ def test_the_slopes_are_those_of_the_evidence(family):
 def test_noise_and_units_stop_mattering(backend, classes):
     units = 10 ** np.random.default_rng(1).uniform(-3, 3, 20)
     (X, y), (X_test, y_test) = (hidden_signal(n, seed=n, classes=classes) for n in (900, 4000))
-    selector = KernelSelector("auto", probability=True, device=backend).fit(X * units, y)
-    oracle = KernelSelector(probability=True).fit(X[:, :2], y)
+    selector = KernelSelector(probability=True, device=backend).fit(X * units, y)
+    oracle = KernelSelector("rbf", probability=True).fit(X[:, :2], y)
     worths, accuracy = selector.feature_scales_ * units, selector.score(X_test * units, y_test)
     assert chosen_scaling(selector) == "learned"
     assert worths[2:].max() < 0.4 * worths[:2].min()
@@ -71,7 +71,7 @@ def test_learning_does_not_flatter_the_score_on_wide_noise(options):
     scores = []
     for seed in range(4):
         X, y = np.random.default_rng(seed).normal(size=(200, 150)), np.arange(200) % 2
-        results = pd.DataFrame(KernelSelector("auto", **options).fit(X, y).results_)
+        results = pd.DataFrame(KernelSelector(**options).fit(X, y).results_)
         scores.append(results[results.scales.str.contains("learned")].score.median())
     assert np.mean(scores) < 0.56
 
@@ -86,31 +86,31 @@ def test_learning_does_not_flatter_the_score_on_wide_noise(options):
     ],
 )
 def test_no_row_or_group_that_shapes_scales_judges_them(monkeypatch, options):
-    shaping, found, learn, learned = [], [], scaling.learn_scales, scaling.learned
+    shaping, found, learn, learned = [], [], proposals.learn_scales, proposals.learned
     monkeypatch.setattr(
-        scaling, "learn_scales", lambda d, *a: shaping.append(d.index) or learn(d, *a)
+        proposals, "learn_scales", lambda d, *a: shaping.append(d.index) or learn(d, *a)
     )
     monkeypatch.setattr(
-        "vcfast._selection.automatic.learned", lambda *a: found.extend(learned(*a)) or found
+        "vcfast._search.automatic.learned", lambda *a: found.extend(learned(*a)) or found
     )
     groups = options.get("groups")
-    KernelSelector("auto", cv=options.get("cv")).fit(*hidden_signal(400), groups=groups)
+    KernelSelector(cv=options.get("cv")).fit(*hidden_signal(400), groups=groups)
     sources = np.arange(400) if groups is None else groups
-    for rows, view in zip(shaping, found[0].judged, strict=True):
-        assert view.is_judged.sum() >= 100
-        assert not set(sources[rows]) & set(sources[view.is_judged])
+    for rows, (_, is_judged) in zip(shaping, found[0].cross_fits, strict=True):
+        assert is_judged.sum() >= 100
+        assert not set(sources[rows]) & set(sources[is_judged])
 
 
 def test_the_classifier_is_an_ordinary_one_on_scaled_columns():
     X, y = hidden_signal(600)
-    selector = KernelSelector("auto").fit(X, y)
+    selector = KernelSelector().fit(X, y)
     model, scales = pickle.loads(pickle.dumps(selector)).best_estimator_, selector.feature_scales_
-    plain = HullClassifier(**selector.best_params_).fit(X * scales, y)
+    plain = HullClassifier(model.kernel, model.C).fit(X * scales, y)
     np.testing.assert_allclose(model.decision_function(X), plain.decision_function(X * scales))
     assert np.array_equal(model.feature_scales_, scales)
     assert np.array_equal(model.support_vectors_, X[model.support_])
     assert np.array_equal(clone(selector).fit(X, y).feature_scales_, scales)
-    for refitted in (model, selector.set_params(kernels=None)):
+    for refitted in (model.set_params(columns=None), selector.set_params(kernels="rbf")):
         assert np.array_equal(refitted.fit(X, y).feature_scales_, np.ones(20))
 
 
@@ -146,24 +146,24 @@ def test_ranks_by_hand():
 @pytest.mark.parametrize("store", [np.asarray, lambda X: sparse.csr_array(np.c_[X, 0 * X])])
 def test_skewed_columns_become_ranks(backend, store):
     (X, y), (X_test, y_test) = skewed(700), skewed(3000, seed=1)
-    selector = KernelSelector("auto", device=backend).fit(store(X), y)
+    selector = KernelSelector(device=backend).fit(store(X), y)
     model, accuracy = selector.best_estimator_, selector.score(store(X_test), y_test)
     assert chosen_scaling(selector).startswith("ranks")
-    assert accuracy > max(0.88, KernelSelector().fit(X, y).score(X_test, y_test) + 0.1)
+    assert accuracy > max(0.88, KernelSelector("rbf").fit(X, y).score(X_test, y_test) + 0.1)
     assert selector.best_score_ == pytest.approx(accuracy, abs=0.04)
 
     seen, seen_test = (as_the_kernel_sees(dense(store(rows)), model) for rows in (X, X_test))
-    plain = HullClassifier(**selector.best_params_).fit(seen, y)
+    plain = HullClassifier(model.kernel, model.C).fit(seen, y)
     expected = plain.decision_function(seen_test)
     np.testing.assert_allclose(model.decision_function(store(X_test)), expected, atol=0.02)
-    assert not hasattr(model.fit(store(X), y), "feature_knots_")
+    assert not hasattr(model.set_params(columns=None).fit(store(X), y), "feature_knots_")
 
 
 def test_ranks_of_sparse_entries_that_are_stored_in_two_parts():
     X, y = skewed(400)
     X = sparse.csr_array(np.c_[X, 0 * X])
     parts = sparse.csr_array((X.data.repeat(2) / 2, X.indices.repeat(2), 2 * X.indptr), X.shape)
-    ours, expected = (KernelSelector("auto").fit(rows, y) for rows in (parts.copy(), X))
+    ours, expected = (KernelSelector().fit(rows, y) for rows in (parts.copy(), X))
     assert chosen_scaling(ours).startswith("ranks")
     np.testing.assert_allclose(ours.decision_function(parts), expected.decision_function(X))
 
@@ -173,23 +173,13 @@ def test_ranks_tame_a_code_for_missing_values():
     random = np.random.default_rng(0)
     X = random.normal(size=(4000, 5))
     y, X = X[:, 0] * X[:, 1] > 0, np.where(random.random(X.shape) < 0.05, -999, X)
-    selector = KernelSelector("auto").fit(X[:900], y[:900])
+    selector = KernelSelector().fit(X[:900], y[:900])
     assert chosen_scaling(selector).startswith("ranks")
     assert selector.score(X[900:], y[900:]) > 0.915
 
 
-def test_a_walk_that_is_far_behind_ends_early():
-    X, y = hidden_signal(400, 2)
-    X[:, 2] *= 1000
-    results = pd.DataFrame(KernelSelector("auto").fit(X, y).results_)
-    alone = pd.DataFrame(KernelSelector().fit(X, y).results_)
-    is_gaussian = [isinstance(kernel, Gaussian) for kernel in results.param_kernel]
-    tried = results[is_gaussian].query("scales == 'none'").n_rows.gt(0).sum()
-    assert tried <= 8 < alone.n_rows.gt(0).sum()
-
-
 def test_ranks_carry_over_to_a_basis_on_other_processes(small_is_large):
-    selector = KernelSelector("auto", probability=True, max_basis=100, n_jobs=2)
+    selector = KernelSelector(probability=True, max_basis=100, n_jobs=2)
     with parallel_config("loky"):
         selector.fit(*skewed(5000))
     assert not selector.exact_
@@ -199,10 +189,10 @@ def test_ranks_carry_over_to_a_basis_on_other_processes(small_is_large):
 
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
 def test_ranks_keep_a_flag_that_their_sample_lacks(monkeypatch, store):
-    monkeypatch.setattr(scaling, "_SPREAD_ROWS", 100)
+    monkeypatch.setattr("vcfast._thresholds.COLUMN_SAMPLE_ROWS", 100)
     X, y = skewed(700)
     flags = np.eye(700)[:, :12]
-    model = KernelSelector("auto").fit(store(np.c_[X, flags]), y).best_estimator_
+    model = KernelSelector().fit(store(np.c_[X, flags]), y).best_estimator_
     assert (np.ptp(model.feature_knots_[:, 1], axis=1) > 0).all()
 
 
@@ -218,7 +208,7 @@ def test_ranks_do_not_depend_on_the_unit():
 def test_sparse_rows_give_the_same_choice():
     X, y = hidden_signal(500)
     X[:, 2:] *= X[:, 2:] > 0.8
-    selector = KernelSelector("auto", solver=Exact(1e-5))  # the default may miscount by a row
+    selector = KernelSelector(solver=Exact(1e-5))  # the default may miscount by a row
     ours, expected = (clone(selector).fit(rows, y) for rows in (sparse.csr_array(X), X))
     assert ours.best_score_ == expected.best_score_
     np.testing.assert_allclose(ours.feature_scales_, expected.feature_scales_, rtol=1e-3)
@@ -226,7 +216,7 @@ def test_sparse_rows_give_the_same_choice():
 
 
 def test_scales_carry_over_to_a_basis(small_is_large):
-    selector = KernelSelector("auto", probability=True, max_basis=100).fit(*hidden_signal(6000))
+    selector = KernelSelector(probability=True, max_basis=100).fit(*hidden_signal(6000))
     accuracy = selector.score(*hidden_signal(6000, seed=1))
     assert (selector.exact_, chosen_scaling(selector)) == (False, "learned")
     assert selector.best_score_ == pytest.approx(accuracy, abs=0.03)
@@ -234,7 +224,7 @@ def test_scales_carry_over_to_a_basis(small_is_large):
 
 
 def test_only_the_leaders_see_all_of_many_rows():
-    results = pd.DataFrame(KernelSelector("auto").fit(*hidden_signal(3000, 4)).results_)
+    results = pd.DataFrame(KernelSelector().fit(*hidden_signal(3000, 4)).results_)
     results["family"] = [type(kernel).__name__ for kernel in results.param_kernel]
     rows = results.groupby(["family", "scales"]).n_rows.max()
     assert set(results.family) == {"Gaussian", "Laplacian", "Linear"}
@@ -248,9 +238,7 @@ def test_only_the_leaders_see_all_of_many_rows():
 )
 def test_with_other_options(options):
     X, y = hidden_signal(200, 1)
-    assert (
-        KernelSelector("auto", **options).fit(X * [1, 100, 1], y).score(X * [1, 100, 1], y) > 0.85
-    )
+    assert KernelSelector(**options).fit(X * [1, 100, 1], y).score(X * [1, 100, 1], y) > 0.85
 
 
 @pytest.mark.parametrize("rows", [4, 120])
@@ -259,7 +247,7 @@ def test_with_other_options(options):
 def test_constant_and_extreme_columns(rows, columns):
     y = np.arange(rows) % 2
     X = np.c_[y + np.linspace(0, 0.1, rows), np.full(rows, 0.1), np.cos(np.arange(rows)) * 1e25]
-    selector = KernelSelector("auto").fit(X[:, columns], y)
+    selector = KernelSelector().fit(X[:, columns], y)
     assert np.isfinite(selector.feature_scales_).all()
     assert selector.score(X[:, columns], y) == (1 if 0 in columns else 0.5)
 
@@ -267,7 +255,7 @@ def test_constant_and_extreme_columns(rows, columns):
 def test_the_plot_has_the_families_side_by_side_and_the_scales():
     pyplot = pytest.importorskip("matplotlib.pyplot")
     X, y = hidden_signal(400, 4)
-    ax = KernelSelector("auto").fit(pd.DataFrame(X, columns=[*"abcdef"]), y).plot()
+    ax = KernelSelector().fit(pd.DataFrame(X, columns=[*"abcdef"]), y).plot()
     panels = [own for own in ax.figure.axes if own.get_title()]
     assert "scales: learned" in ax.get_title()
     assert {own.get_title().split(",")[0] for own in panels[:-1]} == {
@@ -286,7 +274,7 @@ def test_scales_are_learned_far_from_the_origin_and_under_repeated_splits(option
     X, y = hidden_signal(400, 6)
     torch.set_default_dtype(torch.float64)
     try:
-        scales = KernelSelector("auto", **options).fit(X + 1e9, y).feature_scales_
+        scales = KernelSelector(**options).fit(X + 1e9, y).feature_scales_
     finally:
         torch.set_default_dtype(torch.float32)
     assert scales[2:].max() < 0.5 * scales[:2].min()

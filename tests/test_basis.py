@@ -19,7 +19,7 @@ from tests import reference
 from tests.helpers import every_kernel, noisy_table
 from vcfast import Exact, Gaussian, HullClassifier, Linear, SoftmaxAdam
 from vcfast._matrix import factors
-from vcfast._selection import fitting
+from vcfast._model import fitting
 
 TIGHT = Exact(1e-10)
 

@@ -96,7 +96,7 @@ def test_sparse_is_as_dense_and_a_row_scores_the_same_alone(wine, index_type):
 def test_prediction_in_batches(wine, monkeypatch):
     x, y = wine
     expected = HullClassifier().fit(x, y).decision_function(x)
-    monkeypatch.setattr("vcfast._selection.pairs.NUMBERS_PER_BLOCK", 200)
+    monkeypatch.setattr("vcfast._thresholds.SCORES_PER_BLOCK", 200)
     assert np.array_equal(HullClassifier().fit(x, y).decision_function(x), expected)
 
 

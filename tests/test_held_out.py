@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 from sklearn.datasets import make_classification, make_moons
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import fbeta_score, get_scorer, make_scorer, roc_auc_score
+from sklearn.metrics import fbeta_score, get_scorer, log_loss, make_scorer, roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import (
     GroupKFold,
@@ -30,7 +30,7 @@ from sklearn.preprocessing import StandardScaler
 
 from tests.helpers import noisy_table
 from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, Precomputed
-from vcfast._selection.ranking import quick_scorer
+from vcfast._evaluation.ranking import quick_scorer
 
 TIGHT = Exact(1e-9)
 KERNEL = Gaussian(0.1)
@@ -100,7 +100,7 @@ def test_best_score_foretells_the_test_score(scoring, classes):
     tested = get_scorer(scoring)(selector, X[600:], y[600:])
     assert selector.best_score_ == pytest.approx(tested, abs=0.06)
     results = selector.results_
-    assert selector.best_score_ == np.nanmax(results["score"]) == -selector.best_criterion_
+    assert selector.best_score_ == np.nanmax(results["score"]) == -np.nanmin(results["criterion"])
     assert results["params"][np.nanargmin(results["rank"])] == selector.best_params_
 
 
@@ -115,11 +115,36 @@ def test_the_quick_scorers_are_scikit_learns(name, rows):
         assert quick_scorer(name, model.classes_)(model, X, y, **options) == pytest.approx(expected)
 
 
-def test_accuracy_is_the_default():
-    X, y = noisy_table(200)
-    plain, named = KernelSelector().fit(X, y), KernelSelector(scoring="accuracy").fit(X, y)
-    assert plain.best_score_ == named.best_score_ == 1 - plain.best_criterion_
-    assert np.array_equal(plain.results_["score"], 1 - plain.results_["criterion"], equal_nan=True)
+def test_accuracy_ranks_if_it_is_named():
+    selector = KernelSelector(scoring="accuracy").fit(*noisy_table(200))
+    results = selector.results_
+    assert selector.best_score_ == np.nanmax(results["score"])
+    assert np.array_equal(results["score"], 1 - results["criterion"], equal_nan=True)
+
+
+def test_by_default_the_log_loss_of_refits_ranks_and_accuracy_is_the_score():
+    (X, y), cv = noisy_table(200), KFold(4)
+    options = {"search": "grid", "cv": cv, "solver": TIGHT, "probability": True}
+    selector = KernelSelector([Gaussian(0.02), Gaussian(0.2)], [0.1, 3], **options).fit(X, y)
+    results = pd.DataFrame(selector.results_)
+    for params, criterion, score in zip(
+        results.params, results.criterion, results.score, strict=True
+    ):
+        model = HullClassifier(**params, solver=TIGHT)
+        scores = cross_val_predict(model, X, y, cv=cv, method="decision_function")[:, None]
+        # Platt's smoothed targets, as weights on both labels.
+        shares = 1 / 202 + y * 200 / 202
+        both, labels, weights = (
+            np.r_[scores, scores],
+            np.repeat([1, 0], 200),
+            np.r_[shares, 1 - shares],
+        )
+        platt = LogisticRegression(C=1e9, tol=1e-10).fit(both, labels, weights)
+        expected = log_loss(labels, platt.predict_proba(both), sample_weight=weights)
+        assert criterion == pytest.approx(expected, abs=5e-4)
+        assert score == pytest.approx(platt.score(scores, y), abs=0.011)
+    best = results.loc[results.criterion.idxmin()]
+    assert (selector.best_params_, selector.best_score_) == (best.params, best.score)
 
 
 def test_a_scorer_sees_the_users_labels_and_rows():

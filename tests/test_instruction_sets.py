@@ -34,7 +34,7 @@ def everything(x, labels, kernel):
 
     selector = vcfast.KernelSelector([kernel], [1], solver=vcfast.Exact(1e-8)).fit(x, labels)
     scores = torch.tensor(selector.decision_function(x))
-    return *value_and_gradients(total, x), scores, torch.tensor(selector.best_criterion_)
+    return *value_and_gradients(total, x), scores, torch.tensor(selector.best_score_)
 
 
 @every_set

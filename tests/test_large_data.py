@@ -14,8 +14,9 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold, cross_val_score
 
 from tests.helpers import noisy_table, real_devices
-from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, _memory, _native
-from vcfast._selection import reduction, rows
+from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, _memory, _native, _thresholds
+from vcfast._data import rows
+from vcfast._model import memory
 from vcfast._solver import passes
 
 pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("small_is_large")]
@@ -76,7 +77,7 @@ def test_a_class_that_a_fold_lacks_is_never_predicted_there():
 
 
 def test_very_many_groups_are_bundled(monkeypatch):
-    monkeypatch.setattr("vcfast._selection.folds._MOST_GROUPS", 20)
+    monkeypatch.setattr("vcfast._thresholds.MOST_GROUPS", 20)
     X, y = checkerboard(200)
     copied = np.arange(1000) % 200
     selector = KernelSelector([Gaussian(1e4)], [100], max_basis=None)
@@ -113,10 +114,10 @@ def test_a_mapped_file_is_never_copied_whole(tmp_path, monkeypatch, kernels, dty
     X = np.tile((10 * X).astype(np.int8), 20).astype(dtype, order)
     np.save(tmp_path / "X.npy", X)
     mapped, fetched, on_host = np.load(tmp_path / "X.npy", mmap_mode="r"), [], rows.Rows.on_host
-    for name in ("_selection.rows._VALUES_AT_ONCE", "_matrix.factors._BLOCK_VALUES"):
+    for name in ("_thresholds.VALUES_PER_BLOCK", "_matrix.factors._BLOCK_VALUES"):
         monkeypatch.setattr(f"vcfast.{name}", 20_000)
-    monkeypatch.setattr("vcfast._selection.pairs.NUMBERS_PER_BLOCK", 50_000)
-    monkeypatch.setattr("vcfast._selection.basis._PILOT_ROWS", 500)
+    monkeypatch.setattr("vcfast._thresholds.SCORES_PER_BLOCK", 50_000)
+    monkeypatch.setattr("vcfast._thresholds.PILOT_ROWS", 500)
     monkeypatch.setattr("vcfast._solver.curvature._ROWS_AT_ONCE", 200)
     monkeypatch.setattr("vcfast._solver.primal.room_for_blocks", lambda *_: 0)
     selector = KernelSelector(kernels, probability=True)
@@ -144,7 +145,7 @@ def test_a_fit_beyond_the_budget_is_refused_at_once(monkeypatch, estimator):
     X, y = noisy_table(1000)
     small = Exact(memory=2**20)
     assert estimator(solver=small).fit(X, y).exact_  # which is bearable at this size
-    monkeypatch.setattr(reduction, "_BEARABLE_ROWS", 999)
+    monkeypatch.setattr(_thresholds, "BEARABLE_ROWS", 999)
     monkeypatch.setattr("vcfast._solver.Problem.solve", None)
     for max_basis, needed in (("auto", 64), (900, 102)):
         with pytest.raises(MemoryError, match=f"needs {needed} MiB.*budget is 1 MiB"):
@@ -159,16 +160,16 @@ def test_only_one_pairs_basis_counts_against_the_budget():
 @pytest.mark.parametrize("estimator", [HullClassifier, KernelSelector])
 @pytest.mark.parametrize(("free", "max_basis"), [(2**25, 100), (2**16, None)])
 def test_a_fit_beyond_the_container_is_refused_at_once(monkeypatch, estimator, free, max_basis):
-    monkeypatch.setattr(reduction, "free_bytes", lambda: free)
+    monkeypatch.setattr(memory, "free_bytes", lambda: free)
     monkeypatch.setattr("vcfast._solver.Problem.solve", None)
     with pytest.raises(MemoryError, match=r"needs \d+ MiB more memory.*machine or container"):
         estimator(max_basis=max_basis).fit(*noisy_table(1000))
 
 
 def test_the_budget_shrinks_to_what_is_free(monkeypatch):
-    monkeypatch.setattr(reduction, "free_bytes", lambda: 10**9)
-    assert HullClassifier()._solver().memory == 7 * 10**8
-    assert HullClassifier(solver=Exact(memory=10**6))._solver().memory == 10**6
+    monkeypatch.setattr(memory, "free_bytes", lambda: 10**9)
+    assert memory.within_free_memory(Exact()).memory == 7 * 10**8
+    assert memory.within_free_memory(Exact(memory=10**6)).memory == 10**6
 
 
 def test_container_limits_of_both_versions(tmp_path):
@@ -260,7 +261,7 @@ def test_no_fold_starts_from_one_that_saw_its_test_rows(monkeypatch):
 @pytest.mark.parametrize("groups", [None, np.arange(1000) // 20])
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_scorers_meet_every_class_however_rare(monkeypatch, kernels, groups):
-    monkeypatch.setattr("vcfast._selection.criteria.hold_out._ENOUGH_TESTED", 1)
+    monkeypatch.setattr("vcfast._thresholds.ROWS_TO_COMPARE", 1)
     X, y = noisy_table(1000)
     y[:2], y[500] = 2, 3
     selector = KernelSelector(kernels, scoring="neg_log_loss").fit(X, y, groups=groups)

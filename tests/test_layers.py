@@ -5,6 +5,7 @@ import inspect
 import pydoc
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -13,13 +14,25 @@ import pytest
 import vcfast
 
 ROOT = Path(vcfast.__file__).parent
-ANYWHERE = {"_version", "_values", "_inputs", "_results", "_workers", "_memory"}
+ANYWHERE = {"_version", "_values", "_inputs", "_results", "_workers", "_memory", "_thresholds"}
 MAY_IMPORT = {
     "onnx": {"_export"},
-    "_export": {"_estimators", "_selection", "_functions"},
-    "_estimators": {"_selection", "_functions", "_solver", "_matrix"},
+    "_export": {"_estimators", "_model", "_columns", "_data", "_functions"},
+    "_estimators": {
+        "_search",
+        "_evaluation",
+        "_model",
+        "_columns",
+        "_data",
+        "_functions",
+        "_solver",
+    },
+    "_search": {"_evaluation", "_model", "_columns", "_data", "_functions"},
+    "_evaluation": {"_model", "_columns", "_data", "_functions", "_solver", "_matrix"},
+    "_model": {"_columns", "_data", "_functions", "_solver", "_matrix"},
+    "_columns": {"_data", "_functions", "_matrix"},
+    "_data": {"_functions", "_solver", "_matrix"},
     "_training": {"_functions", "_operators", "_solver"},
-    "_selection": {"_functions", "_solver", "_matrix"},
     "_functions": {"_operators", "_solver", "_matrix", "_native"},
     "_operators": {"_solver", "_matrix", "_native"},
     "_solver": {"_matrix", "_native"},
@@ -29,22 +42,40 @@ MAY_IMPORT = {
 }
 
 
-def imported_layers(path):
+def imported_names(path, nodes=ast.walk):
     package = ".".join(path.parent.relative_to(ROOT.parent).parts)
-    for node in ast.walk(ast.parse(path.read_text())):
+    for node in nodes(ast.parse(path.read_text())):
         if isinstance(node, ast.Import | ast.ImportFrom):
             base = ""
             if isinstance(node, ast.ImportFrom):
                 base = resolve_name("." * node.level + (node.module or ""), package) + "."
             names = (base + alias.name for alias in node.names)
-            yield from (name.split(".")[1] for name in names if name.startswith("vcfast."))
+            yield from (name for name in names if name.startswith("vcfast."))
 
 
 def test_imports_point_downwards():
     for path in set(ROOT.rglob("*.py")) - {ROOT / "__init__.py"}:
         layer = path.relative_to(ROOT).parts[0].removesuffix(".py")
         allowed = ANYWHERE | {layer} | MAY_IMPORT.get(layer, set())
-        assert set(imported_layers(path)) <= allowed, path
+        assert {name.split(".")[1] for name in imported_names(path)} <= allowed, path
+
+
+def test_no_files_import_one_another_in_a_cycle():
+    paths = {
+        ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(
+            ".__init__"
+        ): path
+        for path in set(ROOT.rglob("*.py")) - {ROOT / "__init__.py"}
+    }
+    at_run_time = ast.iter_child_nodes  # which leaves out those for type checking
+    imports = {
+        module: {
+            name if name in paths else name.rpartition(".")[0]
+            for name in imported_names(path, at_run_time)
+        }
+        for module, path in paths.items()
+    }
+    assert set(TopologicalSorter(imports).static_order()) >= set(paths)
 
 
 def test_a_training_script_loads_no_estimator_library():

@@ -208,7 +208,7 @@ def test_awkward_features(kernel, store, change):
     x, new = (with_zero_columns(AWKWARD[change](rows)) for rows in (x, new))
     C = 1 / x[:, 0].var() if kernel == "linear" else 1.0
     model = HullClassifier(kernel, float(C)).fit(store(x), y)
-    assert sparse.issparse(model._stored_vectors()) == (store is sparse.csr_array)
+    assert sparse.issparse(model._model.expansion.vectors) == (store is sparse.csr_array)
     assert_agrees(model, new, 1e-4 if x.dtype == "f4" else 1e-8)
 
 

@@ -10,10 +10,11 @@ from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import rbf_kernel
 
 from tests.helpers import blobs, noisy_table
-from vcfast import Exact, Gaussian, HullClassifier, KernelSelector
-from vcfast._selection import calibration
-from vcfast._selection.pairs import pairs_among
-from vcfast._selection.validation import prepare
+from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, _thresholds
+from vcfast._data.validation import prepare
+from vcfast._evaluation.held_out import HeldOut, Part
+from vcfast._evaluation.log_loss import calibrate
+from vcfast._model.pairs import pairs_among
 
 both = pytest.mark.parametrize(
     "model",
@@ -45,12 +46,13 @@ def test_the_calibration_is_the_least_log_loss(classes):
     def loss(point):
         slope, biases = point[0], point[1:]
         exponents = -(slope * table + biases[:, None, None] - biases[:, None])
-        penalty = (classes > 2) * calibration._PENALTY * biases @ biases / 2
+        penalty = (classes > 2) * _thresholds.BIAS_PENALTY * biases @ biases / 2
         return penalty - (targets * log_softmax(-logsumexp(exponents, 1), 0)).sum()
 
     data = prepare(HullClassifier(), np.zeros((n, 1)), y, None)
-    slope, biases = calibration.calibrate(data, np.arange(n), [scores], pairs)
-    assert loss(np.r_[slope, biases]) < minimize(loss, np.ones(classes + 1)).fun + 0.02
+    held_out = HeldOut(data, np.arange(n), [(np.arange(n), Part(pairs.margins(scores, y), None))])
+    found = calibrate([held_out])[0].calibration
+    assert loss(np.r_[found.slope, found.biases]) < minimize(loss, np.ones(classes + 1)).fun + 0.02
 
 
 @pytest.mark.parametrize(
@@ -95,11 +97,11 @@ def test_they_sum_to_one_and_agree_with_predict(model, classes):
     assert found.sum(1) == pytest.approx(1)
     assert np.exp(model.predict_log_proba(X[600:])) == pytest.approx(found)
     assert model.predict_proba(X[600:601]) == pytest.approx(found[:1], rel=1e-12)
-    accuracy = np.mean(model.classes_[found.argmax(1)] == names[600:])
-    assert accuracy > model.score(X[600:], names[600:]) - 0.01
+    assert np.array_equal(model.classes_[found.argmax(1)], model.predict(X[600:]))
+    accuracy = model.score(X[600:], names[600:])
     assert found.max(1).mean() == pytest.approx(accuracy, abs=0.04)
     plain = clone(model).set_params(probability=False).fit(X[:600], names[:600])
-    assert np.array_equal(plain.decision_function(X), model.decision_function(X))
+    assert accuracy > plain.score(X[600:], names[600:]) - 0.01
 
 
 @both

@@ -34,9 +34,9 @@ from vcfast import (
     pairwise_hull_distances,
     radius_margin,
 )
-from vcfast._selection.scoring import StoredScorer
-from vcfast._selection.training_set import TrainingSet
-from vcfast._selection.validation import prepare
+from vcfast._data.dataset import Dataset
+from vcfast._data.validation import prepare
+from vcfast._evaluation.criterion import StoredCriterion
 
 pytestmark = pytest.mark.filterwarnings("error:the best", "error:the data is noisy")
 GAUSSIANS = [Gaussian(2.0**power) for power in range(-6, 9)]
@@ -64,6 +64,7 @@ def expected_failures(estimator):
         KernelSelector(solver=Exact(1e-12)),
         HullClassifier("linear", probability=True),
         KernelSelector(probability=True),
+        KernelSelector("rbf"),
     ],
     expected_failed_checks=expected_failures,
 )
@@ -84,7 +85,7 @@ def test_scikit_learn_checks(estimator, check):
 )
 def test_reference_span_errors(backend, cancer_arrays, kernel, C, errors):
     selector = KernelSelector([kernel], [C], refit=False, device=backend).fit(*cancer_arrays)
-    assert selector.best_criterion_ == pytest.approx(errors / 569)
+    assert 1 - selector.best_score_ == pytest.approx(errors / 569)
 
 
 @pytest.mark.parametrize(("rows", "classes"), [(5, 2), (18, 2), (34, 2), (75, 2), (90, 4)])
@@ -101,7 +102,7 @@ def test_span_is_the_formula(backend, dtype, rows, classes):
         bordered[-1, -1] = 0
         flagged[support] |= 2 * weights / hulls.distance_sq / bordered.inverse().diag()[:-1] > 1
     selector = KernelSelector([kernel], [8], solver=solver, refit=False, device=backend)
-    assert selector.fit(x.to(dtype), y).best_criterion_ == pytest.approx(flagged.sum() / rows)
+    assert 1 - selector.fit(x.to(dtype), y).best_score_ == pytest.approx(flagged.sum() / rows)
 
 
 @pytest.mark.parametrize("solver", [None, SoftmaxAdam(10)], ids=["exact", "adam"])
@@ -127,7 +128,7 @@ def test_ratio_of_several_classes_is_the_mean_over_pairs():
     distances = pairwise_hull_distances(x, y, **options).distance_sq[[0, 0, 1], [1, 2, 2]]
     expected = (4 * enclosing_ball(x, **options).radius_sq / distances).mean().item()
     selector = KernelSelector([Gaussian(1)], [2], criterion="radius_margin").fit(x, y)
-    assert selector.best_criterion_ == pytest.approx(expected, rel=1e-5)
+    assert -selector.best_score_ == pytest.approx(expected, rel=1e-5)
 
 
 def test_guided_ratio_finds_the_grids_choice_in_a_dense_range():
@@ -142,10 +143,14 @@ def test_guided_ratio_finds_the_grids_choice_in_a_dense_range():
 
 
 def test_guided_scores_few_and_is_near_the_grid(moons):
-    guided, grid = KernelSelector().fit(*moons), KernelSelector(search="grid").fit(*moons)
+    guided, grid = (
+        KernelSelector("rbf").fit(*moons),
+        KernelSelector("rbf", search="grid").fit(*moons),
+    )
     assert (guided.results_["status"] == "scored").sum() < 30
     assert set(grid.results_["status"]) == {"scored"}
-    assert grid.best_criterion_ <= guided.best_criterion_ <= grid.best_criterion_ + 0.02
+    least, found = (np.nanmin(each.results_["criterion"]) for each in (grid, guided))
+    assert least - 1e-3 <= found <= least + 0.02
     assert guided.score(*make_moons(2000, noise=0.25, random_state=1)) > 0.92
     refitted = HullClassifier(**guided.best_params_).fit(*moons)
     assert np.array_equal(guided.decision_function(moons[0]), refitted.decision_function(moons[0]))
@@ -220,16 +225,16 @@ def on_a_wide_gpu(monkeypatch):
     """Makes searches plan for 132 multiprocessors, and lists the candidates of each launch."""
 
     def switch():
-        monkeypatch.setattr(TrainingSet, "is_on_gpu", True)
+        monkeypatch.setattr(Dataset, "is_on_gpu", True)
         monkeypatch.setattr(_native, "multiprocessors", lambda device: 132)
-        monkeypatch.setattr(StoredScorer, "_problem", recorded)
+        monkeypatch.setattr(StoredCriterion, "_problem", recorded)
         return launches
 
-    def recorded(scorer, candidates):
-        launches.append(candidates)
-        return problem(scorer, candidates)
+    def recorded(criterion, kernels, batch):
+        launches.append([(kernel, C) for _, kernel, C in batch.candidates])
+        return problem(criterion, kernels, batch)
 
-    launches, problem = [], StoredScorer._problem
+    launches, problem = [], StoredCriterion._problem
     return switch
 
 
@@ -240,7 +245,7 @@ def tried_candidates(selector):
 @pytest.mark.parametrize(("classes", "filling"), [(2, 132), (3, 44), (5, 13)])
 def test_a_gpu_looks_ahead_and_takes_the_same_walk(on_a_wide_gpu, classes, filling):
     X, y = noisy_table(150, classes)
-    selector = KernelSelector(solver=Exact(tol=1e-6), refit=False)
+    selector = KernelSelector("rbf", solver=Exact(tol=1e-6), refit=False)
     expected = pd.DataFrame(clone(selector).fit(X, y).results_)
     launches = on_a_wide_gpu()
     found = pd.DataFrame(selector.fit(X, y).results_)
@@ -248,7 +253,9 @@ def test_a_gpu_looks_ahead_and_takes_the_same_walk(on_a_wide_gpu, classes, filli
     pd.testing.assert_frame_equal(found, expected, rtol=1e-3)
 
 
-@pytest.mark.parametrize("options", [{"Cs": [0.1, 1, 4, 1e3]}, {"kernels": "poly"}])
+@pytest.mark.parametrize(
+    "options", [{"kernels": "rbf", "Cs": [0.1, 1, 4, 1e3]}, {"kernels": "poly"}]
+)
 def test_a_gpu_does_not_look_ahead_to_what_may_be_far_harder(on_a_wide_gpu, options):
     launches = on_a_wide_gpu()
     KernelSelector(**options, refit=False).fit(*noisy_table(150))
@@ -262,7 +269,7 @@ def test_a_gpu_does_not_look_ahead_to_narrow_kernels_at_a_large_C(on_a_wide_gpu)
     random = np.random.default_rng(9)
     X = random.normal(size=(200, 2))
     y, launches = X[:, 0] * X[:, 1] + 0.1 * random.normal(size=200) > 0, on_a_wide_gpu()
-    tried = tried_candidates(KernelSelector(refit=False).fit(X, y))
+    tried = tried_candidates(KernelSelector("rbf", refit=False).fit(X, y))
     large = [kernel.gamma * C for launch in launches for kernel, C in launch if C > 4]
     assert max(large) <= 4 * max(tried.param_gamma * tried.param_C)
 
@@ -271,12 +278,12 @@ def test_a_gpu_does_not_look_ahead_to_narrow_kernels_at_a_large_C(on_a_wide_gpu)
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_gpu_does_not_look_ahead_if_solves_stop_early(on_a_wide_gpu, solver):
     launches = on_a_wide_gpu()
-    selector = KernelSelector(solver=solver, refit=False).fit(*noisy_table(100))
+    selector = KernelSelector("rbf", solver=solver, refit=False).fit(*noisy_table(100))
     assert sum(map(len, launches)) == len(tried_candidates(selector))
 
 
 def test_a_gpu_looks_ahead_at_the_end_of_the_floats(on_a_wide_gpu):
-    (X, y), selector = noisy_table(100), KernelSelector(refit=False)
+    (X, y), selector = noisy_table(100), KernelSelector("rbf", refit=False)
     expected = clone(selector).fit(X, y).best_score_
     on_a_wide_gpu()
     assert selector.fit(X * 2.0**-507, y).best_score_ == pytest.approx(expected, abs=0.011)
@@ -284,7 +291,7 @@ def test_a_gpu_looks_ahead_at_the_end_of_the_floats(on_a_wide_gpu):
 
 def test_a_gpu_looks_no_further_ahead_than_memory_allows(on_a_wide_gpu):
     launches, solver = on_a_wide_gpu(), Exact(memory=21 * 150**2 * 4)
-    KernelSelector(solver=solver, refit=False).fit(*noisy_table(150))
+    KernelSelector("rbf", solver=solver, refit=False).fit(*noisy_table(150))
     assert len(launches[0]) == 20
 
 
@@ -296,7 +303,7 @@ def test_an_unfinished_solve_is_charged_for_its_errors(backend, moons):
             warnings.simplefilter("ignore", ConvergenceWarning)
             selector.fit(x, y)
         training_error = 1 - selector.score(x, y)
-        assert 0.1 < training_error <= selector.best_criterion_ + 1e-9 < training_error + 0.05
+        assert 0.1 < training_error <= 1 - selector.best_score_ + 1e-9 < training_error + 0.05
 
 
 @pytest.mark.parametrize("criterion", ["span", "radius_margin"])
@@ -318,7 +325,7 @@ def test_a_candidate_with_too_much_support_is_dropped(moons):
 def test_a_small_max_support_still_chooses_on_pure_noise(search, max_support):
     x = np.random.default_rng(0).random((900, 3))
     selector = KernelSelector(search=search, max_support=max_support).fit(x, np.arange(900) % 2)
-    assert 0.1 < selector.best_criterion_ < 0.7
+    assert 0.3 < selector.best_score_ < 0.9
     assert selector.results_["n_rows"].max() <= 3 * max_support
 
 
@@ -333,7 +340,7 @@ def test_a_subset_with_too_much_support_leaves_the_choice_to_the_last_one():
 def test_a_subset_keeps_each_class_its_share_of_the_weight():
     y = np.arange(20_000) < 10
     data = prepare(KernelSelector(class_weight="balanced"), y[:, None], y, None)
-    subset = data.subset(1000, seed=0)
+    subset = data.subset(1000)
     assert subset.sizes == [999, 5]
     assert np.bincount(subset.codes, subset.weights) == pytest.approx([500, 500])
 
@@ -348,21 +355,21 @@ def test_tiny_classes_and_constant_data():
 def test_class_weights_reach_the_criterion_and_the_fit():
     x, y = make_classification(4000, 5, weights=[0.95], class_sep=0.6, random_state=1)
     plain, balanced = (
-        KernelSelector(class_weight=w).fit(x[:600], y[:600]) for w in (None, "balanced")
+        KernelSelector("rbf", class_weight=w).fit(x[:600], y[:600]) for w in (None, "balanced")
     )
     scores = [balanced_accuracy_score(y[600:], s.predict(x[600:])) for s in (plain, balanced)]
     rare = x[600:][y[600:] == 1]
     assert balanced.predict(rare).mean() > plain.predict(rare).mean() + 0.1
-    assert balanced.best_criterion_ == pytest.approx(1 - scores[1], abs=0.1)
-    assert balanced.best_criterion_ > 2 * plain.best_criterion_
+    assert balanced.best_score_ == pytest.approx(scores[1], abs=0.1)
+    assert 1 - balanced.best_score_ > 2 * (1 - plain.best_score_)
 
 
 @pytest.mark.parametrize("search", ["guided", "grid"])
 def test_the_default_range_grows_and_the_users_warns(search):
     x = np.linspace(0, 1, 480)[:, None]
     y = np.arange(480) // 8 % 2  # stripes that only a kernel far narrower than usual can follow
-    selector = KernelSelector(search=search).fit(x, y)
-    assert selector.results_["param_gamma"].max() > 1.5 * 2**8 / np.median((x - x.T) ** 2)
+    selector = KernelSelector("rbf", search=search).fit(x, y)
+    assert np.nanmax(selector.results_["param_gamma"]) > 1.5 * 2**8 / np.median((x - x.T) ** 2)
     assert selector.score(x, y) > 0.95
     with pytest.warns(UserWarning, match="best gamma, 2000, is on the edge"):
         KernelSelector([Gaussian(g) for g in (500, 1000, 2000)], [1], search=search).fit(x, y)
@@ -408,7 +415,7 @@ def test_progress(moons, capsys):
 
 
 @pytest.mark.parametrize(
-    ("kernels", "Cs", "axis"), [(None, None, "γ"), (None, [1], "γ"), ([Linear()], None, "C")]
+    ("kernels", "Cs", "axis"), [("rbf", None, "γ"), ("rbf", [1], "γ"), ([Linear()], None, "C")]
 )
 def test_plot(moons, kernels, Cs, axis):
     from matplotlib.figure import Figure

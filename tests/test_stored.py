@@ -3,7 +3,6 @@
 import pickle
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from sklearn.base import clone
@@ -25,7 +24,8 @@ def test_pickles(release):
         assert estimator.predict_proba(x) == pytest.approx(found, abs=1e-9)
     for estimator, scores in stored["estimators"]:
         if isinstance(estimator, vcfast.KernelSelector):
-            assert estimator.best_score_ == np.nanmax(estimator.results_["score"])
+            results = estimator.results_
+            assert estimator.best_score_ == results["score"][results["rank"].argmin()]
         assert estimator.decision_function(x) == pytest.approx(scores, abs=1e-9)
         assert estimator.exact_ == (estimator.max_basis == "auto")
         assert estimator.feature_scales_.shape == x.shape[1:]
@@ -33,6 +33,36 @@ def test_pickles(release):
         assert estimator.fit(x, y).score(x, y) > 0.8
     loss, value = stored["loss"]
     assert loss(torch.tensor(x), y).item() == pytest.approx(value, rel=1e-4)
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_migrated_estimator_can_be_stored_again(release):
+    stored = pickle.loads((FOLDER / f"{release}.pickle").read_bytes())
+    for estimator, scores in stored["estimators"]:
+        again = pickle.loads(pickle.dumps(estimator))
+        assert again.decision_function(stored["x"]) == pytest.approx(scores, abs=1e-9)
+
+
+@pytest.mark.parametrize("release", ["0.4.0-basis-and-scales", "0.4.0-ranks"])
+def test_an_older_choice_gains_its_column_map(release):
+    stored = pickle.loads((FOLDER / f"{release}.pickle").read_bytes())
+    selector, scores = stored["estimators"][0]
+    for model in (vcfast.HullClassifier(**selector.best_params_), clone(selector.best_estimator_)):
+        model.set_params(probability=False).fit(stored["x"], stored["y"])
+        assert model.decision_function(stored["x"]) == pytest.approx(scores, abs=1e-3)
+
+
+def test_an_older_selector_keeps_its_default_family():
+    older = vcfast.KernelSelector.__new__(vcfast.KernelSelector)
+    older.__setstate__({"kernels": None, "Cs": None, "criterion": "span"})
+    assert older.get_params() == vcfast.KernelSelector("rbf").get_params()
+    assert pickle.loads(pickle.dumps(vcfast.KernelSelector(None))).kernels is None
+
+
+def test_a_later_format_is_refused():
+    state = vcfast.HullClassifier().__getstate__() | {"_format": 99}
+    with pytest.raises(ValueError, match="stored by a later release"):
+        vcfast.HullClassifier().__setstate__(state)
 
 
 @pytest.mark.parametrize("release", [name for name in RELEASES if "-" not in name])
@@ -53,8 +83,9 @@ def test_a_pickled_head_from_before_it_had_a_scale():
 
 def test_pickles_name_no_private_module():
     x, y = torch.eye(4).numpy(), [0, 1, 0, 1]
-    selector = vcfast.KernelSelector(solver=vcfast.Exact()).fit(x, y)
-    everything = selector, vcfast.VCLoss(kernel=vcfast.Linear()), vcfast.VCHead(2, 2)
+    selector = vcfast.KernelSelector(solver=vcfast.Exact(), probability=True).fit(x, y)
+    mapped = vcfast.HullClassifier(columns=vcfast.ColumnMap([1, 2, 3, 4])).fit(x, y)
+    everything = selector, mapped, vcfast.VCLoss(kernel=vcfast.Linear()), vcfast.VCHead(2, 2)
     assert b"vcfast._" not in pickle.dumps((everything, vcfast.vc_loss))
 
 

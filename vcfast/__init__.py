@@ -19,10 +19,12 @@ from ._training.loss import VCLoss, vc_loss
 from ._version import __version__
 
 if _TYPE_CHECKING:
+    from ._columns.column_map import ColumnMap
     from ._estimators.classifier import HullClassifier
     from ._estimators.selector import KernelSelector
 
 __all__ = [
+    "ColumnMap",
     "Exact",
     "Gaussian",
     "HullClassifier",
@@ -54,16 +56,17 @@ for _name in ("_kernels", "_loss", "_objectives", "_programs"):
     _sys.modules[f"{__name__}.{_name}"] = _sys.modules[__name__]
 
 # These load scikit-learn, which a training script should not wait for.
-_ESTIMATORS = {
+_LAZY = {
+    "ColumnMap": "._columns.column_map",
     "HullClassifier": "._estimators.classifier",
     "KernelSelector": "._estimators.selector",
 }
 
 
 def __getattr__(name: str) -> type:
-    if name not in _ESTIMATORS:
+    if name not in _LAZY:
         raise AttributeError(f"module 'vcfast' has no attribute {name!r}")
-    return getattr(_import_module(_ESTIMATORS[name], __name__), name)
+    return getattr(_import_module(_LAZY[name], __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -48,7 +48,7 @@ def choose(run: Record, samples: Samples, gammas: np.ndarray, device: torch.devi
     return {
         "seconds": seconds,
         "gamma": selector.best_params_["kernel"].gamma,
-        "ratio": selector.best_criterion_,
+        "ratio": -selector.best_score_,
         "tried": np.count_nonzero(selector.results_["n_rows"]).item(),
         "criteria": selector.results_["criterion"].tolist(),
     }

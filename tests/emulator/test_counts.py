@@ -96,10 +96,10 @@ def test_a_loss_step(launches, objective, ours):
 
 
 @pytest.mark.heavy
-def test_a_default_selection(launches):
+def test_a_selection_of_one_family(launches):
     X, y = noisy_table(1000)
     with HostReads() as reads:
-        KernelSelector().fit(X, y)
+        KernelSelector("rbf").fit(X, y)
     assert len(reads.found) <= 15, reads.found
     assert np.median(launches["Span"]) >= MULTIPROCESSORS
     *search, _final_fit = launches["SolveExact"]

@@ -3,25 +3,26 @@
 import dataclasses
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from .._functions.kernels import Gaussian
+from .._columns.column_map import ColumnMap
+from .._data.rows import dense
+from .._data.validation import new_rows, on_host
+from .._functions.kernels import Gaussian, Linear
 from .._inputs import check_choice
-from .._selection.families import FAMILIES
-from .._selection.pairs import Pairs, winners
-from .._selection.reduction import Reducer, within_free_memory
-from .._selection.validation import on_host
-from .._solver import Exact, Solver, check_solver
-
-if TYPE_CHECKING:
-    from .classifier import HullClassifier
+from .._model.families import FAMILIES
+from .._model.model import Model
+from .._model.pairs import winners
+from .._model.planner import Planner
+from .._solver import Exact, check_solver
+from . import stored
 
 # What a parameter of None stands for, when one of its fields is set.
 _DEFAULT_TYPES = {"kernel": Gaussian, "solver": Exact}
@@ -39,40 +40,28 @@ def _has_probabilities(estimator: "KernelEstimator") -> bool:
     return _predicts(estimator)
 
 
-def _seed(random_state: Any) -> int:
-    return check_random_state(random_state).randint(2**31 - 1)
-
-
-_kept_seed = lru_cache(_seed)  # seeding takes as long as a small candidate
-
-
 class KernelEstimator(ClassifierMixin, BaseEstimator):
-    # For pickles from before 0.4.0, which lack them.
-    probability = False
-    max_basis: Any = "auto"
-    random_state: Any = 0
+    def __getstate__(self) -> dict[str, Any]:
+        return stored.saved(super().__getstate__())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(stored.loaded(state, type(self)().get_params(deep=False)))
 
     def _is_precomputed(self) -> bool:
         raise NotImplementedError
 
-    def _classifier(self) -> "HullClassifier":
-        """Returns the fitted classifier that predicts."""
+    def _fitted_model(self) -> Model:
         raise NotImplementedError
+
+    def _fitted_columns(self) -> ColumnMap | None:
+        return self._fitted_model().columns
 
     def _check_flags(self, *names: str) -> None:
         for name in names:
             check_choice(getattr(self, name) or False, name, (True, False))
 
-    def _solver(self, default: Solver | None = None) -> Solver:
-        return within_free_memory(check_solver(default if self.solver is None else self.solver))
-
-    def _reducer(self) -> Reducer:
-        seed = (_kept_seed if isinstance(self.random_state, int) else _seed)(self.random_state)
-        return Reducer(self.max_basis, self._solver(), seed)
-
-    def _forget(self, *names: str) -> None:
-        for name in names:
-            self.__dict__.pop(name, None)
+    def _planner(self) -> Planner:
+        return Planner(self.max_basis, check_solver(self.solver))
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -89,29 +78,29 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """Returns a class label for each row of X.
 
+        With probabilities it is the likeliest class, after `class_weight`.
+
         Args:
             X: The features, or with Precomputed() the kernel's values against the training rows.
         """
-        classifier = self._classifier()
-        return classifier.classes_[winners(classifier._from_scores(X, Pairs.decisions))]
+        return self._fitted_model().classes[winners(self.decision_function(X))]
 
     @available_if(_predicts)
     def decision_function(self, X: Any) -> np.ndarray:
         """Returns scores for the rows of X.
 
-        For two classes a row has one, which is positive for `classes_[1]` and ±1 on the margins.
-        For more it has each class's votes, plus a fraction that breaks ties by the pairs' scores.
+        For two classes a row has one, which is positive for `classes_[1]`. For more it has one for
+        each class, and `predict` gives the largest: the votes, plus a fraction that breaks ties,
+        or with held-out offsets the log probabilities plus the logarithms of the class weights.
 
         Args:
             X: The features, or with Precomputed() the kernel's values against the training rows.
         """
-        return self._classifier()._from_scores(X, Pairs.decisions)
+        return self._fitted_model().decisions(new_rows(self, X), self.device)
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
         """Returns each row's probability for each of `classes_`.
-
-        Near a boundary, or with class weights, the likeliest class may not be that of `predict`.
 
         Args:
             X: The features, or with Precomputed() the kernel's values against the training rows.
@@ -125,8 +114,9 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
         Args:
             X: The features, or with Precomputed() the kernel's values against the training rows.
         """
-        classifier = self._classifier()
-        return classifier._from_scores(X, classifier._calibration().log_probabilities)
+        if (model := self._fitted_model()).calibration is None:
+            raise NotFittedError("probability was False during the fit; fit again with it True")
+        return model.log_probabilities(new_rows(self, X), self.device)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Returns the accuracy of `predict`.
@@ -137,6 +127,43 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
             sample_weight: A weight for each row.
         """
         return super().score(X, on_host(y), on_host(sample_weight))
+
+    @property
+    def exact_(self) -> bool:
+        """False if the classifier was fitted on a Nyström basis."""
+        return self._fitted_model().expansion.is_exact
+
+    @property
+    def feature_scales_(self) -> np.ndarray:
+        """The scales of the column map, or ones if there is none."""
+        columns = self._fitted_columns()
+        return np.ones(self.n_features_in_) if columns is None else columns.scales
+
+    @property
+    def feature_knots_(self) -> np.ndarray:
+        """The knots of the column map, if it takes ranks."""
+        if (columns := self._fitted_columns()) is None or columns.knots is None:
+            raise AttributeError("feature_knots_ is only available if the columns are ranked")
+        return columns.knots
+
+    @property
+    def dual_coef_(self) -> np.ndarray:
+        """The support vectors' signed multipliers, [classes - 1, support vectors], as in `SVC`."""
+        return self._fitted_model().expansion.dual_coefficients()
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        """The constant in each pair's score, in `SVC`'s order of pairs."""
+        if (model := self._fitted_model()).kernel == Linear():
+            return model.mapped_expansion.linear_scores_at(np.zeros(model.n_features))
+        return model.expansion.intercepts()
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """Each pair's weights for the columns of X, in `SVC`'s order. Linear kernel only."""
+        if (model := self._fitted_model()).kernel != Linear() or hasattr(self, "feature_knots_"):
+            raise AttributeError("coef_ is only available with the linear kernel, and no ranks")
+        return dense(model.mapped_expansion.linear_normals()) * self.feature_scales_
 
     def set_params(self, **params: Any) -> Any:
         """Sets parameters, and returns the estimator.

@@ -9,6 +9,7 @@ from skl2onnx.common import data_types as types
 
 from .._estimators.classifier import HullClassifier
 from .._estimators.selector import KernelSelector
+from .._model.model import Model
 from . import scores
 from .graph import DOUBLE, FLOAT, LEAST_OPSET, Graph
 
@@ -29,21 +30,21 @@ def register() -> None:
         )
 
 
-def _exportable(estimator: Any) -> HullClassifier:
+def _exportable(estimator: Any) -> Model:
     if not getattr(estimator, "refit", True):
         raise ValueError("with refit=False there is no classifier to export; fit with refit=True")
     if estimator._is_precomputed():
         raise ValueError("a precomputed kernel cannot be exported to ONNX; fit on the features")
-    return estimator._classifier()
+    return estimator._fitted_model()
 
 
 def _options(source: Any, estimator: Any) -> dict[str, Any]:
     return source.get_options(estimator, {name: values[0] for name, values in _OPTIONS.items()})
 
 
-def _labels(model: HullClassifier, options: dict[str, Any]) -> np.ndarray:
+def _labels(model: Model, options: dict[str, Any]) -> np.ndarray:
     """Returns the classes as strings or int64, the two types of label that skl2onnx has."""
-    labels = np.arange(len(model.classes_)) if options["nocl"] else model.classes_
+    labels = np.arange(len(model.classes)) if options["nocl"] else model.classes
     return labels.astype(object if isinstance(labels[0], str) else np.int64)
 
 
@@ -84,7 +85,7 @@ def _declare(scope: Any, estimator: Any, inputs: list[Any], custom_parsers: Any 
 
 
 def _check_inputs(operator: Any) -> None:
-    expected = _exportable(operator.raw_operator).n_features_in_
+    expected = _exportable(operator.raw_operator).n_features
     for x in operator.inputs:
         if isinstance(x.type, types.StringTensorType) or len(x.type.shape) != 2:
             raise ValueError(f"input {x.raw_name!r} must be a matrix of numbers, not {x.type}")
@@ -103,9 +104,9 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
 
     def of_block(g: Graph, x: str) -> list[str]:
         table = scores.pair_table(g, g("Cast", x, to=DOUBLE), model)
-        results = [scores.decisions(g, table, len(model.classes_))]
+        results = [scores.decisions(g, table, model)]
         if estimator.probability and not options["raw_scores"]:
-            results.append(scores.probabilities(g, table, model._calibration()))
+            results.append(g("Exp", scores.log_probabilities(g, table, model)))
         return results
 
     results = g.in_blocks(*_joined(g, operator.inputs), scores.rows_per_block(model), of_block)

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
+from .._columns.column_map import ColumnMap
+from .._columns.ranks import Ranks
+from .._data.rows import dense as as_dense
+from .._data.rows import medians_of, shifted
 from .._functions.kernels import Laplacian, Linear, Polynomial
-from .._selection.centring import medians_of, scaled, shifted
-from .._selection.ranks import Ranks
-from .._selection.rows import dense as as_dense
+from .._model.model import Model
 from . import dense, sparse
 from .graph import Graph
 
@@ -16,21 +18,26 @@ from .graph import Graph
 _HARMLESS = 1e-9
 
 
-def kernel_values(g: Graph, x: str, model: Any) -> str:
-    kernel, vectors = model.kernel_, model._stored_vectors().astype(np.float64)
+def mapped(g: Graph, x: str, columns: ColumnMap | None) -> str:
+    if columns is None:
+        return x
+    return g(
+        "Mul", x if columns.knots is None else _ranks(g, x, Ranks(columns.knots)), columns.scales
+    )
+
+
+def kernel_values(g: Graph, x: str, model: Model) -> str:
+    """`x` is mapped already."""
+    kernel: Any = model.kernel
+    vectors = model.mapped_expansion.vectors.copy()
     if issparse(vectors):
         vectors.sum_duplicates()
-    if (knots := model._stored("feature_knots_")) is not None:
-        ranks = Ranks(knots)
-        x, vectors = _ranks(g, x, ranks), ranks(vectors)
-    if (scales := model._stored("feature_scales_")) is not None:
-        x, vectors = g("Mul", x, scales), scaled(vectors, scales)
     if isinstance(kernel, Polynomial):
         base = g("Add", products(g, x, vectors * float(kernel.gamma)), float(kernel.coef0))
         return g("Pow", base, float(kernel.degree))
     if isinstance(kernel, Laplacian):
         return _decay(g, _distances(g, x, vectors, 1), float(kernel.gamma))
-    gain = max(np.linalg.norm(model.multipliers_, axis=1).max(), 1.0)
+    gain = max(np.linalg.norm(model.expansion.multipliers, axis=1).max(), 1.0)
     if isinstance(kernel, Linear):
         return g("Mul", _squared_distances(g, x, vectors, gain), -0.5)
     gamma = float(kernel.gamma)

@@ -1,46 +1,47 @@
 """The pairs' scores as a table [row, a, b], and the decisions and probabilities that follow."""
 
-from typing import Any
-
 import numpy as np
+from sklearn.exceptions import NotFittedError
 
-from .._estimators.coefficients import linear_scores_at
+from .._data.rows import dense, medians_of
 from .._functions.kernels import Linear
-from .._selection.calibration import Calibration
-from .._selection.centring import medians_of
-from .._selection.rows import dense
+from .._model.expansion import Expansion
+from .._model.model import Model
 from .graph import Graph
-from .kernels import kernel_values, products
+from .kernels import kernel_values, mapped, products
 
 _NUMBERS_PER_BLOCK = 2**21
 
 
-def rows_per_block(model: Any) -> int:
-    numbers = model.n_features_in_ + len(model.support_) + model.offsets_.size
+def rows_per_block(model: Model) -> int:
+    numbers = model.n_features + len(model.expansion.support) + model.expansion.offsets.size
     return max(_NUMBERS_PER_BLOCK // numbers, 1)
 
 
-def pair_table(g: Graph, x: str, model: Any) -> str:
-    k = len(model.classes_)
-    if (normals := model._stored("coef_")) is not None:
-        return _as_table(g, g("Add", products(g, x, normals), model.intercept_), k)
+def pair_table(g: Graph, x: str, model: Model) -> str:
+    x, expansion, k = mapped(g, x, model.columns), model.mapped_expansion, len(model.classes)
+    if expansion.normals is not None:
+        return _as_table(g, g("Add", products(g, x, expansion.normals), expansion.intercepts()), k)
     # With many classes and sparse rows, the pairs' normals would outweigh the support vectors.
-    in_normals = k * (k - 1) // 2 * model.n_features_in_
-    in_vectors = model._stored_vectors().size + model.multipliers_.size
-    if isinstance(model.kernel_, Linear) and (k == 2 or in_normals <= in_vectors):
-        return _from_normals(g, x, model)
-    values = g.several("Split", k, kernel_values(g, x, model), model.n_support_, axis=1)
-    multipliers = np.split(model.multipliers_.T.astype(np.float64), model.n_support_.cumsum()[:-1])
+    in_normals = k * (k - 1) // 2 * model.n_features
+    in_vectors = expansion.vectors.size + expansion.multipliers.size
+    if isinstance(model.kernel, Linear) and (k == 2 or in_normals <= in_vectors):
+        return _from_normals(g, x, expansion)
+    values = g.several("Split", k, kernel_values(g, x, model), expansion.sizes, axis=1)
+    multipliers = np.split(
+        expansion.multipliers.T.astype(np.float64), expansion.sizes.cumsum()[:-1]
+    )
     by_class = [g("MatMul", *factors) for factors in zip(values, multipliers, strict=True)]
     sums = g("Reshape", g("Concat", *by_class, axis=1), [-1, k, k])
     differences = g("Sub", sums, g("Transpose", sums, perm=[0, 2, 1]))
-    return g("Add", differences, model.offsets_.astype(np.float64))
+    return g("Add", differences, expansion.offsets.astype(np.float64))
 
 
-def _from_normals(g: Graph, x: str, model: Any) -> str:
-    k, origin = len(model.classes_), dense(medians_of(model._stored_vectors())).astype(np.float64)
-    from_origin = products(g, g("Sub", x, origin), model.coef_)
-    return _as_table(g, g("Add", from_origin, linear_scores_at(origin[0], model)), k)
+def _from_normals(g: Graph, x: str, expansion: Expansion) -> str:
+    origin = dense(medians_of(expansion.vectors))
+    from_origin = products(g, g("Sub", x, origin), dense(expansion.linear_normals()))
+    by_pair = g("Add", from_origin, expansion.linear_scores_at(origin[0]))
+    return _as_table(g, by_pair, len(expansion.sizes))
 
 
 def _as_table(g: Graph, by_pair: str, k: int) -> str:
@@ -50,16 +51,21 @@ def _as_table(g: Graph, by_pair: str, k: int) -> str:
     return g("Mul", g("Gather", by_pair, numbers + numbers.T, axis=1), signs)
 
 
-def decisions(g: Graph, table: str, n_classes: int) -> str:
-    """Returns `Pairs.decisions`, with two classes as [-f, f]. The first largest is the winner."""
-    total = g.sum(table, 2)
-    if n_classes == 2:
-        return total
-    votes = g("Div", g("Add", g.sum(g("Sign", table), 2), n_classes - 1.0), 2.0)
+def decisions(g: Graph, table: str, model: Model) -> str:
+    """Returns `Model.decisions`, with two classes as [-f, f]. The first largest is the winner."""
+    k = len(model.classes)
+    if k == 2:
+        return g.sum(table, 2)
+    if model.calibration and not model.decides_by_votes:
+        return g("Sub", log_probabilities(g, table, model), model.calibration.biases)
+    total, votes = g.sum(table, 2), g("Div", g("Add", g.sum(g("Sign", table), 2), k - 1.0), 2.0)
     return g("Add", votes, g("Div", total, g("Mul", g("Add", g("Abs", total), 1.0), 3.0)))
 
 
-def probabilities(g: Graph, table: str, calibration: Calibration) -> str:
-    slope, biases = calibration
-    exponents = g("Sub", biases - biases[:, None], g("Mul", table, float(slope)))
-    return g("Softmax", g("Neg", g.log_sum_exp(exponents, 2)), axis=1)
+def log_probabilities(g: Graph, table: str, model: Model) -> str:
+    if (calibration := model.calibration) is None:
+        raise NotFittedError("probability was False during the fit; fit again with it True")
+    biases = calibration.biases
+    exponents = g("Sub", biases - biases[:, None], g("Mul", table, float(calibration.slope)))
+    logits = g("Neg", g.log_sum_exp(exponents, 2))
+    return g("Sub", logits, g("Unsqueeze", g.log_sum_exp(logits, 1), [1]))

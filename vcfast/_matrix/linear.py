@@ -57,7 +57,8 @@ class LinearMatrix(FeatureMatrix):
         # Each constant is measured from one of its own rows, which may lie far from the others'.
         starts = sums.starts
         assert starts is not None
-        anchors, terms = sums.rows[starts[:-1]], torch.arange(len(sums.rows), device=self.device)
+        terms = torch.arange(len(sums.rows), device=self.device)
+        anchors = sums.rows[starts[:-1].clamp_max(len(terms) - 1)]  # any serves an empty sum
         of_terms, size = (
             anchors.repeat_interleave(starts.diff()),
             _ENTRIES_AT_ONCE // x.shape[1] + 1,

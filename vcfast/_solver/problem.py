@@ -40,6 +40,9 @@ class Problem:
     folds: int = 1
     """Of a factored matrix's candidates, each starts from the one so many before it. A start from
     another fold would have seen the rows that are held out."""
+    batch_size: int | None = None
+    """The candidates of the batch that this is a part of. Native calls take as many steps as they
+    would for that, so that a solution's bits do not depend on how the batch was shared out."""
     on_progress: Callable[[str], None] = lambda _: None
 
     def solve(
@@ -65,7 +68,7 @@ class Problem:
                 return solution
             if is_wanted is not None:
                 solution.status[0, ~is_wanted] = Status.CONVERGED
-            return solve_in_stages(batch, solution, self.solver, init, is_hopeless)
+            return solve_in_stages(batch, solution, self.solver, init, is_hopeless, self.batch_size)
         if route is Route.PRIMAL:
             assert isinstance(self.matrix, FactoredMatrix)
             assert isinstance(self.solver, Exact)

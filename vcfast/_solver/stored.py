@@ -80,17 +80,18 @@ def solve_in_stages(
     solver: Solver,
     init: Tensor | None,
     is_hopeless: Callable[[Tensor], Tensor] | None,
+    batch_size: int | None,
 ) -> Solution:
     """Fills the solution, whose values and weights are the batch's, for slots that are running."""
     batch.gaps, batch.offsets, batch.n_iter = solution.gaps, solution.offsets, solution.n_iter
     batch.status = status = solution.status
     candidates, tables, rows = batch.weights.shape
-    entries, device = _ENTRIES_PER_CALL, status.device
+    candidates, entries, device = batch_size or candidates, _ENTRIES_PER_CALL, status.device
     if _native.is_gpu(device):
         # Pairs do not count, since one of them may have nearly all of the work.
         entries *= min(_native.multiprocessors(device), candidates)
     if isinstance(solver, Exact):
-        step_entries = candidates * max(tables - 1, 1) * rows + 200 * status.numel()
+        step_entries = candidates * (max(tables - 1, 1) * rows + 200 * status.shape[1])
         most_steps = max(entries // step_entries, 256)
     else:
         most_steps = max(entries // (candidates * (rows + 100) ** 2), 4)

@@ -1,0 +1,1 @@
+"""`ColumnMap`, and how one is learned."""

@@ -1,0 +1,70 @@
+"""Replaces skewed columns by their ranks, through a piecewise linear map for each column."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .. import _thresholds as thresholds
+
+_PIECES = 32  # a power of 2, for the search
+
+
+class Ranks:
+    def __init__(self, knots: np.ndarray) -> None:
+        """`knots` are [columns, 2, knots]: rising places, and the values there. Beyond them a map
+        is level."""
+        runs, rises = np.diff(knots).swapaxes(0, 1)
+        self.knots = knots
+        self.slopes = np.divide(rises, runs, out=np.zeros_like(runs), where=runs > 0)
+        self._starts, self._heights = (knots[:, part, :-1].ravel() for part in range(2))
+
+    @staticmethod
+    def check(knots: np.ndarray, columns: int) -> np.ndarray:
+        if knots.shape != (shape := (columns, 2, _PIECES + 1)):
+            raise ValueError(f"knots must have shape {shape}, not {knots.shape}")
+        if (np.diff(knots[:, 0]) < 0).any():
+            raise ValueError("each column's knots must be in rising order")
+        return knots
+
+    @classmethod
+    def among(cls, sample: np.ndarray) -> "Ranks":
+        """Each map keeps its column's spread, so that scales keep their unit, and takes 0 to 0."""
+        return cls(np.stack([_knots_of_column(column) for column in sample.T]))
+
+    def __call__(self, X: Any) -> Any:
+        if not sparse.issparse(X):
+            return self._mapped(X, np.arange(X.shape[1]))
+        X = sparse.csr_array(X, dtype=np.float64, copy=True)
+        X.sum_duplicates()  # the map of a sum is not the sum of the maps
+        X.data = self._mapped(X.data, X.indices)
+        return X
+
+    def _mapped(self, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Interpolates as numpy does, for all columns at once."""
+        values = values.clip(self.knots[columns, 0, 0], self.knots[columns, 0, -1])
+        piece, step = np.broadcast_to(columns * _PIECES, values.shape).copy(), _PIECES
+        while step := step // 2:
+            piece += step * (self._starts[step:].take(piece) <= values)
+        runs = values - self._starts.take(piece)
+        return self._heights.take(piece) + self.slopes.take(piece) * runs
+
+    def reshape_a_column_of(self, sample: np.ndarray) -> bool:
+        """Returns whether some column is so skewed that its ranks are far from a line."""
+        both = np.stack([sample, self(sample)])
+        both -= both[:, :1]
+        both /= np.maximum(np.ptp(both, axis=1, keepdims=True), np.finfo(float).tiny)
+        values, ranks = both - both.mean(1, keepdims=True)
+        least = thresholds.SKEWED_CORRELATION * values.std(0) * ranks.std(0)
+        return bool(((values * ranks).mean(0) < least).any())
+
+
+def _knots_of_column(column: np.ndarray) -> np.ndarray:
+    places, counts = np.unique(column, return_counts=True)
+    # Among the rows alone, a value that most of them have would leave the others no room.
+    ranks = (counts.cumsum() - counts / 2) / len(column) + np.linspace(0, 1, len(places))
+    if span := places[-1] - places[0]:
+        ranks *= span * ((column - places[0]) / span).std() / ranks.repeat(counts).std()
+    chosen = ranks.searchsorted(np.linspace(ranks[0], ranks[-1], _PIECES + 1))
+    places, ranks = places[chosen], ranks[chosen]
+    return np.stack([places, ranks - np.interp(0, places, ranks)])

@@ -1,0 +1,150 @@
+"""Turns what users pass to an estimator into a `Dataset`."""
+
+import math
+from functools import lru_cache
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from sklearn.utils import check_random_state
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import _check_sample_weight, validate_data
+from torch import Tensor
+
+from .. import _thresholds as thresholds
+from .._inputs import as_matrix, check_supported, require_samples
+from .dataset import Dataset
+from .rows import Rows, working_type
+
+# Other types are converted a block at a time, since a copy could take eight times the memory.
+_TYPES = [np.float64, np.float32, np.float16, bool, *map(np.dtype, np.typecodes["AllInteger"])]
+_FEATURE_CHECKS = {"accept_sparse": "csr", "dtype": _TYPES}
+_FEW_NUMBERS = 2**18
+
+
+def on_host(values: Any) -> Any:
+    """Returns a tensor as an array or a sparse matrix, and anything else as it is."""
+    if not isinstance(values, Tensor):
+        return values
+    values = values.detach().cpu()
+    if values.is_floating_point() and values.dtype != torch.float64:
+        values = values.float()
+    if values.layout == torch.strided:
+        return values.numpy(force=True)
+    entries = values.to_sparse_coo().coalesce()
+    if entries.ndim != 2 or entries.dense_dim():
+        return entries.to_dense().numpy()
+    return sparse.csr_array((entries.values().numpy(), entries.indices().numpy()), entries.shape)
+
+
+def new_rows(estimator: Any, X: Any) -> Any:
+    """Validates rows to predict on. For a few, the checks would take longer than the prediction, so
+    an array that plainly passes them is spared."""
+    is_plain = (
+        type(X) is np.ndarray
+        and X.dtype in (np.float64, np.float32)
+        and X.shape[1:] == (estimator.n_features_in_,)
+        and not hasattr(estimator, "feature_names_in_")
+    )
+    if is_plain and 0 < X.size <= _FEW_NUMBERS and np.isfinite(X).all():
+        return X
+    return validate_data(estimator, on_host(X), reset=False, **_FEATURE_CHECKS)
+
+
+def check_C(C: Any, name: str) -> float:
+    if not isinstance(C, Real) or not 0 < float(C) <= math.inf:
+        raise ValueError(f"{name} must be a positive number, or inf for the hard margin, not {C!r}")
+    return float(C)
+
+
+def require_present(y: Any, name: str) -> None:
+    """A missing label among strings would fail obscurely in a sort, or become the class "nan"."""
+    labels = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
+    if labels.dtype != object or labels.ndim == 0:
+        return
+    for row, label in enumerate(labels.ravel()):
+        # NaN differs from itself, and pandas' NA will not say.
+        if label is None or str(label == label) != "True":
+            raise ValueError(f"the label in row {row} of {name} is missing: it is {label!r}")
+
+
+def _require_classes(y: np.ndarray, most_lone_codes: float) -> None:
+    """scikit-learn takes any whole numbers for classes, prices included."""
+    if y.dtype.kind not in "iuf":
+        return check_classification_targets(y)
+    values, counts = np.unique(y, return_counts=True)
+    are_codes = values[0] >= 0 and values[-1] <= len(values)
+    if (
+        len(values) > (most_lone_codes if are_codes else thresholds.MOST_LONE_NUMBERS)
+        and np.median(counts) < 2
+    ):
+        raise ValueError(
+            f"the target y looks continuous: it has {len(values)} different numbers in {len(y)} "
+            "rows. This is a classifier; if they are classes, pass them as strings."
+        )
+    if y.dtype.kind == "f" or 2 * len(values) > len(y):  # it is slow, and else finds nothing
+        check_classification_targets(y)
+
+
+def prepare(
+    estimator: Any, X: Any, y: Any, sample_weight: Any, most_lone_codes: float = math.inf
+) -> Dataset:
+    """Drops rows of weight 0, and records the features' number and names on the estimator.
+
+    `most_lone_codes` limits labels that count up from 0 or 1 and mostly have one row each.
+    """
+    X, y, sample_weight = map(on_host, (X, y, sample_weight))
+    require_present(y, "y")
+    X, y = validate_data(estimator, X, y, **_FEATURE_CHECKS)
+    _require_classes(y, most_lone_codes)
+    sample_weights = _check_sample_weight(
+        sample_weight, X, dtype=np.float64, ensure_non_negative=True
+    )
+    index = np.flatnonzero(sample_weights)
+    classes, codes = np.unique(y[index], return_inverse=True)
+    if len(classes) < 2:
+        raise ValueError(
+            f"y must have at least two classes with positive weight, but has {len(classes)} class"
+        )
+    weights = sample_weights = sample_weights[index]
+    if estimator.class_weight is not None:
+        by_class = compute_class_weight(
+            estimator.class_weight, classes=classes, y=y[index], sample_weight=sample_weights
+        )
+        if not np.all((by_class > 0) & np.isfinite(by_class)):
+            raise ValueError(f"class_weight must be positive and finite, not {by_class.tolist()}")
+        weights = sample_weights * by_class[codes]
+
+    device = torch.device("cpu" if estimator.device is None else estimator.device)
+    device = torch.empty(0, device=check_supported(device, "this estimator")).device  # which card
+    dtype, gram = working_type(X), None
+    if estimator._is_precomputed():
+        gram = as_matrix(X.astype(dtype, copy=False), "X")
+        X, gram = gram.numpy(), gram.to(device)
+        require_samples(gram, is_precomputed=True, name="X")
+    elif sparse.issparse(X):
+        sparse.csr_array(X).check_format()  # of a new object, since the check may change it
+        # From half full on, dense rows take no more memory, and are several times faster.
+        X = (
+            as_matrix(X.astype(dtype, copy=False), "X").numpy()
+            if 2 * X.nnz >= math.prod(X.shape)
+            else X
+        )
+    order = np.argsort(codes, kind="stable")
+    index, own, total = index[order], sample_weights[order], weights[order]
+    rows, sizes = Rows(X, index, device, dtype), np.bincount(codes).tolist()
+    names = tuple(estimator.feature_names_in_) if hasattr(estimator, "feature_names_in_") else None
+    seed = (_kept_seed if isinstance(estimator.random_state, int) else _seed)(
+        estimator.random_state
+    )
+    return Dataset(rows, index, y, own, total, sizes, classes, names, gram, seed)
+
+
+def _seed(random_state: Any) -> int:
+    return check_random_state(random_state).randint(2**31 - 1)
+
+
+_kept_seed = lru_cache(_seed)  # seeding takes as long as a small candidate

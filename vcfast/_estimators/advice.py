@@ -1,0 +1,102 @@
+"""Warns when a choice, or its score, should not be trusted as it is."""
+
+import inspect
+import math
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from .. import _thresholds as thresholds
+from .._data.dataset import Dataset
+from .._data.neighbours import noise_share, rows_nearly_repeat
+from .._evaluation.evaluator import Evaluator
+from .._evaluation.held_out import HeldOut
+from .._evaluation.log_loss import calibrate
+from .._search.halving import Entry
+
+_NAMED_CLASSES = 5
+_PACKAGE = str(Path(__file__).parents[1])
+
+
+def warn(message: str) -> None:
+    """Points at the user's call."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
+
+
+def cannot_hold_out(data: Dataset) -> bool:
+    """Returns whether so many classes have a single row that the others cannot speak for them."""
+    usable = data.can_be_left_out
+    if usable.mean() >= thresholds.LEAST_HELD_OUT_SHARE and np.ptp(data.codes[usable]) > 0:
+        if 2 * (~usable).sum() >= len(data.sizes):
+            warn(
+                f"{(~usable).sum()} of the {len(data.sizes)} classes have one row, which cannot be "
+                "held out, so the choice serves the others and may be a model that never predicts "
+                "them. If they matter as much, set class_weight='balanced'."
+            )
+        return False
+    warn(
+        f"nothing could be held out of {(~usable).sum()} of the {len(data.sizes)} classes, which "
+        "have one distinct row. The kernel and C were set from the scale of the data, without a "
+        "search, and best_score_ counts those rows as errors."
+    )
+    return True
+
+
+def on_the_choice(winner: Entry, evaluator: Evaluator, may_have_copies: bool) -> None:
+    grid, point, (columns, _, C) = winner.grid, winner.point, winner.candidate
+    data, metric = evaluator.data.mapped(columns), winner.stage.metric
+    for name, axis, at in (("gamma", grid.gammas, point[0]), ("C", grid.Cs, point[1])):
+        if axis.is_users_edge(at):
+            warn(
+                f"the best {name}, {axis.values[at]:g}, is on the edge of the given range; a "
+                "better one may lie beyond it"
+            )
+    if math.isinf(C) and (noise := noise_share(data)) > thresholds.NOISY_SHARE:
+        warn(
+            f"the data is noisy: {noise:.0%} of rows have a nearest neighbour of another class. "
+            "The hard margin (C=inf) must separate those too, so it favours narrow kernels that "
+            "overfit. Use a finite C, or leave Cs at its default."
+        )
+    if (held_out := winner.result.held_out) is None:
+        return
+    if metric.scoring is None:
+        _on_missed_classes(held_out, metric.is_calibrated)
+    if may_have_copies:
+        usual = grid.gammas.values[grid.gammas.centre]
+        is_narrow = grid.gammas.values[point[0]] > thresholds.NARROW_GAMMA * usual
+        fold = evaluator.splitter.folds(data, 1)[0] if evaluator.splitter.splits else None
+        if rows_nearly_repeat(data, fold, is_thorough=is_narrow):
+            warn(
+                "many rows nearly repeat, so a held-out row leaves its near copies behind. That "
+                "flatters best_score_ and favours kernels that memorise. If the rows share a "
+                "source, such as a patient or an augmented image, pass fit(X, y, groups=...)."
+            )
+
+
+def on_a_basis(data: Dataset, size: int) -> None:
+    if data.rows.is_sparse and data.rows.columns > thresholds.WIDE_FOR_A_BASIS * size:
+        warn(
+            f"the classifier keeps a basis of {size:,} rows, which spans little of "
+            f"{data.rows.columns:,} sparse columns. On text the 'linear' kernel is usually better, "
+            "and with max_basis='auto' it is exact at any size."
+        )
+
+
+def _on_missed_classes(held_out: HeldOut, is_calibrated: bool) -> None:
+    data, codes = held_out.data, held_out.codes
+    errors = held_out.errors(calibrate([held_out])[0].calibration if is_calibrated else None)
+    missed = data.classes[np.setdiff1d(codes[data.can_be_left_out[held_out.rows]], codes[~errors])]
+    if len(missed) == 0:
+        return
+    names = ", ".join(map(repr, missed[:_NAMED_CLASSES].tolist()))
+    rest = f" and {len(missed) - _NAMED_CLASSES} more" * (len(missed) > _NAMED_CLASSES)
+    warn(
+        f"the chosen model never predicts class {names}{rest} for a held-out row that has it. "
+        "A small class may nowhere be the likeliest. To find its rows, set "
+        "class_weight='balanced' and scoring='balanced_accuracy'; to rank them, "
+        "scoring='roc_auc' or 'average_precision'."
+    )

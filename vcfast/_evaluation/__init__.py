@@ -1,0 +1,1 @@
+"""Turns candidates into held-out scores, and those into metrics and a calibration."""

@@ -1,0 +1,156 @@
+"""What the criteria share. Each solves a batch of candidates, and says how they did."""
+
+import math
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._data.dataset import Dataset
+from .._data.splitter import Fold
+from .._functions.kernels import Kernel
+from .._matrix import KernelMatrix, RowSums, class_ranges
+from .._model.model import Candidate, Model
+from .._solver import Exact, Hyperplanes, MatrixStack, Problem, Solution, Solver
+from .held_out import Part
+
+WarmStart = dict[int, Tensor]
+"""Solved weights by program, from which a neighbouring candidate can start."""
+
+_DISTANCES_LOCK = threading.Lock()
+
+
+class Outcome(NamedTuple):
+    parts: list[Part]
+    """One for each fold, or none if the candidate failed or the criterion holds no rows out."""
+    start: WarmStart
+    value: float = math.inf
+    """What ranks a candidate without held-out rows. Lower is better."""
+    support: int = 0
+    """Of the largest pair, if `max_support` limits that."""
+    is_dropped: bool = False
+
+
+class Batch(NamedTuple):
+    candidates: list[Candidate]
+    """They differ only in gamma and C."""
+    starts: list[WarmStart] | None
+    to_beat: float | None
+    """If given, a candidate may be dropped once its value is sure to exceed it."""
+    size: int
+    """Of the batch that this is a part of."""
+
+    def at(self, places: Any) -> "Batch":
+        starts = self.starts and [self.starts[at] for at in places]
+        return self._replace(candidates=[self.candidates[at] for at in places], starts=starts)
+
+
+class Criterion(ABC):
+    has_false_minima = False
+
+    def free_candidates(self) -> int:
+        """Returns how many take about the time of one, as on a GPU."""
+        return 0
+
+    @abstractmethod
+    def run(self, batch: Batch) -> list[Outcome]: ...
+
+
+class StoredCriterion(Criterion):
+    """Works on stored kernel matrices, which all come from one matrix of distances."""
+
+    matrices_per_kernel = 1
+    is_limited_by_support = False
+
+    def __init__(
+        self, data: Dataset, folds: list[Fold], solver: Solver, max_support: float, room: int
+    ) -> None:
+        """`room` is how many matrices it may hold. With none to spare it keeps no distances."""
+        self.data, self.folds, self.solver, self.max_support = data, folds, solver, max_support
+        self.kernels_at_once = max((room - 1) // self.matrices_per_kernel, 1)
+        self._keeps_distances = room > self.matrices_per_kernel
+        self._distances: tuple[KernelMatrix, Tensor] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_distances": None}  # they are quicker to compute than to send
+
+    @abstractmethod
+    def solve(self, problem: Problem, batch: Batch) -> list[Outcome]: ...
+
+    @torch.inference_mode()
+    def run(self, batch: Batch) -> list[Outcome]:
+        kernels = list(dict.fromkeys(candidate.kernel for candidate in batch.candidates))
+        outcomes: dict[int, Outcome] = {}
+        for at in range(0, len(kernels), self.kernels_at_once):
+            group = kernels[at : at + self.kernels_at_once]
+            places = [
+                i for i, candidate in enumerate(batch.candidates) if candidate.kernel in group
+            ]
+            part = batch.at(places)
+            outcomes.update(zip(places, self.solve(self._problem(group, part), part), strict=True))
+        return [outcomes[at] for at in range(len(outcomes))]
+
+    def _problem(self, kernels: list[Kernel], batch: Batch) -> Problem:
+        data = self.data
+        with _DISTANCES_LOCK:
+            if (found := self._distances) is None:
+                found = (matrix := data.matrix(kernels[0])), matrix.measures()
+                self._distances = found if self._keeps_distances else None
+        gammas = data.on_device(
+            np.array([getattr(kernel, "gamma", 1) for kernel in kernels], float)
+        )
+        matrix_of = data.on_device([kernels.index(each.kernel) for each in batch.candidates])
+        stack = MatrixStack(found[0].blocks_at(gammas, found[1]), matrix_of)
+        ridges = data.ridges([candidate.C for candidate in batch.candidates])
+        return Problem(stack, data.classes_by_row, ridges, self.solver, batch_size=batch.size)
+
+    def margins(self, stack: MatrixStack, planes: Hyperplanes) -> Tensor:
+        """Returns [candidate, c, row]: the fitted score for a row's own class against class c. That
+        reads each matrix about twice, however many classes there are."""
+        data, multipliers = self.data, planes.multipliers
+        (count, k, n), arange = multipliers.shape, partial(torch.arange, device=data.device)
+        assert stack.matrix_of is not None
+        matrices, rows = stack.matrices.flatten(0, 1), n * stack.matrix_of[:, None] + arange(n)
+        by_class = (n * arange(count + 1)[:, None] + data.classes_by_row.starts[:-1]).flatten()
+        margins = planes.offsets[:, data.slots] * data.signs
+        for own, (part, size) in enumerate(zip(class_ranges(data.sizes), data.sizes, strict=True)):
+            own_rows = rows[:, None, part].repeat(1, k, 1).view(-1)
+            of_own = RowSums(
+                own_rows, multipliers[..., part].contiguous().view(-1), size * arange(count * k + 1)
+            )
+            of_rivals = RowSums(
+                rows.flatten(), multipliers[:, own].contiguous().view(-1), by_class[: count * k + 1]
+            )
+            columns = matrices[:, part]
+            margins[..., part] += (of_own.of(columns) - of_rivals.of(columns)).view(count, k, size)
+        return margins
+
+    def model_of(self, kernel: Kernel, planes: Hyperplanes, candidate: int) -> Callable[[], Model]:
+        return partial(_model, self.data, kernel, *(part[candidate].clone() for part in planes))
+
+
+def _model(data: Dataset, kernel: Kernel, multipliers: Tensor, offsets: Tensor) -> Model:
+    return Model.of(data, kernel, multipliers.cpu().numpy(), offsets.cpu().numpy())
+
+
+def solve_from(
+    problem: Problem,
+    program: int,
+    init: Tensor | None,
+    is_hopeless: Callable[[Tensor], Tensor] | None = None,
+) -> Solution:
+    """The paper's solver takes no warm start: it always begins at equal weights."""
+    solution = problem.solve(
+        program, init if isinstance(problem.solver, Exact) else None, is_hopeless
+    )
+    solution.require_definite()  # a candidate that overflows merely loses
+    return solution
+
+
+def stacked(starts: list[WarmStart] | None, program: int) -> Tensor | None:
+    return torch.stack([start[program] for start in starts]) if starts else None

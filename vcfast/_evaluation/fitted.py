@@ -1,0 +1,52 @@
+"""Held-out scores for a classifier that was fitted without a search."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from torch import Tensor
+
+from .. import _thresholds as thresholds
+from .._data.dataset import Dataset
+from .._data.splitter import Splitter
+from .._model import memory
+from .._model.fitting import fit_model
+from .._model.model import Candidate
+from .._model.planner import Planner
+from .._solver import Exact, Program
+from .._solver.span import supports_of
+from .._workers import Workers
+from .criterion import Batch
+from .evaluator import leave_one_out
+from .held_out import HeldOut, Part
+from .span import Span
+
+
+def hold_out(
+    data: Dataset, candidate: Candidate, weights: Tensor | None, planner: Planner, workers: Workers
+) -> HeldOut:
+    """Takes the spans of a fit's `weights` where those are cheap, and else refits on some folds."""
+    is_stored = memory.most_stored_rows(data, planner.solver, 2) == len(data)
+    if (
+        is_stored
+        and weights is not None
+        and supports_of(weights[None], data.slots) <= thresholds.MAX_SUPPORT
+    ):
+        memory.require_free(2 * memory.matrix_bytes(data), data, "Lower Exact(memory=...).")
+        fold = leave_one_out(data)
+        span = Span(data, [fold], planner.solver, math.inf, room=1)
+        (outcome,) = span.run(Batch([candidate], [{Program.HULLS: weights}], None, 1))
+        return HeldOut(data, fold.test, [(fold.test, outcome.parts[0])])
+
+    if isinstance(solver := planner.solver, Exact):
+        planner = Planner(
+            planner.max_basis, replace(solver, tol=max(solver.tol, thresholds.RANKING_TOL))
+        )
+    folds, parts, done = Splitter().folds(data, thresholds.ROWS_TO_CALIBRATE), [], 0
+    for train, test in folds:
+        train = np.where(data.can_be_left_out, train, 1)  # so that no class goes missing
+        rows = data.at(np.flatnonzero(train), train[train > 0])
+        model = fit_model(rows, candidate.kernel, candidate.C, planner, workers)[0]
+        part = Part(model.margins(data, test), lambda model=model: model)  # type: ignore[misc]
+        parts.append((np.arange(done, done := done + len(test)), part))
+    return HeldOut(data, np.concatenate([fold.test for fold in folds]), parts)

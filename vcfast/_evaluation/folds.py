@@ -1,0 +1,78 @@
+"""Cross-validation on one shared kernel matrix, in which each fold starts from the one before."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._data.dataset import Dataset
+from .._data.splitter import Fold
+from .._solver import Classes, Hyperplanes, Problem, Program, Solution, pairs_of, slot_of
+from .criterion import Batch, Outcome, StoredCriterion, solve_from, stacked
+from .held_out import Part
+
+
+class Folds(StoredCriterion):
+    matrices_per_kernel = 2  # a fold's rows are copied out of the shared matrix
+
+    @cached_property
+    def _training_rows(self) -> list["_TrainingRows"]:
+        return [_TrainingRows(fold, self.data) for fold in self.folds]
+
+    def solve(self, problem: Problem, batch: Batch) -> list[Outcome]:
+        weights, by_fold = stacked(batch.starts, Program.HULLS), []
+        usable = torch.ones_like(problem.ridges[:, 0], dtype=torch.bool)
+        for fold, train in zip(self.folds, self._training_rows, strict=True):
+            init = None if weights is None else train.of_weights(weights)
+            hulls = solve_from(train.of_problem(problem), Program.HULLS, init)
+            planes = train.among_all(hulls, len(self.data.sizes), len(self.data))
+            usable &= hulls.values.amin(1) > 0
+            margins = self.margins(problem.stack, planes).cpu().numpy()[..., fold.test]
+            models = (
+                self.model_of(each.kernel, planes, i) for i, each in enumerate(batch.candidates)
+            )
+            by_fold.append([*map(Part, margins, models)])
+            # Multipliers are the weights up to a factor, which the next start takes out.
+            weights = planes.multipliers.nan_to_num(nan=0.0, posinf=1.0)
+        assert weights is not None
+        return [
+            Outcome(parts if is_usable else [], {Program.HULLS: start})
+            for is_usable, start, *parts in zip(usable.tolist(), weights, *by_fold, strict=True)
+        ]
+
+
+class _TrainingRows:
+    """Those of a fold, on the device. It numbers the classes that they have afresh."""
+
+    def __init__(self, fold: Fold, data: Dataset) -> None:
+        rows = np.flatnonzero(fold.train)
+        members, sizes = np.unique(data.codes[rows], return_counts=True)
+        self.rows, self.times, self.members = map(data.on_device, (rows, fold.train[rows], members))
+        self.classes = Classes.of_sizes(sizes.tolist(), data.device)
+        self.own_class = data.on_device(np.arange(len(sizes)).repeat(sizes))
+
+    def of_problem(self, problem: Problem) -> Problem:
+        stack, ridges = problem.stack.on_rows(self.rows), problem.ridges[:, self.rows]
+        return replace(problem, matrix=stack, classes=self.classes, ridges=ridges / self.times)
+
+    def of_weights(self, weights: Tensor) -> Tensor:
+        """Returns a warm start for the fold, from weights that are laid out for all rows."""
+        kept, own = weights[:, self.members[:, None], self.rows], self.own_class
+        totals = kept.new_zeros(*kept.shape[:2], len(self.members)).index_add_(2, own, kept)
+        equal, totals = 1 / self.classes.starts.diff().double()[own], totals[..., own]
+        is_rival = own != torch.arange(len(self.members), device=own.device)[:, None]
+        return ((kept / totals).where(totals > 0, equal) * is_rival).contiguous()
+
+    def among_all(self, hulls: Solution, n_classes: int, rows: int) -> Hyperplanes:
+        """Lays the fold's classifiers out for all rows. A class without rows loses every pair."""
+        own = Hyperplanes.of(hulls, self.classes.slots_of_weights(self.own_class))
+        multipliers = own.multipliers.new_zeros(len(hulls.values), n_classes, rows)
+        multipliers[:, self.members[:, None], self.rows] = own.multipliers
+        present = multipliers.new_zeros(n_classes).index_fill_(0, self.members, 1)
+        first, second = pairs_of(n_classes, present.device)
+        offsets = (present[first] - present[second]).repeat(len(multipliers), 1)
+        first, second = pairs_of(len(self.members), present.device)
+        offsets[:, slot_of(self.members[first], self.members[second])] = own.offsets
+        return Hyperplanes(multipliers, offsets)

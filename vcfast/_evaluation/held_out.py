@@ -1,0 +1,112 @@
+"""One candidate's scores on rows that did not shape it. Every metric and probability reads them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._data.dataset import Dataset
+from .._model.calibration import Calibration
+from .._model.model import Model
+from .._model.pairs import Pairs, pairs_among, winners
+
+
+class Part(NamedTuple):
+    """The held-out rows that one fit scored."""
+
+    margins: np.ndarray
+    """[c, row]: the score for the row's own class against class c, or 0 against itself."""
+    model: Callable[[], Model]
+    """Gives a row's scores in the pairs of other classes, which are many and seldom needed."""
+    shifts: np.ndarray | None = None
+    """Leaving one row out moves all scores against its class. Adding these takes that back."""
+
+    def on(self, kept: np.ndarray) -> "Part":
+        shifts = None if self.shifts is None else self.shifts[:, kept]
+        return Part(self.margins[:, kept], self.model, shifts)
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    data: Dataset
+    rows: np.ndarray
+    """Positions in the data, fold after fold."""
+    parts: list[tuple[np.ndarray, Part]]
+    """Each with its places among the rows."""
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        return self.data.codes[self.rows]
+
+    def margins(self, are_compared: bool) -> np.ndarray:
+        """Returns [c, row]. If rows `are_compared`, and not only the signs count, then the shift of
+        leaving one out must go: it would make a useless model look reversed, and a cautious one
+        poor."""
+        margins = np.empty((len(self.data.sizes), len(self.rows)))
+        for places, (own, _, shifts) in self.parts:
+            margins[:, places] = own + shifts if are_compared and shifts is not None else own
+        return margins
+
+    def errors(self, calibration: Calibration | None) -> np.ndarray:
+        """Marks the rows that are predicted wrongly. After leave-one-out, a row that loses any pair
+        counts as wrong, which spares the scores of all other pairs."""
+        loses = self._loses_a_pair(calibration)
+        if len(self.data.sizes) > 2 and self.parts[0][1].shifts is None:
+            return self.labels(calibration, loses) != self.codes
+        return loses
+
+    def _loses_a_pair(self, calibration: Calibration | None) -> np.ndarray:
+        margins = self.margins(are_compared=calibration is not None)
+        if calibration is not None:
+            margins += calibration.offsets(self.data.class_weights)[self.codes].T
+        return margins.min(0) < 0
+
+    def labels(
+        self, calibration: Calibration | None, wanted: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Returns the predicted class of each `wanted` row, and the true class of the others."""
+        if wanted is None and calibration is None:  # a row that wins all its pairs wins the vote
+            wanted = self._loses_a_pair(None)
+        labels = self.codes.copy()
+        if wanted is None or wanted.any():
+            decisions = self.decisions(calibration, calibration is not None, wanted)
+            labels[slice(None) if wanted is None else wanted] = winners(decisions)
+        return labels
+
+    def decisions(
+        self, calibration: Calibration | None, are_compared: bool, wanted: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Returns what `decision_function` would: by votes, or by the calibration if given."""
+        if calibration is None:
+            return self._by_row(Pairs.decisions, are_compared, wanted)
+        logs = self._by_row(calibration.log_probabilities, True, wanted)
+        logs += np.log(self.data.class_weights)
+        return logs if logs.shape[1] > 2 else (logs[:, 1] - logs[:, 0]) / calibration.slope
+
+    def log_probabilities(self, calibration: Calibration) -> np.ndarray:
+        return self._by_row(calibration.log_probabilities, True, None)
+
+    def _by_row(
+        self,
+        finish: Callable[[Pairs, Tensor], np.ndarray],
+        are_compared: bool,
+        wanted: np.ndarray | None,
+    ) -> np.ndarray:
+        margins = self.margins(are_compared)
+        wanted = np.ones(len(self.rows), bool) if wanted is None else wanted
+        if len(margins) == 2:  # every row is in the only pair
+            scores = torch.from_numpy((margins[1:] - margins[:1])[:, wanted])
+            return finish(pairs_among(2, scores.device), scores)
+        found, done = [], []
+        for places, part in self.parts:
+            if len(places := places[wanted[places]]):
+                for block, pairs, scores in part.model().scores_of(self.data, self.rows[places]):
+                    done.append(at := places[block])
+                    found.append(
+                        finish(pairs, pairs.with_margins(scores, self.codes[at], margins[:, at]))
+                    )
+        return np.concatenate(found)[np.concatenate(done).argsort()]

@@ -1,0 +1,161 @@
+"""Calls one of scikit-learn's scorers on held-out scores, through a stand-in for the estimator."""
+
+import math
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from sklearn import config_context
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import get_scorer
+from sklearn.utils import _safe_indexing
+
+from .. import _thresholds as thresholds
+from .._data.dataset import Dataset
+from .._data.splitter import Fold
+from .._model.calibration import Calibration
+from .held_out import HeldOut
+from .log_loss import calibrate
+from .ranking import quick_scorer
+
+_FILTERS_LOCK = threading.RLock()  # threads would restore one another's warning filters
+
+
+class _HeldOutAnswers:
+    """What one candidate's classifier would say of the held-out rows, computed when asked."""
+
+    def __init__(self, held_out: HeldOut, deciding: Calibration | None) -> None:
+        self.held_out, self.deciding = held_out, deciding
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        return self.held_out.labels(self.deciding)
+
+    @cached_property
+    def decisions(self) -> np.ndarray:
+        return self.held_out.decisions(self.deciding, are_compared=True)
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        calibration = self.deciding or calibrate([self.held_out])[0].calibration
+        return np.exp(self.held_out.log_probabilities(calibration))
+
+
+class _FixedAnswers(NamedTuple):
+    codes: np.ndarray
+    probabilities: np.ndarray
+
+    @property
+    def decisions(self) -> np.ndarray:
+        is_binary = self.probabilities.shape[1] == 2
+        return 2 * self.probabilities[:, 1] - 1 if is_binary else self.probabilities
+
+
+class _TestSet(NamedTuple):
+    places: np.ndarray
+    """Among the held-out rows."""
+    X: Any
+    y: np.ndarray
+    options: dict[str, Any]
+
+
+class _StandIn(ClassifierMixin, BaseEstimator):
+    """Plays the fitted classifier for a scorer."""
+
+    has_predicted = False
+
+    def __init__(
+        self, classes_: np.ndarray, answers: _HeldOutAnswers | _FixedAnswers, test: _TestSet
+    ) -> None:
+        self.classes_, self.answers, self.test = classes_, answers, test
+
+    def _places(self, X: Any) -> np.ndarray:
+        if X is not self.test.X:
+            raise TypeError("a scorer must predict on the very X that it is given")
+        return self.test.places
+
+    def predict(self, X: Any) -> np.ndarray:
+        self.has_predicted = True
+        return self.classes_[self.answers.codes[self._places(X)]]
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        return self.answers.decisions[self._places(X)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self.answers.probabilities[self._places(X)]
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        return np.log(self.predict_proba(X))
+
+
+@contextmanager
+def _calling_a_scorer() -> Iterator[None]:
+    """Poor candidates leave precision and the like undefined, which is no news to the user."""
+    unchecked = config_context(skip_parameter_validation=True)
+    with _FILTERS_LOCK, warnings.catch_warnings(), unchecked, torch.inference_mode(False):
+        warnings.simplefilter("ignore")
+        yield
+
+
+class Scorer:
+    """Takes the mean of a scorer over folds, or pools them if one leaves it undefined."""
+
+    reads_labels = False
+
+    def __init__(self, scoring: Any, X: Any, data: Dataset, folds: list[Fold]) -> None:
+        self.data, self.rows = data, np.concatenate([fold.test for fold in folds])
+        self.scorer = quick_scorer(scoring, data.classes) or get_scorer(scoring)
+        self.X = np.empty((X.shape[0], 0)) if isinstance(scoring, str) else X  # spares its copies
+        codes, k = data.codes[self.rows], len(data.sizes)
+        self.weights = data.sample_weights[self.rows]
+        prior = np.bincount(codes, self.weights, k) / self.weights.sum()
+        guess = _FixedAnswers(np.full_like(codes, prior.argmax()), np.tile(prior, (len(codes), 1)))
+        perfect, places = _FixedAnswers(codes, np.eye(k)[codes]), np.arange(len(codes))
+        ends = np.cumsum([len(fold.test) for fold in folds])
+        try:
+            best = self._use(np.split(places, ends[:-1]), perfect)
+        except ValueError:
+            if len(folds) == 1:
+                raise
+            best = self._use([places], perfect)  # such as the AUC of a fold with one class
+        self.ends = best, self._mean(guess)
+
+    def score(self, held_out: HeldOut, deciding: Calibration | None) -> float:
+        return self._mean(_HeldOutAnswers(held_out, deciding))
+
+    def _use(self, by_fold: list[np.ndarray], perfect: _FixedAnswers) -> float:
+        """Sets the test sets, and returns the score of perfect answers."""
+        self.tests = [self._test_set(at, self.weights[at]) for at in by_fold]
+        try:
+            best = self._mean(perfect)
+        except TypeError:  # the scorer takes no weights, so rows are repeated in proportion
+            self.tests = [self._test_set(at[_in_proportion(self.weights[at])]) for at in by_fold]
+            best = self._mean(perfect)
+        if math.isnan(best):
+            raise ValueError(f"scoring gives NaN even for perfect predictions: {self.scorer!r}")
+        return best
+
+    def _test_set(self, places: np.ndarray, weights: np.ndarray | None = None) -> _TestSet:
+        rows = self.data.index[self.rows[places]]
+        options = {} if weights is None or np.ptp(weights) == 0 else {"sample_weight": weights}
+        return _TestSet(places, _safe_indexing(self.X, rows), self.data.y[rows], options)
+
+    def _mean(self, answers: _HeldOutAnswers | _FixedAnswers) -> float:
+        found = []
+        with _calling_a_scorer():
+            for test in self.tests:
+                stand_in = _StandIn(self.data.classes, answers, test)
+                found.append(self.scorer(stand_in, test.X, test.y, **test.options))
+                self.reads_labels |= stand_in.has_predicted
+        return float(np.mean(found))
+
+
+def _in_proportion(weights: np.ndarray) -> np.ndarray:
+    """Returns positions that recur as often as the weights say, exactly so for whole multiples."""
+    count = min(round(weights.sum() / weights.min()), thresholds.MOST_REPEATED_ROWS)
+    return np.searchsorted(weights.cumsum(), (np.arange(count) + 0.5) * weights.sum() / count)

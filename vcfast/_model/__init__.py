@@ -1,0 +1,1 @@
+"""The fitted classifier, which never changes, and how one is fitted."""

@@ -1,0 +1,91 @@
+"""Kernels by scikit-learn's names, scaled to the data."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from torch import Tensor
+
+from .. import _thresholds as thresholds
+from .._data.dataset import Dataset
+from .._functions.kernels import (
+    Gaussian,
+    Kernel,
+    Laplacian,
+    Linear,
+    Polynomial,
+    Precomputed,
+    check_kernel,
+    spec_of,
+)
+from .._inputs import check_choice
+from .._matrix import kernel_matrix
+
+FAMILIES: dict[str, Kernel] = {
+    "rbf": Gaussian(1.0),
+    "laplacian": Laplacian(1.0),
+    "linear": Linear(),
+    "poly": Polynomial(),
+    "precomputed": Precomputed(),
+}
+
+
+def kernel_or_name(kernel: Any, name: str) -> Kernel | str:
+    """Returns a kernel with gamma as a float, so that fitted state holds no tensor, or a name."""
+    if isinstance(kernel, str):
+        check_choice(kernel, f"as a string, {name}", tuple(FAMILIES))
+        return str(kernel)
+    gamma = getattr(check_kernel(kernel, name), "gamma", None)
+    return replace(kernel, gamma=gamma.item()) if isinstance(gamma, Tensor) else kernel
+
+
+def is_precomputed(kernel: Any) -> bool:
+    return isinstance(FAMILIES.get(kernel) if isinstance(kernel, str) else kernel, Precomputed)
+
+
+def scaled_to(data: Dataset, family: Any) -> Kernel:
+    """Returns the family's kernel whose gamma is 1 over the mean of its measure: between a row and
+    the rows' mean, or for the polynomial between a row and itself."""
+    if not hasattr(family, "gamma"):
+        return family
+    rows, shares = (
+        replace(data.rows, dtype=np.float64),
+        data.sample_weights / data.sample_weights.sum(),
+    )
+    means = np.zeros(rows.columns)
+    if family._ignores_shifts:  # a constant column is then exactly zero
+        rows = rows.centred() if rows.is_sparse else replace(rows, origin=rows[:1].on_host())
+        for part, X in rows.blocks():
+            means += _weighted_sum(shares[part], X)
+    size = np.abs if isinstance(family, Laplacian) else np.square
+    spread = sum(_spread(X, shares[part], means, size) for part, X in rows.blocks())
+    return replace(family, gamma=1 / float(spread) if spread > 0 else 1.0)
+
+
+def _weighted_sum(shares: np.ndarray, X: Any) -> Any:
+    """numpy's own product would start threads that compete with torch's."""
+    return shares @ X if sparse.issparse(X) else np.einsum("i,ij->j", shares, X)
+
+
+def _spread(X: Any, shares: np.ndarray, means: np.ndarray, size: np.ufunc) -> float:
+    if not sparse.issparse(X):
+        X -= means
+        return _weighted_sum(shares, size(X, out=X)).sum()
+    X.data = size(X.data - means[X.indices]) - size(means[X.indices])  # less what a zero would add
+    return (shares @ X).sum() + shares.sum() * size(means).sum()
+
+
+def family_of(kernel: Any) -> Kernel:
+    """Returns a value that is equal for kernels that differ in gamma only."""
+    return replace(kernel, gamma=1.0) if hasattr(kernel, "gamma") else kernel
+
+
+def distance_quantiles(family: Kernel, data: Dataset) -> list[float]:
+    """Returns the 1st, 50th and 99th percentile of the kernel's distances that are not 0."""
+    measured = family if isinstance(family, Laplacian) else Gaussian(1.0)
+    rows = replace(data.subset(thresholds.DISTANCE_SAMPLE_ROWS).rows, dtype=np.float64).on_device()
+    matrix = kernel_matrix(spec_of(measured, rows.device), rows).measures().cpu().numpy()
+    found = np.sort(matrix[(matrix > 0) & np.tri(len(matrix), dtype=bool)])
+    places = ((len(found) - 1) * np.array([0.01, 0.5, 0.99])).astype(int)
+    return found[places].tolist() if len(found) else [1.0] * 3

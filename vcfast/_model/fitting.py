@@ -1,0 +1,55 @@
+"""Fits one candidate to all rows."""
+
+import math
+from collections.abc import Callable
+
+from torch import Tensor
+
+from .._data.copies import merged
+from .._data.dataset import Dataset
+from .._functions.kernels import Kernel
+from .._solver import Hyperplanes, Problem, Program, Solution, pairs_of
+from .._workers import Workers
+from .memory import within_free_memory
+from .model import Model
+from .planner import Planner
+from .primal import Primal
+
+
+def fit_model(
+    data: Dataset,
+    kernel: Kernel,
+    C: float,
+    planner: Planner,
+    workers: Workers,
+    on_progress: Callable[[str], None] = lambda _: None,
+) -> tuple[Model, Tensor | None]:
+    """Returns the model, and for a fit in the dual the hulls' weights, which are a warm start."""
+    solver = within_free_memory(planner.solver)
+    if planner.may_be_primal(data, kernel, C):  # the distinct rows may be few enough for the dual
+        data = merged(data)
+    if planner.is_primal(data, kernel, C):
+        primal = Primal(data, planner.basis(data, kernel, C), kernel, workers)
+        problem = primal.problem(kernel, C * data.weights[None], solver, on_progress=on_progress)
+        return primal.model(kernel, _solve(problem, data, kernel, C)), None
+    matrix, ridges = data.matrix(kernel), data.ridges([C])
+    problem = Problem(matrix, data.classes_by_row, ridges, solver, on_progress=on_progress)
+    hulls = _solve(problem, data, kernel, C)
+    multipliers, offsets = (part[0].cpu().numpy() for part in Hyperplanes.of(hulls, data.slots))
+    return Model.of(data, kernel, multipliers, offsets), hulls.weights[0]
+
+
+def _solve(problem: Problem, data: Dataset, kernel: Kernel, C: float) -> Solution:
+    hulls = problem.solve(Program.HULLS)
+    hulls.require_solved(data.dtype)
+    if hulls.values.min() > 0:
+        hulls.warn_if_stopped(problem.solver)
+        return hulls
+    pair = int(hulls.values.argmin())
+    a, b = data.classes[[int(side[pair]) for side in pairs_of(len(data.sizes))]].tolist()
+    remedy = (
+        "no hyperplane separates them; use a finite C"
+        if math.isinf(C)
+        else f"1/C is lost in {data.dtype} round-off; scale the features, or lower C"
+    )
+    raise ValueError(f"the hulls of classes {a!r} and {b!r} overlap under {kernel}: {remedy}")

@@ -1,0 +1,59 @@
+"""What a fit or a stage of the search needs of memory.
+
+Decisions go by the solver's budget alone, so that they do not depend on what is free. That only
+limits what is kept to save time, or else refuses the work.
+"""
+
+import math
+from dataclasses import replace
+
+from .. import _thresholds as thresholds
+from .._data.dataset import Dataset
+from .._memory import MACHINE_BYTES, free_bytes
+from .._solver import Exact, Solver
+from .._solver.settings import LEAST_MEMORY
+
+_WEIGHT_BYTES = 48  # for each pair and column: the model, its indices, and their copies
+_TABLES = 5  # of a number for each class and row, in an exact fit
+
+
+def copy_bytes(data: Dataset) -> float:
+    rows = data.rows
+    value_bytes = data.dtype.itemsize + 4 * rows.is_sparse
+    return 0 if data.is_precomputed else len(rows) * rows.values_a_row * value_bytes
+
+
+def exact_fit_bytes(data: Dataset) -> float:
+    """Returns what comes on top of the budget."""
+    return copy_bytes(data) + _TABLES * 8 * len(data.sizes) * len(data)
+
+
+def weight_vector_bytes(data: Dataset) -> float:
+    return _WEIGHT_BYTES * (len(data.sizes) - 1) * sum(data.used_columns)
+
+
+def matrix_bytes(data: Dataset) -> int:
+    return len(data) ** 2 * data.dtype.itemsize
+
+
+def most_stored_rows(data: Dataset, solver: Solver, matrices: int) -> int:
+    """Returns on how many of the rows so many kernel matrices fit the budget."""
+    budget = solver._budget
+    budget -= budget // 8 * (len(data) > thresholds.EXACT_ROWS)  # for what each of many rows needs
+    return min(math.isqrt(budget // (matrices * data.dtype.itemsize)), len(data))
+
+
+def within_free_memory(solver: Solver) -> Solver:
+    usable = max(int(thresholds.USABLE_SHARE * free_bytes()), LEAST_MEMORY)
+    if isinstance(solver, Exact) and usable < solver.memory:
+        return replace(solver, memory=usable)
+    return solver
+
+
+def require_free(needed: float, data: Dataset, remedy: str) -> None:
+    if needed > (free := free_bytes()):
+        raise MemoryError(
+            f"this fit to {len(data):,} rows needs {needed / 2**20:,.0f} MiB more memory, and "
+            f"{max(free, 0) / 2**20:,.0f} are free of the {MACHINE_BYTES / 2**20:,.0f} that this "
+            f"machine or container has. {remedy}"
+        )

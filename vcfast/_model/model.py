@@ -1,0 +1,133 @@
+"""The fitted classifier: the one thing that predicts, is exported and is stored."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from .._columns.column_map import ColumnMap
+from .._data.dataset import Dataset
+from .._data.rows import for_the_kernel, working_type
+from .._functions.kernels import Kernel, Precomputed
+from .calibration import Calibration
+from .expansion import Expansion
+from .pairs import Pairs
+from .predictor import KernelPredictor, LinearPredictor
+
+
+class Candidate(NamedTuple):
+    """All that a search chooses."""
+
+    columns: ColumnMap | None
+    kernel: Kernel
+    C: float
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    classes: np.ndarray
+    n_features: int
+    columns: ColumnMap | None
+    kernel: Kernel
+    expansion: Expansion
+    calibration: Calibration | None = None
+    decides_by_votes: bool = True
+    """Or else it predicts the class that is likeliest after the class weights."""
+    _predictors: dict[Any, Any] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(
+        cls,
+        data: Dataset,
+        kernel: Kernel,
+        multipliers: np.ndarray,
+        offsets: np.ndarray,
+        **form: Any,
+    ) -> "Model":
+        """Takes multipliers for all rows of `data` and offsets by pair, as the solver has them."""
+        k, X = len(data.sizes), data.rows.X
+        support, table = np.flatnonzero(multipliers.any(0)), np.zeros((k, k))
+        table[np.tril_indices(k, -1)] = offsets
+        vectors = (X[:, :0] if data.is_precomputed else X)[data.rows.index[support]]
+        expansion = Expansion(
+            data.index[support],
+            for_the_kernel(vectors, None, None, working_type(X)),
+            np.bincount(data.codes[support], minlength=k),
+            multipliers.take(support, 1),
+            table.T - table,
+            **form,
+        )
+        return cls(data.classes, X.shape[1], data.rows.column_map, kernel, expansion)
+
+    def calibrated(self, calibration: Calibration, class_weights: np.ndarray) -> "Model":
+        """Moves the biases into the offsets, so that a score's sign tells the likelier class."""
+        offsets = self.expansion.offsets + calibration.offsets(class_weights)
+        biases = np.log(class_weights).mean() - np.log(class_weights)
+        return replace(
+            self,
+            expansion=replace(self.expansion, offsets=offsets),
+            calibration=replace(calibration, biases=biases),
+            decides_by_votes=False,
+        )
+
+    @cached_property
+    def mapped_expansion(self) -> Expansion:
+        """The expansion with its vectors as the kernel sees them, in float64."""
+        vectors = for_the_kernel(self.expansion.vectors, self.columns, None, np.float64)
+        return replace(self.expansion, vectors=vectors)
+
+    def scores(
+        self, X: Any, device: Any, index: np.ndarray | None = None
+    ) -> Iterator[tuple[slice, Pairs, Tensor]]:
+        """Scores the rows of X that `index` lists, or all. Yields one block of them after another,
+        as [pairs, rows]."""
+        predictor = self._predictor(working_type(X), device)
+        size = predictor.pairs.rows_per_block(predictor.values_per_row(X))
+        for at in range(0, X.shape[0] if index is None else len(index), size):
+            block = slice(at, at + size)
+            rows = X[index[block]] if index is not None else X if size >= X.shape[0] else X[block]
+            yield block, predictor.pairs, predictor(rows)
+
+    def decisions(self, X: Any, device: Any) -> np.ndarray:
+        return self._by_row(X, device, self._decide)
+
+    def log_probabilities(self, X: Any, device: Any) -> np.ndarray:
+        assert self.calibration is not None
+        return self._by_row(X, device, self.calibration.log_probabilities)
+
+    def _decide(self, pairs: Pairs, scores: Tensor) -> np.ndarray:
+        if self.decides_by_votes or len(pairs) == 1 or self.calibration is None:
+            return pairs.decisions(scores)
+        return self.calibration.log_probabilities(pairs, scores) - self.calibration.biases
+
+    def _by_row(self, X: Any, device: Any, finish: Callable[[Pairs, Tensor], Any]) -> np.ndarray:
+        found = np.concatenate(
+            [finish(pairs, scores) for _, pairs, scores in self.scores(X, device)]
+        )
+        if not np.isfinite(found).all():
+            raise ValueError("the kernel's values on X overflow; scale X down")
+        return found
+
+    def _predictor(self, dtype: type, device: Any) -> KernelPredictor | LinearPredictor:
+        if (dtype, device) not in self._predictors:
+            expansion, is_precomputed = self.expansion, isinstance(self.kernel, Precomputed)
+            expansion.check(len(self.classes), 0 if is_precomputed else self.n_features)
+            self._predictors[dtype, device] = (
+                KernelPredictor(expansion, self.columns, self.kernel, dtype, device)
+                if expansion.normals is None
+                else LinearPredictor(expansion, self.columns)
+            )
+        return self._predictors[dtype, device]
+
+    def margins(self, data: Dataset, positions: np.ndarray) -> np.ndarray:
+        """Returns [c, row]: the score for the own class of some of the rows against class c."""
+        codes, blocks = data.codes[positions], self.scores_of(data, positions)
+        return np.hstack([pairs.margins(scores, codes[block]) for block, pairs, scores in blocks])
+
+    def scores_of(
+        self, data: Dataset, positions: np.ndarray
+    ) -> Iterator[tuple[slice, Pairs, Tensor]]:
+        return self.scores(data.rows.X, data.device, data.rows.index[positions])

@@ -1,0 +1,84 @@
+"""An expansion in the form that scores rows quickly, down to one row at a time."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from .._columns.column_map import ColumnMap
+from .._data.dataset import needs_centring
+from .._data.rows import as_features, dense, for_the_kernel, medians_of
+from .._functions.kernels import Kernel, Precomputed, spec_of
+from .._matrix import Samples, kernel_matrix
+from .._solver import pair_sums
+from .expansion import Expansion, to_slots
+from .pairs import pairs_among
+
+
+class LinearPredictor:
+    """A product with the weight vectors takes less than sending the rows to a device would."""
+
+    def __init__(self, expansion: Expansion, columns: ColumnMap | None) -> None:
+        k, self.columns = len(expansion.sizes), columns
+        self.pairs, normals = pairs_among(k, torch.device("cpu")), to_slots(expansion.normals, k)
+        self.by_column = normals.T.tocsr() if sparse.issparse(normals) else normals.T.copy()
+        self.offsets = expansion.offsets.T[np.tril_indices(k, -1)]
+
+    def values_per_row(self, X: Any) -> int:
+        return X.size // X.shape[0]
+
+    def __call__(self, X: Any) -> Tensor:
+        X = X if self.columns is None else self.columns._apply(X)
+        return torch.from_numpy(np.ascontiguousarray((dense(X @ self.by_column) + self.offsets).T))
+
+
+class KernelPredictor:
+    def __init__(
+        self,
+        expansion: Expansion,
+        columns: ColumnMap | None,
+        kernel: Kernel,
+        dtype: type,
+        device: Any,
+    ) -> None:
+        vectors, self.columns, self.device, self.origin = expansion.vectors, columns, device, None
+        self.dtype, self.is_sparse = (
+            np.promote_types(dtype, vectors.dtype),
+            sparse.issparse(vectors),
+        )
+        if needs_centring(vectors, kernel):
+            self.origin = medians_of(for_the_kernel(vectors, columns, None, self.dtype))
+        x = self._on_device(vectors)
+        self.pairs = pairs = pairs_among(len(expansion.sizes), x.device)
+        # One sum of an exact model's weights is taken without storing the kernel's values.
+        self.kernel_values = len(x) * (len(pairs) > 1 or not expansion.is_exact)
+
+        index, codes, multipliers, offsets = (
+            torch.tensor(array, device=x.device)
+            for array in (
+                expansion.support,
+                expansion.codes,
+                expansion.multipliers,
+                expansion.offsets,
+            )
+        )
+        index_in_x = index if isinstance(kernel, Precomputed) else None
+        self.sums = kernel_matrix(spec_of(kernel, x.device), x, index_in_x).sums_for_new_rows(
+            pair_sums(multipliers, codes), may_cancel=not expansion.is_exact
+        )
+        self.offsets = offsets[pairs.first, pairs.second, None]
+
+    def _on_device(self, rows: Any) -> Samples:
+        """Returns rows in the support vectors' form."""
+        rows = (sparse.csr_array(rows) if self.is_sparse else dense(rows)).astype(
+            self.dtype, copy=False
+        )
+        return as_features(for_the_kernel(rows, self.columns, self.origin, self.dtype), self.device)
+
+    def values_per_row(self, X: Any) -> int:
+        return self.kernel_values + (0 if self.is_sparse and sparse.issparse(X) else X.shape[1])
+
+    def __call__(self, X: Any) -> Tensor:
+        return self.sums(self._on_device(X)).add_(self.offsets)

@@ -1,0 +1,1 @@
+"""Successive halving over grids of candidates. It never sees a matrix."""

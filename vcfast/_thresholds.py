@@ -1,0 +1,138 @@
+"""Every threshold by which selection and the estimators decide something, with its reason.
+
+`python -m bench.heuristics` switches the search's rules off in turn; docs/benchmarks.md has what
+each one buys.
+"""
+
+# Data
+
+# Memory grows as rows times classes, so so many numeric labels of mostly one row each are refused
+# as a continuous target. Codes that count from 0 or 1 are likelier to be classes.
+MOST_LONE_NUMBERS, MOST_LONE_CODES = 500, 1000
+# A subset keeps this many rows of even the rarest class. For a metric that minds rare classes, and
+# in a Nyström basis, it keeps this share of what equal classes would have.
+LEAST_CLASS_ROWS, RARE_CLASS_SHARE = 5, 0.25
+# Rows are copied in blocks of so many values, which the allocator can hand out again.
+VALUES_PER_BLOCK, SCORES_PER_BLOCK = 2**20, 2**22
+# So many rows are enough for a column's median, spread or quantiles, and so many for a median
+# distance.
+COLUMN_SAMPLE_ROWS, DISTANCE_SAMPLE_ROWS = 4096, 256
+
+# Copies never disagree on their label. If this share of the weight does, rows recur by chance.
+LEAST_MIXED_SHARE = 0.5
+# Columns are coarse if they have so few values. Rows of them that recur by chance fill their grid
+# to a row in so many cells, and recur no more often than independent columns predict, but for some
+# slack. Larger tables are not examined, since that sorts each column.
+FEW_VALUES, CELLS_PER_ROW, CHANCE_SLACK, MOST_COARSE_ENTRIES = 32, 4, 1.25, 2**22
+# A row with this share of all weight, and this many times that of the rest of its class, is such as
+# a blank record. It will come again, and must not decide the score alone.
+HEAVY_SHARE, HEAVY_FACTOR = 0.05, 10
+
+# Splits
+
+FOLDS = 5  # as in scikit-learn
+# More groups are held out in bundles, since scikit-learn's splitter takes them one by one.
+MOST_GROUPS = 5000
+# Without `cv`, folds are refitted until so many rows are held out: to compare candidates, whose
+# differences are small, and to calibrate, which has few parameters.
+ROWS_TO_COMPARE, ROWS_TO_CALIBRATE = 8000, 2000
+# If under this share of the rows has another of its class, held-out scores would mislead.
+LEAST_HELD_OUT_SHARE = 0.75
+
+# Column maps
+
+# Beyond this, columns are words or pixels, and share a unit.
+MOST_MAPPED_COLUMNS = 1024
+# Standardising is tried if the largest spread is so many times the least, and ranks if a column's
+# correlation with its ranks is under this. A normal column's is 0.98.
+UNEQUAL_SPREADS, SKEWED_CORRELATION = 3, 0.95
+# ARD finds only noise on fewer rows in each half. On more rows or values it has stopped gaining.
+LEAST_ARD_ROWS, MOST_ARD_ROWS, MOST_ARD_VALUES = 50, 2**16, 2**22
+# Repeated splits would soon test every row, so a half takes their test rows up to this share.
+LARGEST_HALF = 0.7
+# ARD overshoots unless columns are plain noise, so the roots of its scales are tried first.
+ARD_POWERS = {"half learned": 0.5, "learned": 1.0}
+
+# Fits
+
+# An exact fit to this many rows takes seconds even if all are support vectors. One to more rows is
+# as quick if its rows times its support vectors are no more.
+EXACT_ROWS = 40_000
+# Smaller pairs of classes are solved natively, many at a time, which is quicker than any basis.
+EXACT_PAIR_ROWS = 8192
+# Up to here an exact fit is bearable, and takes the place of a basis that exceeds the budget.
+BEARABLE_ROWS = 200_000
+# For two classes. The Hessians cost the square of the size over the classes, so more get more.
+BASIS_ROWS = 2000
+# An exact fit to so many rows, in a tenth of a second, guides the draw of a basis. That is drawn
+# from a pool of so many rows, or so many times its size. A row beyond the pilot's margins keeps a
+# small chance, since the pilot is rough.
+PILOT_ROWS, POOL_ROWS, POOL_FACTOR, LEAST_CHANCE = 4000, 2**16, 8, 0.01
+# An exact fit copies X, which may take this share of the budget.
+COPY_SHARE = 0.25
+# Of the free memory. The rest is for the allocator and the caller.
+USABLE_SHARE = 0.7
+
+# Evaluation
+
+# A gap of this share moves a held-out count by a row or so, and takes a third of the steps.
+RANKING_TOL = 1e-2
+# Well-conditioned candidates are ranked in float32, if the largest centred feature lies here, so
+# that squared distances and gamma stay in range.
+FLOAT32_FEATURES = 1e-10, 1e12
+# Spans cost the cube of a pair's support vectors, and so many take half a second. A candidate with
+# this many times more is dropped. Under the least, a subset could not keep a few rows a class.
+MAX_SUPPORT, SUPPORT_SLACK, LEAST_MAX_SUPPORT = 4096, 1.5, 20
+# A multiprocessor solves one problem, so an idle one solves another at no cost. But its span takes
+# rows cubed, and past this many rows a span for each multiprocessor would outlast the solves.
+FREE_SPAN_ROWS = 1024
+# With several classes, a few unlucky rows must not move a class's bias far. With under so many rows
+# a class there is no telling at all, and the biases stay near zero.
+BIAS_PENALTY, FEW_ROWS_BIAS_PENALTY, FEW_ROWS_PER_CLASS = 2.0, 100.0, 3
+# A named metric has plateaus, so the search follows it plus this much of the log loss.
+LOG_LOSS_SHARE = 0.25
+# A scorer that takes no weights gets rows repeated in proportion, up to so many.
+MOST_REPEATED_ROWS = 2**18
+# A candidate with this share of the loss of guessing has learned too little to steer by.
+UNINFORMATIVE_SHARE = 0.9
+# In standard errors. Under a metric that ignores offsets, they move if held-out accuracy gains so
+# much. Else the classifier stays the plain SVM.
+OFFSET_GAIN = 1.64
+
+# Search
+
+# The first stage has at most so many rows, where a candidate takes milliseconds, unless that would
+# leave small test folds fewer rows than this.
+FIRST_ROWS, LEAST_TESTED_ROWS = 1000, 200
+# Each stage has so many times the rows of the last. Less than the least is not worth a stage.
+GROWTH, LEAST_GROWTH = 4, 1.25
+# The shares of the Nyström basis in the last stages. A step on half costs a sixth as much. With
+# fewer rows a class than the least, Python would take the time.
+BASIS_SHARES, LEAST_BASIS_ROWS_PER_CLASS = (0.25, 0.5), 100
+# The stage on the whole basis has so many rows, which take about a minute, but at least so many for
+# each row of the basis.
+PRIMAL_ROWS, LEAST_ROWS_PER_BASIS_ROW = 2**18, 16
+# In standard errors: the gain for which the pattern search moves. In the primal a step is dear.
+LEAST_GAIN, LEAST_PRIMAL_GAIN = 0.15, 0.5
+# In standard errors behind the leader: how far a grid's inherited start may be to be searched from.
+START_ERRORS = 0.25
+# Powers of 2 from the median distance to the largest, or the least, from which the data has a
+# second scale. Rows on a line or a plane have small distances without having one.
+FAR_ABOVE, FAR_BELOW, MOST_OTHER_STARTS = 5, 12, 3
+# Candidates in a batch: enough to fill the cores or a GPU, and few enough that each has a warm
+# start nearby. So many solutions are kept for that.
+CPU_BATCH, GPU_BATCH, KEPT_STARTS = 16, 64, 32
+
+# Warnings
+
+# The hard margin overfits if this share of so many rows has a nearest neighbour of another class.
+NOISY_SHARE, NOISE_ROWS = 0.1, 2000
+# A row nearly repeats if its neighbours up to some rank are this many times nearer than the next.
+# Rows on a line have such a gap nearly half of the time, so this share of the rows must have it, or
+# else it must raise the nearest neighbour's accuracy by this much.
+COPY_GAP, MOST_GAPPED_SHARE, LEAST_COPY_GAIN = 3.0, 0.75, 0.05
+# The rows to sample and the largest cluster to look for, within so many distances. Near copies
+# reward narrow kernels, so the look is thorough if gamma is so many times the usual.
+QUICK_LOOK, THOROUGH_LOOK, MOST_DISTANCES, NARROW_GAMMA = (48, 16), (384, 200), 2**25, 3
+# A basis spans little of sparse rows with so many times as many columns.
+WIDE_FOR_A_BASIS = 2
