@@ -27,6 +27,10 @@ def table_paths(folder: Path, *groups: str) -> dict[str, Path]:
     return {path.stem: path for path in sorted(paths, key=lambda path: path.stat().st_size)}
 
 
+def table_names(paths: dict[str, Path], least_rows: int) -> list[str]:
+    return [name for name, path in paths.items() if len(np.load(path)["y"]) >= least_rows]
+
+
 def fingerprint(path: Path) -> int:
     """Keeps the records of one file from passing for those of another with the same name."""
     return zlib.crc32(b"".join(array.tobytes() for array in np.load(path).values()))
@@ -46,6 +50,19 @@ def split_table(path: Path, seed: int, max_rows: int = 0) -> Split:
     if 0 < max_rows < len(y):
         x, _, y, _ = train_test_split(x, y, train_size=max_rows, stratify=y, random_state=seed)
     return Split(x, x_test, y, y_test)
+
+
+def with_units(split: Split, seed: int) -> Split:
+    """Gives each column a unit between 0.01 and 100."""
+    units = np.float32(10 ** np.random.default_rng(seed).uniform(-2, 2, split.x.shape[1]))
+    return split._replace(x=split.x * units, x_test=split.x_test * units)
+
+
+def with_noise(split: Split, seed: int) -> Split:
+    """Adds as many columns of noise, and gives each column a unit."""
+    random = np.random.default_rng(seed)
+    x, x_test = (np.float32(np.c_[x, random.normal(size=x.shape)]) for x in split[:2])
+    return with_units(split._replace(x=x, x_test=x_test), seed)
 
 
 def write_table(path: Path, x: np.ndarray, labels: np.ndarray) -> None:

@@ -76,8 +76,8 @@ def nystroem(split: Split, width: float, C: float) -> Any:
 def flights(data: Path) -> Iterator[Row]:
     split = table(data, "flights")
     by_auc = partial(run, "flights", split=split, metric="roc_auc")
-    yield by_auc("`KernelSelector`, by AUC", KernelSelector(scoring="roc_auc"))
-    yield by_auc('The same with `"auto"`', KernelSelector("auto", scoring="roc_auc"))
+    yield by_auc('`KernelSelector("rbf")`, by AUC', KernelSelector("rbf", scoring="roc_auc"))
+    yield by_auc("`KernelSelector()`, by AUC", KernelSelector(scoring="roc_auc"))
     for width, C in ((0.5, 1), (1, 1), (0.5, 16)):
         yield by_auc(f"Nystroem, γ × {width}, C = {C}", nystroem(split, width, C))
     yield by_auc("boosted trees", HistGradientBoostingClassifier(random_state=0))
@@ -97,7 +97,7 @@ def peers(data: Path) -> Iterator[Row]:
 def forced(data: Path) -> Iterator[Row]:
     for name in ("adult", "magic", "letter"):
         split = table(data, name)
-        chosen = KernelSelector(refit=False).fit(split.x, split.y).best_params_
+        chosen = KernelSelector("rbf", refit=False).fit(split.x, split.y).best_params_
         size = round(BASIS * (len(np.unique(split.y)) / 2) ** 0.5)
         for max_basis in (None, size):
             model = HullClassifier(**chosen, max_basis=max_basis)

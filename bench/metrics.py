@@ -62,7 +62,7 @@ def fit(task: str, method: str, split: Split, **groups: np.ndarray) -> Any:
     options: dict[str, Any] = {"cv": GroupKFold(FOLDS)} if task == "groups" else {}
     options["scoring"] = task if task == TEST_METRICS[task] else None
     if method == "vcfast":
-        model = KernelSelector(probability=task == "probabilities", **options)
+        model = KernelSelector("rbf", probability=task == "probabilities", **options)
         return model.fit(split.x, split.y, **groups)
     search = GridSearchCV(SVC(), GRID, n_jobs=CORES, **options).fit(split.x, split.y, **groups)
     if task != "probabilities":
@@ -98,7 +98,7 @@ def fit_and_test(run: Record, paths: dict[str, Path]) -> Record:
         accuracy = model.score(split.x_test, split.y_test)
         result["likeliest_gain"] = np.mean(likeliest == split.y_test) - accuracy
         fits = {
-            str(option): partial(KernelSelector(probability=option).fit, split.x, split.y)
+            str(option): partial(KernelSelector("rbf", probability=option).fit, split.x, split.y)
             for option in (False, True)
         }
         times = measure.quantiles(fits, CPU, budget=0.3)

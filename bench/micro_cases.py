@@ -315,7 +315,9 @@ def estimator_cases(settings: Settings) -> Iterator[Case]:
     if settings.device.type == "cpu":
         return
     for rows, classes in ((1000, 2), (4000, 2), (4000, 8)):
-        yield _fit_case("KernelSelector", vcfast.KernelSelector(), rows, classes, settings.device)
+        yield _fit_case(
+            "KernelSelector", vcfast.KernelSelector("rbf"), rows, classes, settings.device
+        )
     for rows in (4000, 20_000):
         yield _fit_case("HullClassifier", vcfast.HullClassifier(), rows, 2, settings.device)
 

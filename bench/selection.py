@@ -51,7 +51,7 @@ def _torchkm() -> Any:
 
 
 MODELS: dict[str, Callable[[], Any]] = {
-    "vcfast": vcfast.KernelSelector,
+    "vcfast": lambda: vcfast.KernelSelector("rbf"),
     "grid": lambda: GridSearchCV(SVC(), GRID, cv=FOLDS, n_jobs=CORES),
     "halving": lambda: HalvingGridSearchCV(SVC(), GRID, cv=FOLDS, n_jobs=CORES, random_state=0),
     "untuned": SVC,

@@ -37,7 +37,7 @@ def splits(data: Path) -> Iterator[tuple[str, Split]]:
 
 def compare(name: str, split: Split) -> list[str]:
     """The peer gets the gamma and the C that the selector chose."""
-    ours = KernelSelector(probability=True).fit(split.x, split.y)
+    ours = KernelSelector("rbf", probability=True).fit(split.x, split.y)
     peer = SVC(gamma=ours.best_params_["kernel"].gamma, C=ours.best_params_["C"])
     models = {"ours": ours, "peer": peer.fit(split.x, split.y)}
     works = {key: partial(model.predict, split.x_test[:1]) for key, model in models.items()}

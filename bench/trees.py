@@ -1,4 +1,4 @@
-"""KernelSelector("auto") beside boosted trees: python -m bench.trees --data FOLDER [PART ...]
+"""KernelSelector() beside boosted trees: python -m bench.trees --data FOLDER [PART ...]
 
 The peers need catboost and xrfm. Results are appended to a file, and a later run does only what is
 missing from it.
@@ -17,7 +17,7 @@ import torch
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 
 from bench import measure
-from bench.data import Split, split_table, table_paths
+from bench.data import split_table, table_names, table_paths, with_noise
 from bench.measure import format_ratio, mean_and_error
 from bench.records import Record, Records
 from vcfast import KernelSelector
@@ -41,14 +41,6 @@ PARTS = {
 }
 
 
-def spoiled(split: Split, seed: int) -> Split:
-    """Adds as many columns of noise, and gives each column a unit between 0.01 and 100."""
-    random, columns = np.random.default_rng(seed), split.x.shape[1]
-    units = 10 ** random.uniform(-2, 2, 2 * columns)
-    x, x_test = (np.c_[x, random.normal(size=x.shape)] * units for x in split[:2])
-    return split._replace(x=np.float32(x), x_test=np.float32(x_test))
-
-
 def catboost() -> Any:
     from catboost import CatBoostClassifier
 
@@ -70,8 +62,8 @@ class Xrfm:
 
 
 METHODS: dict[str, Callable[[], Any]] = {
-    "auto": partial(KernelSelector, "auto"),
     "default": KernelSelector,
+    "rbf": partial(KernelSelector, "rbf"),
     BASELINE: catboost,
     "HistGradientBoosting": partial(HistGradientBoostingClassifier, random_state=0),
     "forest": partial(RandomForestClassifier, n_jobs=CORES, random_state=0),
@@ -82,7 +74,7 @@ METHODS: dict[str, Callable[[], Any]] = {
 def fit(run: Record, paths: dict[str, Path]) -> Record:
     part = PARTS[run["part"]]
     split = split_table(paths[run["set"]], run["seed"], part.most_rows)
-    split = spoiled(split, run["seed"]) if part.is_spoiled else split
+    split = with_noise(split, run["seed"]) if part.is_spoiled else split
     model = METHODS[run["method"]]()
     seconds = measure.seconds(partial(model.fit, split.x, split.y), CPU)
     error = 100 * np.mean(np.ravel(model.predict(split.x_test)) != split.y_test)
@@ -92,7 +84,7 @@ def fit(run: Record, paths: dict[str, Path]) -> Record:
 
 def compare(name: str, arguments: argparse.Namespace, records: Records) -> list[list[str]]:
     part, paths = PARTS[name], table_paths(arguments.data, "paper", "tabular")
-    sets = [each for each, path in paths.items() if len(np.load(path)["y"]) >= part.least_rows]
+    sets = table_names(paths, part.least_rows)
     seeds = range(min(part.splits, arguments.splits))
     methods = list(dict.fromkeys([BASELINE, *arguments.methods]))
     # The methods take turns, so that a drift in the machine's speed meets them alike.

@@ -1,6 +1,7 @@
 """Chooses a kernel on the breast-cancer data, and trains a small network on digits."""
 
 import time
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,18 +22,25 @@ def report(name: str, accuracy: float, seconds: float) -> None:
 
 
 def choose_a_kernel() -> None:
-    print("Breast cancer: test accuracy, and time to choose a kernel and fit")
+    print("Breast cancer, unscaled: test accuracy, and time to choose and fit")
     x, y = load_breast_cancer(return_X_y=True)
     x, x_test, y, y_test = train_test_split(x, y, stratify=y, random_state=0)
-    grid = {"gamma": 2.0 ** np.arange(-16, 9), "C": 4.0 ** np.arange(-1, 5)}
-    for name, model in (
-        ("GridSearchCV(SVC())", GridSearchCV(SVC(), grid, n_jobs=-1)),
-        ("KernelSelector()", vcfast.KernelSelector(device=DEVICE)),
-    ):
+    x, x_later, y, y_later = train_test_split(x, y, test_size=0.4, stratify=y, random_state=0)
+
+    def fit(name: str, model: Any, rows: np.ndarray, labels: np.ndarray) -> Any:
         start = time.perf_counter()
-        pipeline = make_pipeline(StandardScaler(), model).fit(x, y)
+        model.fit(rows, labels)
         seconds = time.perf_counter() - start
-        report(name, pipeline.score(x_test, y_test), seconds)
+        report(name, model.score(x_test, y_test), seconds)
+        return model
+
+    grid = {"gamma": 2.0 ** np.arange(-16, 9), "C": 4.0 ** np.arange(-1, 5)}
+    search = make_pipeline(StandardScaler(), GridSearchCV(SVC(), grid, n_jobs=-1))
+    fit("StandardScaler, GridSearchCV(SVC())", search, x, y)
+    choice = fit("KernelSelector()", vcfast.KernelSelector(device=DEVICE), x, y).best_params_
+    again = vcfast.HullClassifier(**choice, device=DEVICE)
+    fit("its choice, fitted to other rows", again, x_later, y_later)
+    print(f"  The choice: {choice}")
 
 
 def train(head_type: type, vc_weight: float, seed: int) -> tuple[float, float]:

@@ -35,5 +35,5 @@ def test_probabilities():
 def test_demo(capsys):
     runpy.run_path(str(ROOT / "examples" / "demo.py"), run_name="__main__")
     accuracies = re.findall(r"([\d.]+)%", capsys.readouterr().out)
-    assert len(accuracies) == 5
+    assert len(accuracies) == 6
     assert min(map(float, accuracies)) > 85

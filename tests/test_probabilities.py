@@ -12,7 +12,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 from tests.helpers import blobs, noisy_table
 from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, _thresholds
 from vcfast._data.validation import prepare
-from vcfast._evaluation.held_out import HeldOut, Part
+from vcfast._evaluation.evaluator import leave_one_out
+from vcfast._evaluation.held_out import FoldScores, HeldOut
 from vcfast._evaluation.log_loss import calibrate
 from vcfast._model.pairs import pairs_among
 
@@ -50,7 +51,9 @@ def test_the_calibration_is_the_least_log_loss(classes):
         return penalty - (targets * log_softmax(-logsumexp(exponents, 1), 0)).sum()
 
     data = prepare(HullClassifier(), np.zeros((n, 1)), y, None)
-    held_out = HeldOut(data, np.arange(n), [(np.arange(n), Part(pairs.margins(scores, y), None))])
+    held_out = HeldOut.of_folds(
+        data, [leave_one_out(data)], [FoldScores(pairs.margins(scores, y), None)]
+    )
     found = calibrate([held_out])[0].calibration
     assert loss(np.r_[found.slope, found.biases]) < minimize(loss, np.ones(classes + 1)).fun + 0.02
 

@@ -17,7 +17,7 @@ from .._functions.kernels import Kernel
 from .._matrix import KernelMatrix, RowSums, class_ranges
 from .._model.model import Candidate, Model
 from .._solver import Exact, Hyperplanes, MatrixStack, Problem, Solution, Solver
-from .held_out import Part
+from .held_out import FoldScores
 
 WarmStart = dict[int, Tensor]
 """Solved weights by program, from which a neighbouring candidate can start."""
@@ -26,7 +26,7 @@ _DISTANCES_LOCK = threading.Lock()
 
 
 class Outcome(NamedTuple):
-    parts: list[Part]
+    scores: list[FoldScores]
     """One for each fold, or none if the candidate failed or the criterion holds no rows out."""
     start: WarmStart
     value: float = math.inf
@@ -116,22 +116,27 @@ class StoredCriterion(Criterion):
         (count, k, n), arange = multipliers.shape, partial(torch.arange, device=data.device)
         assert stack.matrix_of is not None
         matrices, rows = stack.matrices.flatten(0, 1), n * stack.matrix_of[:, None] + arange(n)
-        by_class = (n * arange(count + 1)[:, None] + data.classes_by_row.starts[:-1]).flatten()
+        by_rival = (n * arange(count + 1)[:, None] + data.classes_by_row.starts[:-1]).flatten()
+        by_rival, sums = by_rival[: count * k + 1], arange(count * k + 1)
+        all_rows, rows = rows.flatten(), rows[:, None].expand(-1, k, -1)
         margins = planes.offsets[:, data.slots] * data.signs
-        for own, (part, size) in enumerate(zip(class_ranges(data.sizes), data.sizes, strict=True)):
-            own_rows = rows[:, None, part].repeat(1, k, 1).view(-1)
+        for own, part in enumerate(class_ranges(data.sizes)):
             of_own = RowSums(
-                own_rows, multipliers[..., part].contiguous().view(-1), size * arange(count * k + 1)
+                _flat(rows[..., part]), _flat(multipliers[..., part]), data.sizes[own] * sums
             )
-            of_rivals = RowSums(
-                rows.flatten(), multipliers[:, own].contiguous().view(-1), by_class[: count * k + 1]
-            )
+            of_rivals = RowSums(all_rows, _flat(multipliers[:, own]), by_rival)
             columns = matrices[:, part]
-            margins[..., part] += (of_own.of(columns) - of_rivals.of(columns)).view(count, k, size)
+            margins[..., part].add_(
+                of_own.of(columns).sub_(of_rivals.of(columns)).view(count, k, -1)
+            )
         return margins
 
     def model_of(self, kernel: Kernel, planes: Hyperplanes, candidate: int) -> Callable[[], Model]:
         return partial(_model, self.data, kernel, *(part[candidate].clone() for part in planes))
+
+
+def _flat(tensor: Tensor) -> Tensor:
+    return tensor.contiguous().view(-1)
 
 
 def _model(data: Dataset, kernel: Kernel, multipliers: Tensor, offsets: Tensor) -> Model:

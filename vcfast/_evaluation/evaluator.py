@@ -18,7 +18,7 @@ from .._model.primal import Primal
 from .._solver import Solver
 from .._workers import Workers
 from .criterion import Batch, Criterion, Outcome, StoredCriterion
-from .held_out import HeldOut
+from .held_out import HeldOut, Part, parts_of
 from .metrics import Metric, Result
 from .primal import PrimalFolds
 
@@ -29,15 +29,6 @@ class Stage(NamedTuple):
     metric: Metric
     basis_share: float | None
     """Of the Nyström basis. None stands for exact solves."""
-
-
-class _View(NamedTuple):
-    """A criterion under one column map, and for each of its folds the test rows that count."""
-
-    criterion: Criterion
-    counted: list[np.ndarray]
-    places: list[np.ndarray]
-    """Theirs among the stage's held-out rows."""
 
 
 @dataclass(frozen=True)
@@ -70,98 +61,84 @@ class Evaluator:
 
     def trial(self, stage: Stage, proposal: Proposal, start: Candidate) -> "Trial":
         """Prepares to judge candidates that differ from `start` only in gamma and C."""
-        everyone = np.ones(len(self.data.y), bool)
-        cross_fits = proposal.cross_fits or ((proposal.columns, everyone),)
-        firsts = np.cumsum([0, *(len(fold.test) for fold in stage.folds)])
-        basis = stage.basis_share and self.planner.basis(
-            self.data.mapped(start.columns), start.kernel, start.C, stage.basis_share
-        )
-        views, jobs = [], 1
-        for columns, mask in cross_fits:
-            data = stage.data.mapped(columns)
-            counted = [np.flatnonzero(mask[data.index[fold.test]]) for fold in stage.folds]
-            if not (used := [at for at, own in enumerate(counted) if len(own)]):
-                continue
-            folds = [stage.folds[at] for at in used]
-            criterion: Criterion
-            if stage.basis_share:
-                primal = Primal(data, basis or None, start.kernel, self.workers)
-                criterion = PrimalFolds(primal, folds, memory.within_free_memory(self.solver))
-            else:
+        cross_fits = proposal.cross_fits or ((proposal.columns, np.ones(len(self.data.y), bool)),)
+        criteria: list[Criterion] = []
+        parts, basis, jobs = [], None, 1
+        if stage.basis_share:
+            mapped = self.data.mapped(start.columns)
+            basis = self.planner.basis(mapped, start.kernel, start.C, stage.basis_share)
+        for columns, counts in cross_fits:
+            data, own = stage.data.mapped(columns), parts_of(stage.folds, counts[stage.data.index])
+            parts += [part for part in own if len(part.places)]
+            folds = [fold for fold, part in zip(stage.folds, own, strict=True) if len(part.places)]
+            if folds and stage.basis_share:
+                primal = Primal(data, basis, start.kernel, self.workers)
+                criteria.append(PrimalFolds(primal, folds, memory.within_free_memory(self.solver)))
+            elif folds:
                 jobs, room = self._jobs_and_room(data, len(cross_fits))
-                criterion = self.criterion(data, folds, self.solver, self.max_support, room)
-            views.append(
-                _View(
-                    criterion,
-                    [counted[at] for at in used],
-                    [firsts[at] + counted[at] for at in used],
-                )
-            )
-        return Trial(stage, views, self.workers, jobs)
+                criteria.append(self.criterion(data, folds, self.solver, self.max_support, room))
+        return Trial(stage, criteria, parts, self.workers, jobs)
 
-    def _jobs_and_room(self, data: Dataset, views: int) -> tuple[int, int]:
-        """Returns how many jobs may run at once, and the matrices that a view may hold in one."""
+    def _jobs_and_room(self, data: Dataset, maps: int) -> tuple[int, int]:
+        """Returns how many jobs may run at once, and the matrices that each may hold for a map."""
         least, size = 1 + self.criterion.matrices_per_kernel, memory.matrix_bytes(data)
         memory.require_free(
             least * size, data, "A smaller Exact(memory=...) searches on fewer rows."
         )
         matrices = memory.within_free_memory(self.solver)._budget // size
         most = 1 if data.is_on_gpu else self.workers.count  # jobs would split a GPU's launches
-        jobs = max(min(most, matrices // (least + views - 1)), 1)
-        return jobs, matrices // jobs - (views - 1)
+        jobs = max(min(most, matrices // (least + maps - 1)), 1)
+        return jobs, matrices // jobs - (maps - 1)
 
 
 class Trial:
     """Solves and judges candidates of one family and column map in one stage."""
 
-    def __init__(self, stage: Stage, views: list[_View], workers: Workers, jobs: int) -> None:
-        self.stage, self.criterion = stage, views[0].criterion
-        self._views, self._workers, self._jobs = views, workers, jobs
-        self._placed = workers.place(views) if jobs > 1 else None
+    def __init__(
+        self,
+        stage: Stage,
+        criteria: list[Criterion],
+        parts: list[Part],
+        workers: Workers,
+        jobs: int,
+    ) -> None:
+        """There is a criterion for each map of a cross-fit. The parts are of all their folds."""
+        self.stage, self.criteria, self._parts = stage, criteria, parts
+        self._workers, self._jobs = workers, jobs
+        self._placed = workers.place(criteria) if jobs > 1 else None
 
     def solve(self, batch: Batch) -> list[Outcome]:
-        if self._jobs == 1 or len(batch.candidates) == 1:
-            return _solve(self._views, batch)
-        shares = np.array_split(
-            range(len(batch.candidates)), min(self._jobs, len(batch.candidates))
-        )
-        return [*chain(*self._workers.map(_solve, [(self._placed, batch.at(s)) for s in shares]))]
+        if (jobs := min(self._jobs, batch.size)) == 1:
+            return _solve(self.criteria, batch)
+        calls = [(self._placed, batch.at(own)) for own in np.array_split(range(batch.size), jobs)]
+        return [*chain(*self._workers.map(_solve, calls))]
 
     def judge(self, outcomes: Sequence[Outcome]) -> list[Result]:
         data, _, metric, _ = self.stage
-        places = [own for view in self._views for own in view.places]
         held_outs = [
-            HeldOut(data, metric.rows, [*zip(places, outcome.parts, strict=True)])
-            for outcome in outcomes
-            if outcome.parts
+            HeldOut(data, metric.rows, self._parts, o.scores) for o in outcomes if o.scores
         ]
         judged = iter(metric.judge(held_outs))
         return [
-            (next(judged) if parts else Result(-value, value, value))._replace(
+            (next(judged) if scores else Result(-value, value, value))._replace(
                 rows=len(data), support=support, is_dropped=is_dropped
             )
-            for parts, _, value, support, is_dropped in outcomes
+            for scores, _, value, support, is_dropped in outcomes
         ]
 
 
-def _solve(views: list[_View], batch: Batch) -> list[Outcome]:
-    """Joins the views' held-out rows. Each view starts from the solutions of the one before."""
-    joined: list[Outcome] = []
-    for criterion, counted, _ in views:
-        outcomes = [
-            own._replace(
-                parts=[part.on(kept) for part, kept in zip(own.parts, counted, strict=False)]
-            )
-            for own in criterion.run(batch)
-        ]
-        batch = batch._replace(starts=[outcome.start for outcome in outcomes])
-        joined = [*map(_join, joined, outcomes)] if joined else outcomes
-    return joined
+def _solve(criteria: list[Criterion], batch: Batch) -> list[Outcome]:
+    """Joins the criteria's folds. Each starts from the solutions of the one before."""
+    outcomes = criteria[0].run(batch)
+    for criterion in criteria[1:]:
+        more = criterion.run(batch._replace(starts=[outcome.start for outcome in outcomes]))
+        outcomes = [*map(_join, outcomes, more)]
+    return outcomes
 
 
 def _join(first: Outcome, second: Outcome) -> Outcome:
-    parts = first.parts + second.parts if first.parts and second.parts else []
-    return max(second, first, key=lambda outcome: outcome.support)._replace(parts=parts)
+    scores = first.scores + second.scores if first.scores and second.scores else []
+    return max(second, first, key=lambda outcome: outcome.support)._replace(scores=scores)
 
 
 def leave_one_out(data: Dataset) -> Fold:

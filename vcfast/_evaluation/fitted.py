@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import _thresholds as thresholds
 from .._data.dataset import Dataset
-from .._data.splitter import Splitter
+from .._data.splitter import Fold, Splitter
 from .._model import memory
 from .._model.fitting import fit_model
 from .._model.model import Candidate
@@ -18,7 +18,7 @@ from .._solver.span import supports_of
 from .._workers import Workers
 from .criterion import Batch
 from .evaluator import leave_one_out
-from .held_out import HeldOut, Part
+from .held_out import FoldScores, HeldOut
 from .span import Span
 
 
@@ -36,17 +36,18 @@ def hold_out(
         fold = leave_one_out(data)
         span = Span(data, [fold], planner.solver, math.inf, room=1)
         (outcome,) = span.run(Batch([candidate], [{Program.HULLS: weights}], None, 1))
-        return HeldOut(data, fold.test, [(fold.test, outcome.parts[0])])
+        return HeldOut.of_folds(data, [fold], outcome.scores)
 
     if isinstance(solver := planner.solver, Exact):
         planner = Planner(
             planner.max_basis, replace(solver, tol=max(solver.tol, thresholds.RANKING_TOL))
         )
-    folds, parts, done = Splitter().folds(data, thresholds.ROWS_TO_CALIBRATE), [], 0
-    for train, test in folds:
-        train = np.where(data.can_be_left_out, train, 1)  # so that no class goes missing
+
+    def refitted(fold: Fold) -> FoldScores:
+        train = np.where(data.can_be_left_out, fold.train, 1)  # so that no class goes missing
         rows = data.at(np.flatnonzero(train), train[train > 0])
         model = fit_model(rows, candidate.kernel, candidate.C, planner, workers)[0]
-        part = Part(model.margins(data, test), lambda model=model: model)  # type: ignore[misc]
-        parts.append((np.arange(done, done := done + len(test)), part))
-    return HeldOut(data, np.concatenate([fold.test for fold in folds]), parts)
+        return FoldScores(model.margins(data, fold.test), lambda: model)
+
+    folds = Splitter().folds(data, thresholds.ROWS_TO_CALIBRATE)
+    return HeldOut.of_folds(data, folds, [*map(refitted, folds)])

@@ -11,7 +11,7 @@ from .._data.dataset import Dataset
 from .._data.splitter import Fold
 from .._solver import Classes, Hyperplanes, Problem, Program, Solution, pairs_of, slot_of
 from .criterion import Batch, Outcome, StoredCriterion, solve_from, stacked
-from .held_out import Part
+from .held_out import FoldScores
 
 
 class Folds(StoredCriterion):
@@ -33,13 +33,13 @@ class Folds(StoredCriterion):
             models = (
                 self.model_of(each.kernel, planes, i) for i, each in enumerate(batch.candidates)
             )
-            by_fold.append([*map(Part, margins, models)])
+            by_fold.append([*map(FoldScores, margins, models)])
             # Multipliers are the weights up to a factor, which the next start takes out.
             weights = planes.multipliers.nan_to_num(nan=0.0, posinf=1.0)
         assert weights is not None
         return [
-            Outcome(parts if is_usable else [], {Program.HULLS: start})
-            for is_usable, start, *parts in zip(usable.tolist(), weights, *by_fold, strict=True)
+            Outcome(scores if is_usable else [], {Program.HULLS: start})
+            for is_usable, start, *scores in zip(usable.tolist(), weights, *by_fold, strict=True)
         ]
 
 

@@ -10,24 +10,29 @@ import torch
 from torch import Tensor
 
 from .._data.dataset import Dataset
+from .._data.splitter import Fold
 from .._model.calibration import Calibration
 from .._model.model import Model
 from .._model.pairs import Pairs, pairs_among, winners
 
 
-class Part(NamedTuple):
-    """The held-out rows that one fit scored."""
+class FoldScores(NamedTuple):
+    """Those of one fit on its test rows."""
 
     margins: np.ndarray
     """[c, row]: the score for the row's own class against class c, or 0 against itself."""
     model: Callable[[], Model]
     """Gives a row's scores in the pairs of other classes, which are many and seldom needed."""
-    shifts: np.ndarray | None = None
+    shifts: Callable[[], np.ndarray] | None = None
     """Leaving one row out moves all scores against its class. Adding these takes that back."""
 
-    def on(self, kept: np.ndarray) -> "Part":
-        shifts = None if self.shifts is None else self.shifts[:, kept]
-        return Part(self.margins[:, kept], self.model, shifts)
+
+class Part(NamedTuple):
+    """The test rows of a fold that count."""
+
+    in_fold: np.ndarray
+    places: np.ndarray
+    """Among all held-out rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +40,13 @@ class HeldOut:
     data: Dataset
     rows: np.ndarray
     """Positions in the data, fold after fold."""
-    parts: list[tuple[np.ndarray, Part]]
-    """Each with its places among the rows."""
+    parts: list[Part]
+    scores: list[FoldScores]
+
+    @classmethod
+    def of_folds(cls, data: Dataset, folds: list[Fold], scores: list[FoldScores]) -> "HeldOut":
+        rows = np.concatenate([fold.test for fold in folds])
+        return cls(data, rows, parts_of(folds, np.ones(len(data), bool)), scores)
 
     @cached_property
     def codes(self) -> np.ndarray:
@@ -46,23 +56,36 @@ class HeldOut:
         """Returns [c, row]. If rows `are_compared`, and not only the signs count, then the shift of
         leaving one out must go: it would make a useless model look reversed, and a cautious one
         poor."""
-        margins = np.empty((len(self.data.sizes), len(self.rows)))
-        for places, (own, _, shifts) in self.parts:
-            margins[:, places] = own + shifts if are_compared and shifts is not None else own
-        return margins
+        return self._unshifted_margins if are_compared else self._margins
+
+    @cached_property
+    def _margins(self) -> np.ndarray:
+        return self._joined([own.margins for own in self.scores])
+
+    @cached_property
+    def _unshifted_margins(self) -> np.ndarray:
+        return self._joined(
+            [own.margins + (own.shifts() if own.shifts else 0) for own in self.scores]
+        )
+
+    def _joined(self, by_fold: list[np.ndarray]) -> np.ndarray:
+        joined = np.empty((len(self.data.sizes), len(self.rows)))
+        for (in_fold, places), own in zip(self.parts, by_fold, strict=True):
+            joined[:, places] = own[:, in_fold]
+        return joined
 
     def errors(self, calibration: Calibration | None) -> np.ndarray:
         """Marks the rows that are predicted wrongly. After leave-one-out, a row that loses any pair
         counts as wrong, which spares the scores of all other pairs."""
         loses = self._loses_a_pair(calibration)
-        if len(self.data.sizes) > 2 and self.parts[0][1].shifts is None:
+        if len(self.data.sizes) > 2 and self.scores[0].shifts is None:
             return self.labels(calibration, loses) != self.codes
         return loses
 
     def _loses_a_pair(self, calibration: Calibration | None) -> np.ndarray:
         margins = self.margins(are_compared=calibration is not None)
         if calibration is not None:
-            margins += calibration.offsets(self.data.class_weights)[self.codes].T
+            margins = margins + calibration.offsets(self.data.class_weights)[self.codes].T
         return margins.min(0) < 0
 
     def labels(
@@ -102,11 +125,18 @@ class HeldOut:
             scores = torch.from_numpy((margins[1:] - margins[:1])[:, wanted])
             return finish(pairs_among(2, scores.device), scores)
         found, done = [], []
-        for places, part in self.parts:
+        for (_, places), own in zip(self.parts, self.scores, strict=True):
             if len(places := places[wanted[places]]):
-                for block, pairs, scores in part.model().scores_of(self.data, self.rows[places]):
+                for block, pairs, scores in own.model().scores_of(self.data, self.rows[places]):
                     done.append(at := places[block])
                     found.append(
                         finish(pairs, pairs.with_margins(scores, self.codes[at], margins[:, at]))
                     )
         return np.concatenate(found)[np.concatenate(done).argsort()]
+
+
+def parts_of(folds: list[Fold], counts: np.ndarray) -> list[Part]:
+    """`counts` marks positions in the data."""
+    firsts = np.cumsum([0, *(len(fold.test) for fold in folds[:-1])])
+    in_folds = (np.flatnonzero(counts[fold.test]) for fold in folds)
+    return [Part(own, first + own) for own, first in zip(in_folds, firsts, strict=True)]

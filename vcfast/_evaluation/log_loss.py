@@ -75,7 +75,7 @@ class _LogLoss:
 
     def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Returns each candidate's value, gradient and Hessian, at a slope and then any biases."""
-        margins, slopes, biases = self.margins, points[:, 0], points[:, 1:]
+        margins, weights, slopes, biases = self.margins, self.weights, points[:, 0], points[:, 1:]
         p = margins * -slopes[:, None, None]
         if biases.size:
             p += biases[:, :, None]
@@ -83,25 +83,24 @@ class _LogLoss:
         p -= largest[:, None]
         sums = np.exp(np.maximum(p, LEAST_EXPONENT, out=p), out=p).sum(1)
         values = (
-            np.einsum("cr,r->c", largest + np.log(sums), self.weights)
-            + slopes * self.target_margins
+            np.einsum("cr,r->c", largest + np.log(sums), weights) + slopes * self.target_margins
         )
-        means = np.einsum("ckr,ckr->cr", p, margins) / sums
-        deviations = margins - means[:, None]
-        p *= (np.sqrt(self.weights) / sums)[:, None]  # so that products of two are weighted
-        expected = p * np.sqrt(self.weights)
-        mixed = expected * deviations
+        p /= sums[:, None]
+        terms = p * margins
+        means = terms.sum(1)
+        variances = np.einsum("ckr,ckr->cr", terms, margins) - means**2
 
         gradients, hessians = np.empty_like(points), np.empty((*points.shape, points.shape[1]))
-        gradients[:, 0] = self.target_margins - np.einsum("cr,r->c", means, self.weights)
-        hessians[:, 0, 0] = np.einsum("ckr,ckr->c", mixed, deviations) + 1e-9
+        gradients[:, 0] = self.target_margins - np.einsum("cr,r->c", means, weights)
+        hessians[:, 0, 0] = np.einsum("cr,r->c", variances.clip(0), weights) + 1e-9
         if biases.size:
-            counts = expected.sum(2)
+            counts = (expected := p * weights).sum(2)
             values += ((self.penalty / 2 * biases - self.totals) * biases).sum(1)
             gradients[:, 1:] = counts - self.totals + self.penalty * biases
-            hessians[:, 0, 1:] = hessians[:, 1:, 0] = -mixed.sum(2)
+            mixed = np.einsum("ckr,ckr->ck", expected, means[:, None] - margins)
+            hessians[:, 0, 1:] = hessians[:, 1:, 0] = mixed
             hessians[:, 1:, 1:] = (counts + self.penalty)[:, None] * np.eye(len(self.totals))
-            hessians[:, 1:, 1:] -= np.einsum("car,cbr->cab", p, p)
+            hessians[:, 1:, 1:] -= np.einsum("car,cbr->cab", expected, p)
         return values, gradients, hessians
 
 

@@ -9,7 +9,7 @@ from .._model.model import Candidate
 from .._model.primal import Primal
 from .._solver import Program, Solver, Status
 from .criterion import Batch, Criterion, Outcome
-from .held_out import Part
+from .held_out import FoldScores
 
 
 class PrimalFolds(Criterion):
@@ -37,13 +37,13 @@ class PrimalFolds(Criterion):
         hulls = problem.solve(Program.HULLS)
         usable = (hulls.status != Status.NOT_FINITE).view(len(candidates), -1).all(1).tolist()
 
-        def parts(candidate: int) -> list[Part]:
+        def scores(candidate: int) -> list[FoldScores]:
             models = [
                 partial(primal.model, kernel, hulls, candidate * count + at) for at in range(count)
             ]
             return [
-                Part(model().margins(data, fold.test), model)
+                FoldScores(model().margins(data, fold.test), model)
                 for model, fold in zip(models, self.folds, strict=True)
             ]
 
-        return [Outcome(parts(at) if is_usable else [], {}) for at, is_usable in enumerate(usable)]
+        return [Outcome(scores(at) if is_usable else [], {}) for at, is_usable in enumerate(usable)]

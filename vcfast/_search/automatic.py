@@ -30,9 +30,11 @@ def automatic_grids(
             grid.start = gamma, C
         return grid
 
-    first, *others = [*standardised(distinct), AS_GIVEN, *ranked(distinct)]
-    yield from (default_grid(FAMILIES[name], Cs, distinct, first) for name in AUTOMATIC_FAMILIES)
-    yield from map(under, others)
+    proposals = [*standardised(distinct), AS_GIVEN, *ranked(distinct)]
+    yield from (
+        default_grid(FAMILIES[name], Cs, distinct, proposals[0]) for name in AUTOMATIC_FAMILIES
+    )
+    yield from map(under, proposals[1:])
     if (best := leader()).result.held_out is None:  # nothing would show that ARD overfits
         return
     data, splitter = search.evaluator.data, search.evaluator.splitter

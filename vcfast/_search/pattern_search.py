@@ -54,7 +54,7 @@ class PatternSearch:
             within = leader and leader.loss + thresholds.START_ERRORS * leader.standard_error
             is_behind = within is not None and self.results[self._lowest([start])].loss > within
             return start if is_behind else self._descend(start)
-        if self.trial.criterion.has_false_minima:
+        if self.trial.criteria[0].has_false_minima:
             return self._descend(self._scan(grid.Cs.centre))
         here = self._descend(grid.centre)
         others = [(at, grid.Cs.centre) for at in grid.gammas.other_starts]
@@ -124,7 +124,7 @@ class PatternSearch:
 
     def _ahead_of(self, points: list[Point]) -> list[Point]:
         """Returns where the search may go next, as far as a GPU has idle multiprocessors."""
-        if (room := self.trial.criterion.free_candidates() - len(points)) <= 0:
+        if (room := self.trial.criteria[0].free_candidates() - len(points)) <= 0:
             return []
         known = {*points, *self.results, *self._unclaimed}
         fresh = [
