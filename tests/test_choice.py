@@ -106,6 +106,13 @@ def test_a_ranking_metric_leaves_the_offset_to_the_held_out_scores(scoring):
         assert np.mean(model.predict(X) == y) > 0.99
 
 
+def test_a_choice_by_probabilities_keeps_its_offsets():
+    y = np.arange(2000) % 5 == 0
+    X = np.random.default_rng(0).normal(4 * y[:, None], 1, (2000, 3))
+    selector = KernelSelector([Gaussian(0.02)], [1e-3], probability=True).fit(X[:400], y[:400])
+    assert HullClassifier(**selector.best_params_).fit(X[:400], y[:400]).score(X, y) > 0.99
+
+
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize(("scoring", "classes"), [("roc_auc", 2), ("roc_auc_ovr", 3)])
 def test_predict_is_as_good_after_a_ranking_metric(scoring, classes, seed):

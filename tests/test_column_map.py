@@ -85,6 +85,7 @@ def test_other_columns_are_refused():
             use(frame[[*"acbdef"]])
         with pytest.raises(ValueError, match="X has 5 columns, but the ColumnMap has 6"):
             use(X[:, :5])
+    assert np.array_equal(columns.transform(pd.DataFrame(X)), X)  # numbers are no names
     with pytest.raises(ValueError, match="precomputed kernel has no columns"):
         HullClassifier("precomputed", columns=columns).fit(np.eye(6), y[:6])
     with pytest.raises(TypeError, match="columns must be a ColumnMap"):

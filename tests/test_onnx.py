@@ -256,6 +256,15 @@ def test_a_linear_file_holds_no_support_vectors():
     assert assert_agrees(HullClassifier("linear").fit(x, y), x).ByteSize() < 10_000
 
 
+@every_kernel
+@pytest.mark.parametrize("store", [sparse.csr_matrix, sparse.coo_matrix])
+def test_a_sparse_matrix_is_as_a_sparse_array(kernel, store):
+    x, y = sample()
+    model = HullClassifier(kernel).fit(store(x), y)
+    assert_agrees(model, x)
+    assert model.intercept_ == pytest.approx(HullClassifier(kernel).fit(x, y).intercept_, abs=1e-2)
+
+
 @pytest.mark.parametrize("kernel", [Gaussian(0.1), Laplacian(0.1), Linear(), Polynomial()])
 def test_sparse_vectors_stay_sparse(kernel):
     rng, rows = np.random.default_rng(0), np.arange(3000) // 10

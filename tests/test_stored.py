@@ -47,6 +47,7 @@ def test_a_migrated_estimator_can_be_stored_again(release):
 def test_an_older_choice_gains_its_column_map(release):
     stored = pickle.loads((FOLDER / f"{release}.pickle").read_bytes())
     selector, scores = stored["estimators"][0]
+    assert selector.results_["params"][selector.results_["rank"].argmin()] == selector.best_params_
     for model in (vcfast.HullClassifier(**selector.best_params_), clone(selector.best_estimator_)):
         model.set_params(probability=False).fit(stored["x"], stored["y"])
         assert model.decision_function(stored["x"]) == pytest.approx(scores, abs=1e-3)

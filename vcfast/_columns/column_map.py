@@ -50,7 +50,8 @@ class ColumnMap:
             X: Rows with the columns that the map was learned on.
         """
         rows = check_array(on_host(X), accept_sparse="csr", dtype=np.float64, input_name="X")
-        self._check_columns(rows.shape[1], getattr(X, "columns", None))
+        names = [*getattr(X, "columns", [])]
+        self._check_columns(rows.shape[1], names if str in map(type, names) else None)
         return self._apply(rows)
 
     def _check_columns(self, count: int, names: Any) -> None:

@@ -126,13 +126,11 @@ def prepare(
         X, gram = gram.numpy(), gram.to(device)
         require_samples(gram, is_precomputed=True, name="X")
     elif sparse.issparse(X):
-        sparse.csr_array(X).check_format()  # of a new object, since the check may change it
+        X = sparse.csr_array(X)  # the check may change its object, and a matrix's * is a product
+        X.check_format()
         # From half full on, dense rows take no more memory, and are several times faster.
-        X = (
-            as_matrix(X.astype(dtype, copy=False), "X").numpy()
-            if 2 * X.nnz >= math.prod(X.shape)
-            else X
-        )
+        if 2 * X.nnz >= math.prod(X.shape):
+            X = as_matrix(X.astype(dtype, copy=False), "X").numpy()
     order = np.argsort(codes, kind="stable")
     index, own, total = index[order], sample_weights[order], weights[order]
     rows, sizes = Rows(X, index, device, dtype), np.bincount(codes).tolist()

@@ -74,7 +74,7 @@ class KernelSelector(KernelEstimator):
 
     Attributes:
         best_params_: The choice, for `HullClassifier(**best_params_)`: "kernel", "C", "columns" if
-            those are mapped, and "offsets" if a ranking metric left those to be set.
+            those are mapped, and "offsets" if held-out scores set those.
         best_score_: Its held-out score, in the metric's units; higher is better.
         best_estimator_: The `HullClassifier` fitted with it.
         results_: Columns with a row for each candidate, for `pandas.DataFrame`.
@@ -239,7 +239,7 @@ class KernelSelector(KernelEstimator):
         self.results_ = results_of(search.entries, copies=len(data) / len(search.evaluator.data))
         self.best_params_ = params_of(winner.candidate)
         held_out = winner.result.held_out
-        if held_out and not self.probability and winner.stage.metric.gains_by_offsets(held_out):
+        if self.probability or (held_out and winner.stage.metric.gains_by_offsets(held_out)):
             self.best_params_["offsets"] = "held_out"
             self.results_["params"][self.results_["rank"].argmin()] = self.best_params_.copy()
 

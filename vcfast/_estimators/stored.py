@@ -113,3 +113,4 @@ def _migrate_selector(state: State) -> None:
     columns = _take_columns(state)
     if columns := state["best_estimator_"].columns if "best_estimator_" in state else columns:
         state["best_params_"] = state["best_params_"] | {"columns": columns}
+        results["params"][results["rank"].argmin()] = state["best_params_"].copy()

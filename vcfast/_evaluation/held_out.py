@@ -48,7 +48,7 @@ class HeldOut:
         rows = np.concatenate([fold.test for fold in folds])
         return cls(data, rows, parts_of(folds, np.ones(len(data), bool)), scores)
 
-    @cached_property
+    @property
     def codes(self) -> np.ndarray:
         return self.data.codes[self.rows]
 
@@ -56,7 +56,7 @@ class HeldOut:
         """Returns [c, row]. If rows `are_compared`, and not only the signs count, then the shift of
         leaving one out must go: it would make a useless model look reversed, and a cautious one
         poor."""
-        return self._unshifted_margins if are_compared else self._margins
+        return self._unshifted_margins if are_compared and self.scores[0].shifts else self._margins
 
     @cached_property
     def _margins(self) -> np.ndarray:
