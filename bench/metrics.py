@@ -94,9 +94,6 @@ def fit_and_test(run: Record, paths: dict[str, Path]) -> Record:
         result["test"] = get_scorer(TEST_METRICS[task])(model, split.x_test, split.y_test)
         result["claimed"] = model.best_score_
     if task == "probabilities" and run["method"] == "vcfast":
-        likeliest = model.classes_[probabilities.argmax(1)]
-        accuracy = model.score(split.x_test, split.y_test)
-        result["likeliest_gain"] = np.mean(likeliest == split.y_test) - accuracy
         fits = {
             str(option): partial(KernelSelector("rbf", probability=option).fit, split.x, split.y)
             for option in (False, True)
@@ -135,8 +132,7 @@ def summarise(records: list[Record]) -> str:
         )
         if title.startswith("probabilities"):
             notes.append(
-                f"{title}: likeliest class {100 * ours('likeliest_gain').mean():+.2f} points "
-                f"from predict; the fit takes {geometric_mean(ours('cost')):.2f}x as long, and "
+                f"{title}: the fit takes {geometric_mean(ours('cost')):.2f}x as long, and "
                 f"at most {ours('cost').max():.2f}x"
             )
             continue

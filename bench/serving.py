@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 from sklearn.decomposition import TruncatedSVD
 from sklearn.metrics import log_loss
@@ -45,13 +44,12 @@ def compare(name: str, split: Split) -> list[str]:
         work()
     ours_seconds, peer_seconds = (q[1] for q in measure.quantiles(works, CPU, 1.0).values())
     probabilities = ours.predict_proba(split.x_test)
-    likeliest = np.mean(ours.classes_[probabilities.argmax(1)] == split.y_test)
     return [
         "{}, {:,} × {:,}".format(name, *split.x.shape),
         str(len(ours.classes_)),
         f"{format_seconds(ours_seconds)} / {format_seconds(peer_seconds)}",
         format_ratio(peer_seconds / ours_seconds),
-        f"{ours.score(split.x_test, split.y_test):.1%} / {likeliest:.1%}",
+        f"{ours.score(split.x_test, split.y_test):.1%}",
         f"{log_loss(split.y_test, probabilities):.3f}",
     ]
 
@@ -61,7 +59,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     rows = [compare(*named) for named in splits(parser.parse_args().data)]
     header = ["Data", "Classes", "One row, ours / `SVC`'s", "Speed-up"]
-    header += ["Accuracy of `predict` / of the likeliest class", "Log loss"]
+    header += ["Accuracy", "Log loss"]
     print(measure.markdown_table(header, rows))
 
 
