@@ -56,14 +56,10 @@ class CrossEntropy(nn.Module):
 class WithCrossEntropy(nn.Module):
     def __init__(self, means: Tensor, weight: float) -> None:
         super().__init__()
-        self.head, self.closest, self.weight = (
-            CrossEntropy(means, 10),
-            vcfast.VCLoss("closest"),
-            weight,
-        )
+        self.head, self.weight = CrossEntropy(means, 10), weight
 
     def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
-        return self.head(embeddings, labels) + self.weight * self.closest(embeddings, labels)
+        return self.head(embeddings, labels) + self.weight * vcfast.vc_loss(embeddings, labels)
 
 
 def arcface(means: Tensor, scale: float) -> nn.Module:
@@ -80,8 +76,8 @@ PEERS: dict[str, tuple[Callable[[Tensor, float], nn.Module], tuple[float, ...]]]
     "ArcFace": (arcface, (8, 16, 32)),
 }
 LOSSES = PEERS | {
-    "closest": (lambda _, t: vcfast.VCLoss("closest", temperature=t), (0.1, 0.2, 0.3)),
-    "cross-entropy and closest": (WithCrossEntropy, (0.1, 0.3, 1)),
+    "VCLoss": (lambda _, t: vcfast.VCLoss(temperature=t), (0.1, 0.2, 0.3)),
+    "cross-entropy and VCLoss": (WithCrossEntropy, (0.1, 0.3, 1)),
 }
 
 

@@ -224,7 +224,7 @@ def libsvm_cases(settings: Settings) -> Iterator[Case]:
         )
 
 
-def _loss_in_float64(x: Tensor, labels: Tensor, objective: str = "margin") -> Tensor:
+def _loss_in_float64(x: Tensor, labels: Tensor, objective: str = "closest") -> Tensor:
     """By the outside solver where the pairs are few, and else by ours in float64 on the CPU."""
     if len(labels.unique()) <= 10:
         return gradient_of(lambda x: reference.vc_loss(x, labels, objective), x.double())()
@@ -251,20 +251,18 @@ def loss_cases(settings: Settings) -> Iterator[Case]:
             ours=works.pop("VCLoss"),
             truth=partial(_loss_in_float64, x, labels),
             tolerance=1e-2,
-            multiply_adds=2 * n * n * d,
+            multiply_adds=n * d * (n // 2 + min(n, 2 * classes)),
         )
         yield case(f"VCLoss, {n} × {d}, {classes} classes", peers=works)
-        closest = vcfast.VCLoss("closest")
-        yield case(
-            f"VCLoss, {n} × {d}, {classes} classes, closest",
-            ours=gradient_of(partial(closest, labels=labels), x),
-            truth=partial(_loss_in_float64, x, labels, "closest"),
-            peers=works,
-        )
         if n == 100 and not settings.quick:
             paper = gradient_of(partial(reference.paper_loss, labels=labels), x)
-            name = f"VCLoss, {n} × {d}, {classes} classes, against the paper"
-            yield case(name, peers={"the paper's loop": paper})
+            name = f"VCLoss, {n} × {d}, {classes} classes, the paper's objective"
+            yield case(
+                name,
+                ours=gradient_of(partial(vcfast.VCLoss("margin"), labels=labels), x),
+                truth=partial(_loss_in_float64, x, labels, "margin"),
+                peers={"the paper's loop": paper},
+            )
 
     x, labels = (
         torch.randn(8, 8, device=settings.device),

@@ -227,8 +227,8 @@ struct GroupRows {
   Index* count;
   T* grouped;       // as x
   double* lengths;  // [rows]: of the grouped rows, before scaling
-  double ridge;
-  double* ridges;  // [rows], filled with `ridge` here to spare a launch
+  LossRidge ridge;
+  double* ridges;  // [rows]: each grouped row's, and the constant for those that are left out
 };
 
 // The way back through GroupRows. A row of zeros gets no gradient if rows were normalised.
@@ -280,7 +280,7 @@ struct LossStep {
   Index capacity;
   const Index* seed;
   bool normalize;
-  double ridge;
+  LossRidge ridge;
   LossForm form;
   double tol;
   Index max_iter;

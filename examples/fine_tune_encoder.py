@@ -33,7 +33,7 @@ class ClosestRivals(nn.Module):
 
     def __init__(self, model: SentenceTransformer) -> None:
         super().__init__()
-        self.model, self.loss = model, vcfast.VCLoss("closest")
+        self.model, self.loss = model, vcfast.VCLoss()
 
     def forward(self, columns: list[dict[str, Tensor]], labels: Tensor) -> Tensor:
         return self.loss(self.model(columns[0])["sentence_embedding"], labels)

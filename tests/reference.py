@@ -146,8 +146,10 @@ def supcon_loss(x, labels, temperature=0.1):
     return -((logs * positives).sum(1) / counts.clamp_min(1)).sum() / (counts > 0).sum()
 
 
-def vc_loss(x, labels, objective="margin", *, normalize=True, kernel=None, ridge=0.0):
+def vc_loss(x, labels, objective="closest", *, normalize=True, kernel=None, ridge=None):
     matrix = gram(kernel, torch.nn.functional.normalize(x) if normalize else x)
+    if ridge is None:
+        ridge = 0.05 * (labels[:, None] == labels).sum(1).to(x.dtype) * (objective == "closest")
     matrix = with_ridge(matrix, ridge)
     pairs = [(labels == a) | (labels == b) for a, b in combinations(labels.unique(), 2)]
     distances = torch.stack([distance_sq(matrix[p][:, p], labels[p]) for p in pairs])

@@ -46,6 +46,52 @@ def test_a_state_without_the_head_leaves_its_scale():
     assert model[1].scale == 7
 
 
+def on_meta(**options):
+    with torch.device("meta"):
+        return VCHead(5, 3, **options)
+
+
+@pytest.mark.parametrize("scale", [None, 7])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+def test_empty_memory_gets_the_scale(scale, dtype):
+    expected = VCHead(5, 3, scale=scale).to(dtype).scale
+    assigned = on_meta(scale=scale)
+    assigned.scale = torch.full((), torch.nan, dtype=dtype)  # as from_pretrained fills a gap
+    for head in (
+        assigned,
+        on_meta(scale=scale).to(dtype).to_empty(device="cpu"),
+        copy.deepcopy(on_meta(scale=scale)).to_empty(device="cpu").to(dtype),
+        VCHead(5, 3, scale=scale, dtype=dtype).to_empty(device="cpu"),
+        nn.utils.skip_init(VCHead, 5, 3, scale=scale, dtype=dtype),
+    ):
+        head.load_state_dict({}, strict=False)
+        torch.testing.assert_close(head.scale, expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_stored_scale_replaces_the_built_one(dtype):
+    head, x = VCHead(5, 3, scale=7).to(dtype), torch.randn(7, 5, dtype=dtype)
+    assigned, copied = on_meta(), on_meta(dtype=dtype).to_empty(device="cpu")
+    assigned.load_state_dict(head.state_dict(), assign=True)
+    copied.load_state_dict(head.state_dict())
+    for other in (assigned, copied):
+        assert torch.equal(other(x), head(x))
+        assert other.double().scale == 7
+    pretrained, found = on_meta(), torch.tensor(7.0)
+    found._is_hf_initialized = True
+    pretrained.scale = found
+    assert pretrained.scale == 7
+
+
+def test_reset_parameters():
+    head = VCHead(5, 3, scale=7)
+    nn.init.constant_(head.linear.weight, torch.nan)
+    head.scale.zero_()
+    head.reset_parameters()
+    assert head.scale == 7
+    assert head(torch.randn(2, 5)).isfinite().all()
+
+
 def test_a_bad_scale():
     with pytest.raises(ValueError, match="scale must be finite and positive"):
         VCHead(5, 3, scale=0)

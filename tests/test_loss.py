@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 
 from tests import reference
+from tests.conftest import LESSER_INSTRUCTION_SETS
 from tests.helpers import (
     assert_near,
     blobs,
@@ -39,7 +40,7 @@ def loss_and_gradient(x, labels, *arguments, **options):
 
 def test_reference_values(backend, dtype):
     x, labels = (torch.tensor(a[:200], device=backend) for a in load_digits(return_X_y=True))
-    assert VCLoss()(x.to(dtype), labels).item() == pytest.approx(-0.2058167, rel=1e-6)
+    assert VCLoss("margin")(x.to(dtype), labels).item() == pytest.approx(-0.2058167, rel=1e-6)
     assert VCLoss("ratio")(x.to(dtype), labels).item() == pytest.approx(10.55297, rel=1e-6)
 
 
@@ -48,7 +49,7 @@ def test_reference_values(backend, dtype):
     kernel=st.sampled_from(reference.KERNELS),
     objective=st.sampled_from(OBJECTIVES),
     normalize=st.booleans(),
-    ridge=st.sampled_from([0.0, 0.2]),
+    ridge=st.sampled_from([0.0, 0.2, None]),
 )
 def test_matches_the_qp_solver(backend, dtype, sizes, kernel, objective, normalize, ridge):
     torch.manual_seed(sum(sizes))
@@ -89,7 +90,7 @@ def test_gradcheck(backend, objective, kernel):
 
 def test_with_the_papers_solver(backend):
     x, labels = blobs(20, 8, classes=3, device=backend)
-    ours = loss_and_gradient(x, labels, solver=SoftmaxAdam(30))
+    ours = loss_and_gradient(x, labels, "margin", solver=SoftmaxAdam(30))
     assert_near(ours, value_and_gradients(lambda x: reference.paper_loss(x, labels, 30), x), 1e-9)
 
 
@@ -107,7 +108,7 @@ def test_precomputed_is_as_the_kernel(backend, objective):
 def test_is_the_mean_of_the_pairwise_distances(backend):
     x, labels = blobs(150, 16, classes=60, device=backend)
     distances = pairwise_hull_distances(x, labels).distance_sq
-    assert_near(vc_loss(x, labels, normalize=False), -distances.sum() / (60 * 59), 1e-6)
+    assert_near(vc_loss(x, labels, "margin", normalize=False), -distances.sum() / (60 * 59), 1e-6)
 
 
 @every_objective
@@ -138,8 +139,8 @@ def test_a_row_of_zeros(backend, dtype):
 
 
 def test_label_values_do_not_matter(backend):
-    assert VCLoss()(torch.eye(3, device=backend), [7, 10**6, 2**40]) == -2
-    assert VCLoss()(torch.eye(3, device=backend), [-(2**63), 0, 2**63 - 1]) == -2
+    assert VCLoss("margin")(torch.eye(3, device=backend), [7, 10**6, 2**40]) == -2
+    assert VCLoss("margin")(torch.eye(3, device=backend), [-(2**63), 0, 2**63 - 1]) == -2
 
 
 @every_objective
@@ -154,7 +155,7 @@ def test_no_pairs(backend, objective, labels, solver):
 
 def test_collapsed_embeddings(backend):
     x, labels = torch.ones(4, 3, device=backend), [0, 0, 1, 1]
-    for objective, expected in (("margin", 0), ("ratio", 4e6), ("closest", 0)):
+    for objective, expected in (("margin", 0), ("ratio", 4e6), ("closest", -0.5)):
         loss, gradient = loss_and_gradient(x, labels, objective)
         assert loss == expected
         assert not gradient.any()
@@ -162,8 +163,59 @@ def test_collapsed_embeddings(backend):
 
 def test_a_ridge_gives_overlapping_hulls_a_gradient(backend):
     x, labels = blobs(40, 2, shift=0, device=backend)
-    assert not loss_and_gradient(x, labels)[1].any()
-    assert loss_and_gradient(x, labels, ridge=0.1)[1].any()
+    assert not loss_and_gradient(x, labels, ridge=0)[1].any()
+    assert not loss_and_gradient(x, labels, "margin")[1].any()
+    assert loss_and_gradient(x, labels, "margin", ridge=0.1)[1].any()
+
+
+@pytest.mark.parametrize(
+    ("rows", "width", "classes"),
+    [(256, 128, 2), (40, 2, 2), (120, 2, 10), pytest.param(2000, 2, 2, marks=pytest.mark.heavy)],
+)
+def test_the_default_parts_classes_that_overlap(backend, rows, width, classes):
+    x, labels = torch.randn(rows, width, device=backend), torch.arange(rows) % classes
+    loss, gradient = loss_and_gradient(x, labels)
+    assert gradient.norm() > 0.01 / rows
+    assert loss_and_gradient(x - 0.1 * gradient / gradient.norm(), labels)[0] < loss
+
+
+@pytest.mark.parametrize("classes", [2, 9])
+def test_the_default_is_the_same_in_a_batch_of_any_size(backend, classes):
+    """Copies of the rows leave the value as it is, and share each row's gradient."""
+    x, labels = blobs(3 * classes, 4, classes, shift=0.5, device=backend)
+    loss, gradient = loss_and_gradient(x, labels, solver=Exact(1e-10))
+    found = loss_and_gradient(x.repeat(12, 1), labels.repeat(12), solver=Exact(1e-10))
+    assert_near(found, (loss, gradient.repeat(12, 1) / 12), 1e-6)
+
+
+def test_the_default_costs_nothing_where_hulls_are_apart(backend):
+    x, labels = blobs(60, 30, classes=3, shift=30, device=backend)
+    ours, plain = (loss_and_gradient(x, labels, ridge=ridge) for ridge in (None, 0))
+    assert ours[0].item() + 0.5 == pytest.approx(plain[0].item(), rel=0.05)
+
+
+@pytest.mark.parametrize("backend", ["cpu", *LESSER_INSTRUCTION_SETS], indirect=True)
+@given(
+    sizes=st.lists(st.sampled_from([1, 1, 2, 2, 3, 5, 11, 30, 90]), min_size=4, max_size=20),
+    width=st.sampled_from([1, 2, 17, 50]),
+    spread=st.sampled_from([0, 0.1, 3]),
+)
+def test_a_strong_ridge_is_solved_as_by_small_steps(backend, dtype, sizes, width, spread):
+    """The default takes projected gradient steps in vector lanes, and with few classes finds its
+    gradient from the nearest points. The truth takes neither way."""
+    torch.manual_seed(sum(sizes))
+    labels = torch.repeat_interleave(torch.tensor(sizes))[torch.randperm(sum(sizes))]
+    x = (torch.randn(len(sizes), width)[labels] + spread * torch.randn(len(labels), width)).to(
+        dtype
+    )
+    found = loss_and_gradient(x, labels)
+    exact = {"kernel": Polynomial(1, 1.0, 0.0), "solver": Exact(1e-14)}
+    loss, gradient = loss_and_gradient(x.double(), labels, **exact)
+    assert found[0].item() == pytest.approx(loss.item(), abs=1e-3)
+    lengths = x.norm(dim=1, keepdim=True)
+    assert ((found[1] - gradient) * lengths).abs().max() < 1e-2 * (
+        gradient * lengths
+    ).abs().max() + 1e-5
 
 
 @every_objective
@@ -248,7 +300,7 @@ def test_closest_is_a_soft_minimum_of_each_classes_distances(backend, classes, t
         own = torch.eye(classes, dtype=torch.bool, device=backend)
         return (-distances / temperature).masked_fill(own, -math.inf).logsumexp(1).mean()
 
-    options = {"normalize": False, "temperature": temperature, "solver": Exact(1e-12)}
+    options = {"normalize": False, "ridge": 0, "temperature": temperature, "solver": Exact(1e-12)}
     assert_near(
         loss_and_gradient(x, labels, "closest", **options), value_and_gradients(plain, x), 1e-6
     )
@@ -257,7 +309,9 @@ def test_closest_is_a_soft_minimum_of_each_classes_distances(backend, classes, t
 def test_closest_by_hand():
     x = torch.tensor([[1.0, 0], [0, 1], [-1, 0]])  # at squared distances 2, 2 and 4
     expected = (2 * math.log(math.exp(-2) + math.exp(-4)) + math.log(2 * math.exp(-2))) / 3
-    assert vc_loss(x, [0, 1, 2], "closest", temperature=1).item() == pytest.approx(expected)
+    assert vc_loss(x, [0, 1, 2], ridge=0, temperature=1).item() == pytest.approx(expected)
+    # By default each of a pair's two single rows adds a quarter of the temperature.
+    assert vc_loss(x, [0, 1, 2], temperature=1).item() == pytest.approx(expected - 0.5)
 
 
 @every_objective

@@ -80,6 +80,8 @@ def test_a_pickled_head_from_before_it_had_a_scale():
     stored = torch.load(FOLDER / "0.3.0-head.pt", weights_only=False)
     torch.testing.assert_close(stored["head"](stored["x"]), stored["logits"])
     vcfast.VCHead(4, 3).load_state_dict(stored["head"].state_dict())
+    stored["head"].reset_parameters()
+    assert stored["head"].scale == 1
 
 
 def test_pickles_name_no_private_module():

@@ -22,7 +22,7 @@ from tests.helpers import (
     real_devices,
     value_and_gradients,
 )
-from vcfast import Gaussian, VCHead, VCLoss
+from vcfast import Exact, Gaussian, VCHead, VCLoss
 
 MINUTE = timedelta(minutes=1)
 
@@ -120,7 +120,9 @@ def model_and_batch():
 
 def compare_with_one_process(rank):
     for split in (5, 8):  # the second rank has one class, and then no rows
-        for options in ({}, {"max_classes": 2}, {"objective": "closest"}):
+        # Round-off in the rows can break a tie between two steps, so the solve must be exact.
+        for options in ({}, {"max_classes": 2}, {"objective": "margin"}):
+            options["solver"] = Exact(1e-14)
             alone, x, labels = model_and_batch()
             shared = DistributedDataParallel(copy.deepcopy(alone))
             own = slice(split, None) if rank else slice(split)

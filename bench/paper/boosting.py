@@ -22,7 +22,10 @@ from bench.records import Record, Records
 
 SETS = ["mnist", "cifar10"]
 PER_CLASS = [10, 20, 30, 40, 50, 60]
-VC_LOSSES = {"vc": vcfast.VCLoss(solver=vcfast.SoftmaxAdam(100)), "exact": vcfast.VCLoss()}
+VC_LOSSES = {
+    "vc": vcfast.VCLoss("margin", solver=vcfast.SoftmaxAdam(100)),
+    "exact": vcfast.VCLoss("margin"),
+}
 
 
 def train(run: Record, data: Path, device: torch.device) -> Record:

@@ -303,6 +303,10 @@ inline LossForm read_loss_form(const Arguments& in) {
   return form;
 }
 
+inline LossRidge read_loss_ridge(const Arguments& in) {
+  return {in.number<double>("ridge"), in.number<double>("ridge_per_class_row")};
+}
+
 template <class T>
 void read(const Arguments& in, GroupRows<T>& op) {
   op.x = in.matrix<const T>("x");
@@ -320,7 +324,7 @@ void read(const Arguments& in, GroupRows<T>& op) {
   op.count = in.array<Index>("n_classes");
   op.grouped = in.array<T>("grouped", rows, op.x.columns);
   op.lengths = in.array<double>("lengths", rows);
-  op.ridge = in.number<double>("ridge");
+  op.ridge = read_loss_ridge(in);
   op.ridges = in.array<double>("ridges", 1, rows);
 }
 
@@ -373,7 +377,7 @@ void read(const Arguments& in, LossStep<T>& op) {
   op.seed = in.optional<const Index>("seed");
   op.capacity = in.integer("capacity", op.seed ? 1 : std::max<Index>(op.x.rows, 1), op.x.rows);
   op.normalize = in.number<bool>("normalize");
-  op.ridge = in.number<double>("ridge");
+  op.ridge = read_loss_ridge(in);
   op.form = read_loss_form(in);
   op.tol = in.number<double>("tol");
   op.max_iter = in.integer("max_iter", 0);

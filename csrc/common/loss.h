@@ -14,6 +14,16 @@ struct LossForm {
   double temperature;  // of the closest rivals
 };
 
+// What is added to the Gram matrix's diagonal.
+struct LossRidge {
+  double constant;
+  double per_class_row;
+
+  VCFAST_SHARED double of_class(Index rows) const {
+    return constant + per_class_row * double(rows);
+  }
+};
+
 // One pair's share of the loss, before the mean over pairs.
 struct PairTerm {
   double value;

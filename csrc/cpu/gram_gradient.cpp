@@ -1,6 +1,4 @@
 // From the pairs' solutions to a derivative with respect to the Gram matrix.
-#include <numeric>
-
 #include "cpu/backend.h"
 #include "cpu/memory.h"
 #include "cpu/parallel.h"
@@ -11,29 +9,40 @@ namespace {
 
 // A row's weights against all classes lie down a column of the table. Reading this many rows'
 // columns together uses whole cache lines.
-constexpr Index kStripRows = 8;
+constexpr Index kStripRows = 16;
 constexpr Index kAheadClasses = 8;  // the processor cannot foresee so long a stride
+// A class up to this size has the block of its own rows summed in vectors of rivals, not of rows.
+constexpr Index kFewRows = 4;
 
 template <class T>
 class GradientStrip {
  public:
   void fill(const GramGradient<T>& op, const Index* class_of, Index begin, Index end) {
-    const Index classes = *op.classes.count;
-    const Index n = op.out.rows;
-    factors_.reserve(kStripRows * classes);
+    const Index classes = *op.classes.count, n = op.out.rows;
+    first_ = std::max<Index>(begin - (kFewRows - 1), 0);
+    const Index last = std::min(end + kFewRows - 1, op.classes.starts[classes]);
+    double* weights = weights_.reserve((last - first_) * classes);
     for (Index other = 0; other < classes; ++other) {
-      const Index ahead = std::min(other + kAheadClasses, classes - 1);
-      __builtin_prefetch(op.weights + ahead * n + begin);
-      __builtin_prefetch(op.grad_distance_sq + pair_count(ahead) +
-                         std::min(class_of[begin], ahead));
-      for (Index i = begin; i < end; ++i) {
-        const Index own = class_of[i];
-        factors_[(i - begin) * classes + other] =
-            own == other ? 0
-                         : op.grad_distance_sq[pair_number(own, other)] * op.weights[other * n + i];
+      const double* ahead = op.weights + std::min(other + kAheadClasses, classes - 1) * n;
+      for (Index i = first_; i < last; i += 8) __builtin_prefetch(ahead + i);
+      for (Index i = first_; i < last; ++i) {
+        weights[(i - first_) * classes + other] =
+            class_of[i] == other ? 0 : op.weights[other * n + i];
       }
     }
-    for (Index i = begin; i < end; ++i) fill_row(op, class_of, i, &factors_[(i - begin) * classes]);
+    double *derivatives = derivatives_.reserve(classes), *factors = factors_.reserve(classes);
+    for (Index i = begin; i < end; ++i) {
+      if (const Index own = class_of[i]; i == begin || own != class_of[i - 1]) {
+        std::copy_n(op.grad_distance_sq + pair_count(own), own, derivatives);
+        derivatives[own] = 0;
+        for (Index c = own + 1; c < classes; ++c) {
+          derivatives[c] = op.grad_distance_sq[pair_count(c) + own];
+        }
+      }
+      const double* own_weights = weights + (i - first_) * classes;
+      for (Index c = 0; c < classes; ++c) factors[c] = derivatives[c] * own_weights[c];
+      fill_row(op, class_of, i, factors);
+    }
   }
 
  private:
@@ -50,15 +59,10 @@ class GradientStrip {
     for (Index j = 0; j < own_begin; ++j) out[j] = T(-factors[class_of[j]] * against_own[j]);
     for (Index j = own_end; j < kept; ++j) out[j] = T(-factors[class_of[j]] * against_own[j]);
     const Index own_size = own_end - own_begin;
-    if (own_size == 1) {
-      out[i] = T(std::reduce(factors, factors + classes));
-    } else if (own_size <= kLanes<double>) {
-      Vec<double> sums{};
-      for (Index c = 0; c < classes; ++c) {
-        if (factors[c] != 0)
-          sums += factors[c] * load_up_to(op.weights + c * n + own_begin, own_size);
+    if (own_size <= kFewRows) {
+      for (Index j = own_begin; j < own_end; ++j) {
+        out[j] = T(wide_dot(factors, &weights_[(j - first_) * classes], classes));
       }
-      for (Index j = 0; j < own_size; ++j) out[own_begin + j] = T(sums[j]);
     } else {
       double* sums = sums_.reserve(own_size);
       std::fill_n(sums, own_size, 0.0);
@@ -78,8 +82,9 @@ class GradientStrip {
     out[i] += T(factor);
   }
 
-  Buffer<double> factors_;
-  Buffer<double> sums_;
+  Index first_;             // the first row of weights_
+  Buffer<double> weights_;  // [rows, classes], for the strip and the rest of its small classes
+  Buffer<double> derivatives_, factors_, sums_;
 };
 
 }  // namespace

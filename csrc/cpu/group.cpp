@@ -60,7 +60,10 @@ void run(const Context& context, const GroupRows<T>& op) {
     }
   });
   std::fill(op.grouped + kept * width, op.grouped + op.x.rows * width, T(0));
-  std::fill_n(op.ridges, op.x.rows, op.ridge);
+  for (const Index* start = op.starts; start < op.starts + *op.count; ++start) {
+    std::fill(op.ridges + start[0], op.ridges + start[1], op.ridge.of_class(start[1] - start[0]));
+  }
+  std::fill(op.ridges + kept, op.ridges + op.x.rows, op.ridge.constant);
   std::fill(op.lengths + kept, op.lengths + op.x.rows, 0.0);
 }
 

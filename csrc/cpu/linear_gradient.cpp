@@ -1,13 +1,12 @@
 // The linear kernel's gradient is a matrix product, whose multiply-adds are its floor.
 #include "cpu/backend.h"
 #include "cpu/memory.h"
-#include "cpu/tile.h"
+#include "cpu/strips.h"
 
 namespace vcfast::VCFAST_ISA {
 namespace {
 
-// The sums fill three quarters of the vector registers.
-constexpr int kRows = kVectorBytes == 64 ? 12 : 6;
+constexpr int kRows = kStripTileRows;
 // A strip's part stays in the first-level cache, and a band's coefficients in the second.
 constexpr Index kDepth = 16384 / (kPanelVectors * kVectorBytes), kBandRows = 8 * kRows;
 
@@ -21,46 +20,18 @@ const T* origin_of(const LinearGradient<T>& op) {
   return op.x.row(heaviest);
 }
 
-// Lays 2 (x - origin) out in strips of a panel's width of columns.
-template <class T>
-void pack_strip(Matrix<const T> x, const T* origin, Index left, T* out) {
-  for (Index j = 0; j < x.rows; ++j) {
-    for (Index at = left; at < left + kPanelRows<T>; at += kLanes<T>, out += kLanes<T>) {
-      const Index from = std::min(at, x.columns - 1), count = x.columns - from;
-      store(out, 2 * (load_up_to(x.row(j) + from, count) - load_up_to(origin + from, count)));
-    }
-  }
-}
-
 // Adds the terms from `begin` up to `end` to a tile of the result, or starts it if begin is 0.
 template <class T>
 void add_tile(const LinearGradient<T>& op, Index top, Index left, const T* strip, Index begin,
               Index end) {
   const Index n = op.x.rows, columns = op.x.columns;
-  const T* rows[kRows];
-  for (int r = 0; r < kRows; ++r) rows[r] = op.coefficients + std::min(top + r, n - 1) * n;
-  Vec<T> sums[kRows][kPanelVectors] = {};
-  for (Index j = begin; j < end; ++j) {
-    VCFAST_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      const Vec<T> coefficient = splat(rows[r][j]);
-      VCFAST_UNROLL
-      for (int v = 0; v < kPanelVectors; ++v) {
-        sums[r][v] += coefficient * load(strip + j * kPanelRows<T> + v * kLanes<T>);
-      }
-    }
-  }
-  VCFAST_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    VCFAST_UNROLL
-    for (int v = 0; v < kPanelVectors; ++v) {
-      const Index at = left + v * kLanes<T>;
-      if (top + r >= n || at >= columns) continue;
-      T* out = op.grad_x + (top + r) * columns + at;
-      const Vec<T> before = begin == 0 ? Vec<T>{} : load_up_to(out, columns - at);
-      store_up_to(out, before + sums[r][v], columns - at);
-    }
-  }
+  multiply_strip<T>({op.coefficients, n, n}, top, strip, begin, end,
+                    [&](Index i, Index at, Vec<T> sums) {
+                      if ((at += left) >= columns) return;
+                      T* out = op.grad_x + i * columns + at;
+                      const Vec<T> before = begin == 0 ? Vec<T>{} : load_up_to(out, columns - at);
+                      store_up_to(out, before + sums, columns - at);
+                    });
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "cpu/backend.h"
 #include "cpu/memory.h"
+#include "cpu/nearest_points.h"
 
 namespace vcfast::VCFAST_ISA {
 
@@ -23,8 +24,12 @@ void run(const Context& context, const LossStep<T>& op) {
   if (stages.value.radius_sq) run(own, stages.ball);
   run(own, stages.value);
   if (!op.grad_x) return;
-  run(own, stages.gram_gradient);
-  run(own, stages.linear_gradient);
+  if (NearestPoints<T>::pays(stages.gram_gradient)) {
+    NearestPoints<T>(stages.gram_gradient, stages.linear_gradient).write_gradient(own.threads);
+  } else {
+    run(own, stages.gram_gradient);
+    run(own, stages.linear_gradient);
+  }
   run(own, stages.ungroup_gradient);
 }
 

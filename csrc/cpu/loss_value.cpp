@@ -8,6 +8,8 @@ namespace {
 
 using Lanes = Vec<double>;
 
+constexpr double kMostExponent = 300;  // half of float64's range
+
 // Calls body(a, b, distances_sq, count) for the pairs of b with `count` classes from a on. The
 // other lanes hold infinity, which has no share in any sum.
 template <class Body>
@@ -31,9 +33,19 @@ double closest_rivals(double* distances_sq, Index classes, double temperature, d
   const auto closeness = [coldness = 1 / temperature](Lanes least, Lanes found) {
     return Exponential<double>((least - found) * coldness).value();
   };
-  for_each_run(distances_sq, classes, [&](Index a, Index b, Lanes found, Index) {
-    store(&sums[a], load(&sums[a]) + closeness(load(&nearest[a]), found));
-    sums[b] += lane_sum(closeness(splat(nearest[b]), found));
+  // Unless some class's sum would underflow, all measure from one distance. A pair then needs one
+  // exponential, which takes its distance's place.
+  const auto [least, most] = std::minmax_element(nearest.begin(), nearest.begin() + classes);
+  const bool is_shared = *most - *least < kMostExponent * temperature;
+  if (is_shared) std::fill(nearest.begin(), nearest.end(), double(*least));
+  const auto store_apart = [&](Index a, Index b, Lanes found, Lanes values, Index count) {
+    store_up_to(distances_sq + pair_count(b) + a, found == 0 ? 0 * values : values, count);
+  };
+  for_each_run(distances_sq, classes, [&](Index a, Index b, Lanes found, Index count) {
+    const Lanes to_first = closeness(load(&nearest[a]), found);
+    store(&sums[a], load(&sums[a]) + to_first);
+    sums[b] += lane_sum(is_shared ? to_first : closeness(splat(nearest[b]), found));
+    if (is_shared) store_apart(a, b, found, to_first, count);
   });
   double total = 0;
   for (Index a = 0; a < classes; ++a) {
@@ -41,10 +53,10 @@ double closest_rivals(double* distances_sq, Index classes, double temperature, d
     sums[a] = -share / (temperature * sums[a]);
   }
   for_each_run(distances_sq, classes, [&](Index a, Index b, Lanes found, Index count) {
-    const Lanes derivatives = load(&sums[a]) * closeness(load(&nearest[a]), found) +
-                              sums[b] * closeness(splat(nearest[b]), found);
-    store_up_to(distances_sq + pair_count(b) + a, found == 0 ? 0 * derivatives : derivatives,
-                count);
+    const Lanes derivatives = is_shared ? (load(&sums[a]) + sums[b]) * found
+                                        : load(&sums[a]) * closeness(load(&nearest[a]), found) +
+                                              sums[b] * closeness(splat(nearest[b]), found);
+    store_apart(a, b, found, derivatives, count);
   });
   return share * total;
 }

@@ -15,24 +15,28 @@
 
 namespace vcfast::VCFAST_ISA {
 
-// Beyond this the cubic cost of a factor overtakes the steps.
-inline constexpr Index kSmallClassRows = 24;
-inline constexpr Index kSmallPairRounds = 8;
+// Nearer to touching than this, it takes judge() to tell.
+template <class T>
+bool is_clearly_apart(double value, double scale) {
+  return value > 1e3 * kEpsilon<T> * scale;
+}
 
+template <class T>
 class SmallPairs {
  public:
   using Lanes = Vec<double>;
   static constexpr int kPairs = kLanes<double>;
+  // Beyond this the cubic cost of a factor overtakes the steps.
+  static constexpr Index kMostClassRows = 24;
+  static constexpr Index kMostRounds = 8;
 
   // One class against a class in each lane. Rows are numbered as in a problem of the shared class
   // and then the lane's own, which is padded to the largest with rows that never get weight.
-  Lanes weights[2 * kSmallClassRows];
+  Lanes weights[2 * kMostClassRows];
   Lanes objective, gap;  // NaN where the weights are not feasible
-  Lanes scale;           // the greatest squared distance from the first row
   Index rounds;
 
-  template <class T>
-  void set_lanes(const T* matrix, Index stride, const double* ridges, const Side (&sides)[kPairs]) {
+  void set_lanes(const Problem<T>& any, const Side (&sides)[kPairs]) {
     own_rows_ = 0;
     for (const Side& side : sides) own_rows_ = std::max(own_rows_, side.size);
     own_block_.reserve(triangle(own_rows_));
@@ -42,24 +46,29 @@ class SmallPairs {
       for (Index i = 0; i < own_rows_; ++i) {
         rows[i] = sides[lane].begin + std::min(i, sides[lane].size - 1);
         for (Index j = 0; j <= i; ++j) {
-          own_block_[triangle(i) + j][lane] = matrix[rows[i] * stride + rows[j]];
+          own_block_[triangle(i) + j][lane] = any.matrix[rows[i] * any.stride + rows[j]];
         }
-        own_block_[triangle(i) + i][lane] += ridges[rows[i]];
+        own_block_[triangle(i) + i][lane] += any.ridge[rows[i]];
       }
     }
   }
 
-  template <class T>
-  void solve(const T* matrix, Index stride, const double* ridges, Side shared) {
+  void solve(const Problem<T>& any, Side shared, double /*tol*/) {
+    first_entry_ = std::abs(any.matrix[shared.begin * (any.stride + 1)]);
     // The smallest pairs are the most numerous, and loops of known length are unrolled.
     const auto solve_as = [&](auto shape) {
-      solve_shape(shape, matrix, stride, ridges, shared.begin);
+      solve_shape(shape, any.matrix, any.stride, any.ridge, shared.begin);
     };
     if (shared.size == 1 && own_rows_ == 2) return solve_as(FixedShape<1, 2>{});
     if (shared.size == 1 && own_rows_ == 3) return solve_as(FixedShape<1, 3>{});
     if (shared.size == 2 && own_rows_ == 2) return solve_as(FixedShape<2, 2>{});
     if (shared.size == 2 && own_rows_ == 3) return solve_as(FixedShape<2, 3>{});
     solve_as(AnyShape{shared.size, shared.size + own_rows_});
+  }
+
+  bool is_solved(int lane, double tol) const {
+    return gap[lane] <= tol * objective[lane] &&
+           is_clearly_apart<T>(objective[lane], scale_[lane] + first_entry_);
   }
 
  private:
@@ -72,14 +81,14 @@ class SmallPairs {
     static constexpr Index split = shared_rows, size = shared_rows + own_rows;
   };
 
-  template <class Shape, class T>
+  template <class Shape>
   void solve_shape(Shape shape, const T* matrix, Index stride, const double* ridges, Index begin) {
     gather(shape, matrix, stride, ridges, begin);
     for (Index i = 0; i < shape.size; ++i) in_support_[i] = exists(i - shape.split);
     for (rounds = 1;; ++rounds) {
       factorise(shape);
       minimise_on_support(shape);
-      if (!update_support(shape) || rounds == kSmallPairRounds) return;
+      if (!update_support(shape) || rounds == kMostRounds) return;
     }
   }
 
@@ -90,7 +99,7 @@ class SmallPairs {
 
   // Leaves the lower triangle of the signed Gram matrix of the rows' differences from the first.
   // Unlike a relative form, that is positive semi-definite.
-  template <class Shape, class T>
+  template <class Shape>
   void gather(Shape shape, const T* matrix, Index stride, const double* ridges, Index begin) {
     Lanes* gram = gram_.reserve(triangle(shape.size));
     for (Index i = 0; i < shape.split; ++i) {
@@ -111,8 +120,8 @@ class SmallPairs {
       for (Index j = 0; j <= i; ++j) out[shape.split + j] = own_block_[triangle(i) + j];
     }
 
-    Lanes to_first[2 * kSmallClassRows];
-    scale = Lanes{};
+    Lanes to_first[2 * kMostClassRows];
+    scale_ = Lanes{};
     for (Index i = 0; i < shape.size; ++i) {
       Lanes* row = gram + triangle(i);
       to_first[i] = row[0];
@@ -121,7 +130,7 @@ class SmallPairs {
         const Lanes entry = row[j] - to_first[j] + shift;
         row[j] = j < shape.split && i >= shape.split ? -entry : entry;
       }
-      scale = greater(scale, row[i]);
+      scale_ = greater(scale_, row[i]);
     }
   }
 
@@ -131,12 +140,12 @@ class SmallPairs {
   template <class Shape>
   void factorise(Shape shape) {
     Lanes* factor = factor_.reserve(triangle(shape.size));
-    Lanes unscaled[2 * kSmallClassRows];
+    Lanes unscaled[2 * kMostClassRows];
     for (Index i = 0; i < shape.size; ++i) {
       const Lanes* row = &gram_[triangle(i)];
       const Index side_begin = i < shape.split ? 0 : shape.split;
-      for (Index j = 0; j <= i; ++j) unscaled[j] = j < side_begin ? row[j] : row[j] + scale;
-      Lanes pivot = unscaled[i] + 1e-11 * scale;
+      for (Index j = 0; j <= i; ++j) unscaled[j] = j < side_begin ? row[j] : row[j] + scale_;
+      Lanes pivot = unscaled[i] + 1e-11 * scale_;
       // Each step updates the whole rest of the row, so the multiply-adds are independent.
       for (Index k = 0; k < i; ++k) {
         const Lanes entry = unscaled[k];
@@ -156,7 +165,7 @@ class SmallPairs {
   // to one.
   template <class Shape>
   void minimise_on_support(Shape shape) {
-    Lanes first[2 * kSmallClassRows], second[2 * kSmallClassRows];
+    Lanes first[2 * kMostClassRows], second[2 * kMostClassRows];
     for (Index i = 0; i < shape.size; ++i) {
       first[i] = splat(i < shape.split ? 1.0 : 0.0);
       second[i] = 1 - first[i];
@@ -190,7 +199,7 @@ class SmallPairs {
   // Also sets the objective and the gap. Returns whether any lane's support changed.
   template <class Shape>
   bool update_support(Shape shape) {
-    Lanes gradient[2 * kSmallClassRows];
+    Lanes gradient[2 * kMostClassRows];
     Mask feasible = ~Mask{};
     for (Index i = 0; i < shape.size; ++i) {
       const Lanes* row = &gram_[triangle(i)];
@@ -210,7 +219,8 @@ class SmallPairs {
       for (Index i = begin; i < end; ++i) mean += weights[i] * gradient[i];
       for (Index i = begin; i < end; ++i) {
         least = exists(i - shape.split) ? lesser(gradient[i], least) : least;
-        const Mask joins = feasible & exists(i - shape.split) & (gradient[i] < mean - 1e-9 * scale);
+        const Mask joins =
+            feasible & exists(i - shape.split) & (gradient[i] < mean - 1e-9 * scale_);
         const Mask next = (in_support_[i] & (weights[i] >= 0)) | joins;
         changed |= next ^ in_support_[i];
         in_support_[i] = next;
@@ -221,11 +231,13 @@ class SmallPairs {
     return lane_bits(changed);
   }
 
+  Lanes scale_;  // the greatest squared distance from the first row
+  double first_entry_;
   Index own_rows_;
   Lanes own_sizes_;
-  Index rows_[kPairs][kSmallClassRows];
-  Mask in_support_[2 * kSmallClassRows];
-  Lanes inverse_pivots_[2 * kSmallClassRows];
+  Index rows_[kPairs][kMostClassRows];
+  Mask in_support_[2 * kMostClassRows];
+  Lanes inverse_pivots_[2 * kMostClassRows];
   Buffer<Lanes> own_block_, gram_, factor_;
 };
 

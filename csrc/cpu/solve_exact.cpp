@@ -1,27 +1,28 @@
 // Gives each problem of a batch to the method that suits its size: a formula for two single rows,
-// linear solves in vector lanes for small classes, and SMO for the rest.
+// vector lanes for small classes, and SMO for the rest.
 #include "cpu/backend.h"
 #include "cpu/exact_solver.h"
+#include "cpu/ridged_pairs.h"
 #include "cpu/small_pairs.h"
 
 namespace vcfast::VCFAST_ISA {
 namespace {
 
-// One candidate's pairs of small classes.
-template <class T>
+// One candidate's pairs of small classes, by SmallPairs or RidgedPairs.
+template <class T, class Pairs>
 class SmallClasses {
  public:
-  static constexpr int kPairs = SmallPairs::kPairs;
+  static constexpr int kPairs = Pairs::kPairs;
 
   struct Workspace {
-    SmallPairs pairs;
+    Pairs pairs;
     ExactSolver<T> usual;
   };
 
   SmallClasses(const SolveExact<T>& op, Index candidate)
       : op_(op), candidate_(candidate), any_(op.batch.problem(candidate, {0, 1})) {
     for (Index c = 0; c < *op.batch.classes.count; ++c) {
-      if (side(c).size <= kSmallClassRows) classes_.push_back(c);
+      if (side(c).size <= Pairs::kMostClassRows) classes_.push_back(c);
     }
     // In order of size, neighbouring lanes need little padding.
     std::stable_sort(classes_.begin(), classes_.end(),
@@ -37,6 +38,7 @@ class SmallClasses {
 
   // Solves the classes at positions [begin, end) against all that come before them.
   void solve(Index begin, Index end, Workspace& work) const {
+    for (Index position = begin; position < end; ++position) weigh_singles(classes_[position]);
     for (; begin < std::min(end, Index(singles_.size())); ++begin) solve_single(begin);
     for (; begin < end; begin += kPairs) solve_lanes(begin, std::min(end, begin + kPairs), work);
   }
@@ -52,11 +54,6 @@ class SmallClasses {
 
   Side side(Index own, Index other = 0) const { return op_.batch.side(candidate_, own, other); }
 
-  // Nearer to touching than this, it takes judge() to tell.
-  static bool is_clearly_apart(double value, double scale) {
-    return value > 1e3 * kEpsilon<T> * scale;
-  }
-
   void solve_single(Index position) const {
     const Batch<T> batch = op_.batch;
     const Index own = classes_[position], first_slot = candidate_ * batch.slots();
@@ -67,15 +64,20 @@ class SmallClasses {
       const double length_a = a.diagonal + a.ridge, length_b = b.diagonal + b.ridge;
       const double value = length_a + length_b - 2.0 * row[a.row];
       batch.report(first_slot + pair_number(classes_[earlier], own),
-                   is_clearly_apart(value, length_a + length_b + value)
+                   is_clearly_apart<T>(value, length_a + length_b + value)
                        ? Convergence{kConverged, value, 0, length_a - length_b}
                        : judge_single_rows<T>(a.diagonal, row[a.row], b.diagonal, a.ridge, b.ridge),
                    0);
     }
-    // Filling this class's whole table here saves writing down the columns of the others'.
-    double* table = batch.weights + (candidate_ * batch.classes.capacity + own) * batch.rows;
-    for (const Single& other : singles_) {
-      if (&other != &singles_[position]) table[other.row] = 1;
+  }
+
+  // Single rows have all the weight. Writing that along a rival's table saves writing down columns.
+  void weigh_singles(Index rival) const {
+    const Batch<T>& batch = op_.batch;
+    double* table = batch.weights + (candidate_ * batch.classes.capacity + rival) * batch.rows;
+    const Index own_row = batch.classes.starts[rival];
+    for (const Single& single : singles_) {
+      if (single.row != own_row) table[single.row] = 1;
     }
   }
 
@@ -84,13 +86,12 @@ class SmallClasses {
     for (Index lane = 0; lane < kPairs; ++lane) {
       sides[lane] = side(classes_[std::min(begin + lane, end - 1)]);
     }
-    work.pairs.set_lanes(any_.matrix, any_.stride, any_.ridge, sides);
+    work.pairs.set_lanes(any_, sides);
     for (Index shared = 0; shared < end - 1; ++shared) {
       if (shared + kAhead < begin) prefetch_results(classes_[shared + kAhead], begin, end);
-      work.pairs.solve(any_.matrix, any_.stride, any_.ridge, side(classes_[shared]));
-      for (Index own = std::max(shared + 1, begin); own < end; ++own) {
-        finish({classes_[shared], classes_[own]}, own - begin, work);
-      }
+      work.pairs.solve(any_, side(classes_[shared]), op_.tol);
+      finish(classes_[shared], std::max<Index>(shared + 1 - begin, 0), end - begin,
+             &classes_[begin], sides, work);
     }
   }
 
@@ -103,25 +104,30 @@ class SmallClasses {
     }
   }
 
-  // The lanes hold a pair's classes in order of size.
-  void finish(ClassPair by_size, Index lane, Workspace& work) const {
-    const auto [first, second] = std::minmax(by_size.first, by_size.second);
-    const Problem<T> problem = op_.batch.problem(candidate_, {first, second});
-    const SmallPairs& pairs = work.pairs;
-    const SmallPairs::Lanes* weights = pairs.weights;
-    for (const Side& part :
-         {side(by_size.first, by_size.second), side(by_size.second, by_size.first)}) {
-      double* out = op_.batch.weights + part.weights_at;
-      for (Index i = 0; i < part.size; ++i) out[i] = (*weights++)[lane];
-    }
-    const double value = pairs.objective[lane], gap = pairs.gap[lane];
-    const T first_entry = problem.matrix[problem.first.begin * (problem.stride + 1)];
-    if (gap <= op_.tol * value &&
-        is_clearly_apart(value, pairs.scale[lane] + std::abs(first_entry))) {
-      const double offset = op_.batch.offsets ? offset_of(problem) : 0;
-      op_.batch.report(problem.slot, {kConverged, value, std::max(gap, 0.0), offset}, pairs.rounds);
-    } else {
-      work.usual.solve(op_, problem, /*warm=*/std::isfinite(gap), 1);
+  // Writes the results of one class against those in some lanes.
+  void finish(Index shared, Index first_lane, Index end_lane, const Index* classes,
+              const Side* sides, Workspace& work) const {
+    const Batch<T>& batch = op_.batch;
+    const Pairs& pairs = work.pairs;
+    const Side part = side(shared);
+    const Index rows = batch.rows, first_slot = candidate_ * batch.slots();
+    for (int lane = int(first_lane); lane < end_lane; ++lane) {
+      const Index own = classes[lane], slot = first_slot + pair_number(shared, own);
+      double* out = batch.weights + part.weights_at + own * rows;
+      for (Index i = 0; part.size > 1 && i < part.size; ++i) out[i] = pairs.weights[i][lane];
+      out = batch.weights + sides[lane].weights_at + shared * rows;
+      for (Index i = 0; i < sides[lane].size; ++i) out[i] = pairs.weights[part.size + i][lane];
+
+      const auto problem = [&] {
+        return batch.problem(candidate_, {std::min(shared, own), std::max(shared, own)});
+      };
+      const double value = pairs.objective[lane], gap = pairs.gap[lane];
+      if (pairs.is_solved(lane, op_.tol)) {
+        const double offset = batch.offsets ? offset_of(problem()) : 0;
+        batch.report(slot, {kConverged, value, std::max(gap, 0.0), offset}, pairs.rounds);
+      } else {
+        work.usual.solve(op_, problem(), /*warm=*/std::isfinite(gap), 1);
+      }
     }
   }
 
@@ -149,41 +155,48 @@ class SmallClasses {
 };
 
 // Returns how many classes had their pairs with one another solved.
-template <class T>
+template <class Pairs, class T>
 Index solve_small_classes(const Context& context, const SolveExact<T>& op) {
-  constexpr Index kLeastClasses = 4;  // fewer would leave the lanes empty
-  const Batch<T>& batch = op.batch;
-  if (batch.program == Program::ball || op.warm || batch.steps < kSmallPairRounds ||
-      *batch.classes.count < kLeastClasses) {
-    return 0;
-  }
   Index count = 0;
-  for (Index candidate = 0; candidate < batch.candidates; ++candidate) {
-    const SmallClasses<T> classes(op, candidate);
+  for (Index candidate = 0; candidate < op.batch.candidates; ++candidate) {
+    const SmallClasses<T, Pairs> classes(op, candidate);
     count = classes.count();
     // Neighbouring classes write to the same cache lines, so a thread takes many where it can.
-    const Index run = round_up(count / 32 + 1, SmallPairs::kPairs);
+    const Index run = round_up(count / 32 + 1, Pairs::kPairs);
     const Index tasks = ceil_div(count, run);
-    parallel_for_with<typename SmallClasses<T>::Workspace>(
-        threads_for(context.threads, batch), tasks, [&](auto& work, Index task) {
-          const Index begin = (tasks - 1 - task) * run;  // the longest first
-          classes.solve(begin, std::min(count, begin + run), work);
+    parallel_for_with<typename SmallClasses<T, Pairs>::Workspace>(
+        threads_for(context.threads, op.batch), tasks, [&](auto& work, Index task) {
+          const Index end = count - task * run;  // the longest first
+          classes.solve(std::max<Index>(end - run, 0), end, work);
         });
   }
   return count;
+}
+
+template <class Pairs, class T>
+void solve_with(const Context& context, const SolveExact<T>& op, bool has_lanes) {
+  const bool may_solve = has_lanes && op.batch.steps >= Pairs::kMostRounds;
+  const Index solved = may_solve ? solve_small_classes<Pairs>(context, op) : 0;
+  if (solved == *op.batch.classes.count) return;
+  for_each_problem<ExactSolver<T>>(
+      context, op.batch, [&](ExactSolver<T>& solver, const Problem<T>& problem, int threads) {
+        const Index rows = std::max(problem.first.size, problem.second.size);
+        if (!solved || rows > Pairs::kMostClassRows) solver.solve(op, problem, op.warm, threads);
+      });
 }
 
 }  // namespace
 
 template <class T>
 void run(const Context& context, const SolveExact<T>& op) {
-  const Index solved = solve_small_classes(context, op);
-  if (solved == *op.batch.classes.count) return;
-  for_each_problem<ExactSolver<T>>(
-      context, op.batch, [&](ExactSolver<T>& solver, const Problem<T>& problem, int threads) {
-        const bool is_small = std::max(problem.first.size, problem.second.size) <= kSmallClassRows;
-        if (!(solved && is_small)) solver.solve(op, problem, op.warm, threads);
-      });
+  constexpr Index kLeastClasses = 4;  // fewer would leave the lanes empty
+  const Batch<T>& batch = op.batch;
+  const bool has_lanes =
+      batch.program == Program::hulls && !op.warm && *batch.classes.count >= kLeastClasses;
+  if (has_lanes && RidgedPairs<T>::suits(batch, op.tol)) {
+    return solve_with<RidgedPairs<T>>(context, op, has_lanes);
+  }
+  solve_with<SmallPairs<T>>(context, op, has_lanes);
 }
 
 VCFAST_INSTANTIATE(SolveExact);

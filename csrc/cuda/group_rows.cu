@@ -60,7 +60,6 @@ VCFAST_DEVICE void copy_row(const GroupRows<T>& op, Index from, Index to, bool k
   if (lane() != 0) return;
   op.order[to] = from;
   op.lengths[to] = length;
-  op.ridges[to] = op.ridge;
 }
 
 template <class T>
@@ -73,8 +72,11 @@ __global__ void place_rows_kernel(GroupRows<T> op, int* marks) {
       if (other == label) return j < i;
       return other != op.ignore_index && (other < label || !kept);
     });
+    const Index class_rows = count_rows(op.x.rows, [&](Index j) { return op.labels[j] == label; });
     copy_row(op, i, place, kept);
-    if (lane() == 0) marks[place] = kept ? int(opens) : kNoClass;
+    if (lane() != 0) continue;
+    marks[place] = kept ? int(opens) : kNoClass;
+    op.ridges[place] = op.ridge.of_class(kept ? class_rows : 0);
   }
 }
 

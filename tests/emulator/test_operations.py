@@ -451,6 +451,7 @@ def test_grouping_and_the_way_back(run, dtype, rows, width, capacity, normalize)
         grouped=blank(rows, width, dtype=dtype),
         lengths=blank(rows),
         ridge=0.5,
+        ridge_per_class_row=0.25,
         ridges=blank(1, rows),
     )
     kept = found.grouped[: found.starts[found.n_classes]]
@@ -530,6 +531,7 @@ def test_loss_step(run, rows, width, count, objective, seed):
         "capacity": min(rows, 3) if seed else rows,
         "normalize": True,
         "ridge": 0.01,
+        "ridge_per_class_row": 0.02,
         "objective": int(objective),
         "temperature": 0.2,
         "tol": 1e-12,

@@ -19,6 +19,7 @@ class Grouping:
         seed: Tensor | None,
         normalize: bool,
         ridge: float,
+        ridge_per_class_row: float,
     ) -> None:
         n, self.normalize = x.shape[0], normalize
         self.classes = Classes(labels.new_empty(capacity + 1), labels.new_empty(()))
@@ -39,6 +40,7 @@ class Grouping:
             grouped=self.rows,
             lengths=self.lengths,
             ridge=ridge,
+            ridge_per_class_row=ridge_per_class_row,
             ridges=self.ridges,
         )
 

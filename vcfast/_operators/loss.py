@@ -29,6 +29,7 @@ class Options(NamedTuple):
     objective: int
     temperature: float
     ridge: float
+    ridge_per_class_row: float
     normalize: bool
     max_classes: int
     """It counts only beside a seed."""
@@ -36,8 +37,10 @@ class Options(NamedTuple):
 
 @lru_cache
 def _unpacked(*numbers: float) -> tuple[Options, Any]:
-    objective, temperature, ridge, normalize, max_classes, *settings = numbers
-    options = Options(int(objective), temperature, ridge, bool(normalize), int(max_classes))
+    objective, temperature, ridge, per_row, normalize, max_classes, *settings = numbers
+    options = Options(
+        int(objective), temperature, ridge, per_row, bool(normalize), int(max_classes)
+    )
     return options, from_numbers(settings)
 
 
@@ -82,6 +85,7 @@ def _linear_loss(
         capacity=n if seed is None else min(options.max_classes, n),
         normalize=options.normalize,
         ridge=options.ridge,
+        ridge_per_class_row=options.ridge_per_class_row,
         objective=options.objective,
         temperature=options.temperature,
         tol=solver.tol,
@@ -111,7 +115,8 @@ def _loss(
         return _Loss(*_zeros(x, with_gradient), torch.zeros_like(gamma))
 
     capacity = n if seed is None else min(options.max_classes, n)
-    grouping = Grouping(x, labels, ignore_index, capacity, seed, options.normalize, options.ridge)
+    ridges = options.ridge, options.ridge_per_class_row
+    grouping = Grouping(x, labels, ignore_index, capacity, seed, options.normalize, *ridges)
     if not _native.is_gpu(x.device) or not fits_budget(x, solver):
         require_gamma(gamma)
         grouping.trim()

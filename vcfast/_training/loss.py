@@ -18,16 +18,19 @@ from .head import inverse_root
 
 Objective = Literal["margin", "ratio", "closest"]
 _NAMES, _TEMPERATURE = tuple(OBJECTIVES), 0.2
+# Times the temperature and a class's rows. That charges the weights' χ² divergence from equal ones,
+# which means the same in a batch of any size.
+_RIDGE_PER_ROW = 0.25
 
 
 def vc_loss(
     embeddings: Tensor,
     labels: Tensor,
-    objective: Objective = "margin",
+    objective: Objective = "closest",
     *,
     normalize: bool = True,
     kernel: Kernel | None = None,
-    ridge: float = 0.0,
+    ridge: float | None = None,
     solver: Solver | None = None,
     max_classes: int | None = None,
     ignore_index: int = -100,
@@ -39,10 +42,10 @@ def vc_loss(
     Args:
         embeddings: [batch, width], or [batch, views, width].
         labels: An integer class label for each sample, as [batch] or [batch, 1].
-        objective: "margin", "ratio" or "closest".
+        objective: "closest", "margin" or "ratio".
         normalize: Whether to scale rows to unit length first.
         kernel: Linear() by default.
-        ridge: It is added to the Gram matrix's diagonal.
+        ridge: It is added to the Gram matrix's diagonal. None chooses one for "closest".
         solver: Exact() by default.
         max_classes: It uses a random subset of at most this many classes.
         ignore_index: Rows with this label take no part.
@@ -81,14 +84,16 @@ class VCLoss(nn.Module):
 
     Args:
         objective: With D² the squared distance between two classes' hulls, "closest" is the mean
-            over classes of log Σ exp(-D² / temperature), summed over the other classes. It is
-            the one that trains alone. "margin" is minus the mean of D² over all pairs, and belongs
-            beside cross-entropy. "ratio" is the mean of 4R²/D², with one ball around all rows and
-            each term at most 4e6.
+            over classes of log Σ exp(-D² / temperature), summed over the other classes. The
+            other two are the paper's, and do not train alone. "margin" is minus the mean of D² over
+            all pairs. "ratio" is the mean of 4R²/D², with one ball around all rows and each term at
+            most 4e6.
         normalize: Scale rows to unit length first. Without it only "ratio" has a lower bound.
         kernel: Linear() by default. A gamma that is an `nn.Parameter` becomes this module's. Any
             other tensor should be on the embeddings' device, or each call waits for its copy.
         ridge: Added to the Gram matrix's diagonal. Without one, hulls that overlap get no gradient.
+            None is 0 for "margin" and "ratio". For "closest" it gives each row a quarter of the
+            temperature, times the rows that its class has in the batch.
         solver: Exact() by default.
         max_classes: Use a random subset of at most this many classes in each call. On CUDA it
             also saves memory, which is otherwise set aside for as many classes as rows.
@@ -101,11 +106,11 @@ class VCLoss(nn.Module):
 
     def __init__(
         self,
-        objective: Objective = "margin",
+        objective: Objective = "closest",
         *,
         normalize: bool = True,
         kernel: Kernel | None = None,
-        ridge: float = 0.0,
+        ridge: float | None = None,
         solver: Solver | None = None,
         max_classes: int | None = None,
         ignore_index: int = -100,
@@ -182,7 +187,7 @@ def _as_numbers(
     normalize: bool,
     kernel: Kernel,
     solver: Solver,
-    ridge: float,
+    ridge: float | None,
     max_classes: int | None,
     gather: bool,
     temperature: float,
@@ -192,10 +197,12 @@ def _as_numbers(
     is_precomputed = isinstance(kernel, Precomputed)
     if gather and is_precomputed:
         raise ValueError("gather=True needs embeddings: ranks cannot join precomputed matrices")
+    temperature = check_number(temperature, "temperature", positive=True)
     options = Options(
         OBJECTIVES[objective],
-        check_number(temperature, "temperature", positive=True),
-        check_number(ridge, "ridge"),
+        temperature,
+        0.0 if ridge is None else check_number(ridge, "ridge"),
+        _RIDGE_PER_ROW * temperature if ridge is None and objective == "closest" else 0.0,
         bool(normalize) and not is_precomputed,  # a matrix gets a unit diagonal beforehand
         0 if max_classes is None else check_count(max_classes, "max_classes", 2),
     )
