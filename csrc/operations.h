@@ -254,11 +254,15 @@ struct LossValue {
   double* distances_sq;   // by pair number
   double* radius_sq;      // null but for the ratio
   T* loss;
+  // Null, or for the closest rivals the derivative by the scatter, whose term is then added.
+  double* grad_scatter;
+  Matrix<const T> matrix;  // K, beside grad_scatter
 };
 
 // The derivative, with respect to K, of a function of the pairs' D^2 and perhaps the ball's R^2:
 //   out = sum over pairs of grad_distance_sq (s w)(s w)' + grad_radius_sq (diag(theta) - theta
-//   theta').
+//   theta'),
+// and of the scatter (loss.h).
 // Rows and columns that belong to no class are zero.
 template <class T>
 struct GramGradient {
@@ -268,6 +272,7 @@ struct GramGradient {
   const double* ball_weights;      // theta, or null
   const double* grad_radius_sq;
   Matrix<T> out;
+  const double* grad_scatter;  // or null
 };
 
 // A whole step of the loss with the linear kernel and the exact solver: the operations from
@@ -282,6 +287,7 @@ struct LossStep {
   bool normalize;
   LossRidge ridge;
   LossForm form;
+  bool with_scatter;  // as in LossValue
   double tol;
   Index max_iter;
   T* loss;

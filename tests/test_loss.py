@@ -179,13 +179,17 @@ def test_the_default_parts_classes_that_overlap(backend, rows, width, classes):
     assert loss_and_gradient(x - 0.1 * gradient / gradient.norm(), labels)[0] < loss
 
 
-@pytest.mark.parametrize("classes", [2, 9])
-def test_the_default_is_the_same_in_a_batch_of_any_size(backend, classes):
-    """Copies of the rows leave the value as it is, and share each row's gradient."""
-    x, labels = blobs(3 * classes, 4, classes, shift=0.5, device=backend)
-    loss, gradient = loss_and_gradient(x, labels, solver=Exact(1e-10))
-    found = loss_and_gradient(x.repeat(12, 1), labels.repeat(12), solver=Exact(1e-10))
-    assert_near(found, (loss, gradient.repeat(12, 1) / 12), 1e-6)
+@pytest.mark.heavy
+def test_the_default_is_the_same_in_a_batch_of_any_size():
+    """Its mean over batches has the same size, and the same slope against the noise."""
+    centres, found = torch.eye(6, 300), []
+    for rows in (2, 8, 100):
+        labels, noise = torch.arange(6).repeat(rows), torch.tensor(0.04, requires_grad=True)
+        batches = (centres[labels] + noise * torch.randn(6 * rows, 300) for _ in range(20))
+        loss = torch.stack([vc_loss(x, labels) for x in batches]).mean()
+        found.append([loss.item(), torch.autograd.grad(loss, noise)[0].item()])
+    assert found[0] == pytest.approx(found[2], rel=0.1)
+    assert found[1] == pytest.approx(found[2], rel=0.1)
 
 
 def test_the_default_costs_nothing_where_hulls_are_apart(backend):
@@ -320,7 +324,11 @@ def test_one_native_call_is_as_its_stages(backend, dtype, objective, rows, width
     x, labels = blobs(rows, width, classes=5, device=backend, dtype=dtype)
     x += 100
     labels[1] = -100
-    options = {"normalize": False, "ridge": 0.1, "solver": Exact(1e-7)}
+    options = {
+        "normalize": False,
+        "ridge": None if objective == "closest" else 0.1,
+        "solver": Exact(1e-7),
+    }
     same = Polynomial(1, 1.0, 0.0)  # the linear kernel, by another name
     expected = loss_and_gradient(x.double(), labels, objective, kernel=same, **options)
     assert_near(loss_and_gradient(x, labels, objective, **options), expected, 1e-3)

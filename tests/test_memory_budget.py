@@ -135,16 +135,18 @@ def largest_matrix(monkeypatch):
 
 
 @pytest.mark.parametrize("classes", [1, 2, 3, 30])
-@pytest.mark.parametrize("objective", ["margin", "ratio"])
-@pytest.mark.parametrize("kernel", [Gaussian(1), Precomputed()], ids=str)
-def test_the_loss_keeps_to_the_budget(backend, largest_matrix, kernel, objective, classes):
+@pytest.mark.parametrize(
+    ("objective", "ridge"), [("margin", 0.5), ("ratio", 0.5), ("closest", None)]
+)
+@pytest.mark.parametrize("kernel", [Gaussian(1), Linear(), Precomputed()], ids=str)
+def test_the_loss_keeps_to_the_budget(backend, largest_matrix, kernel, objective, ridge, classes):
     x, labels = blobs(140, 5, classes, device=backend)
     labels[::9] = -100
 
     def loss(solver):
         def of(x):
             rows = x @ x.T if kernel == Precomputed() else x
-            return vc_loss(rows, labels, objective, kernel=kernel, ridge=0.5, solver=solver)
+            return vc_loss(rows, labels, objective, kernel=kernel, ridge=ridge, solver=solver)
 
         return of
 

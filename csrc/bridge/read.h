@@ -349,6 +349,9 @@ void read(const Arguments& in, LossValue<T>& op) {
   op.form = read_loss_form(in);
   if (op.form.objective == LossObjective::ratio) op.radius_sq = in.array<double>("radius_sq", 1, 1);
   op.loss = in.array<T>("loss");
+  if (!(op.grad_scatter = in.optional<double>("grad_scatter"))) return;
+  op.matrix = in.square<const T>("matrix");
+  op.classes = read_classes(in, std::min(rows, op.matrix.rows));
 }
 
 template <class T>
@@ -360,6 +363,7 @@ void read(const Arguments& in, GramGradient<T>& op) {
   op.grad_distance_sq = in.array<const double>("grad_distance_sq", 1, pair_count(capacity));
   op.ball_weights = in.optional<const double>("ball_weights", 1, 1, op.out.rows);
   if (op.ball_weights) op.grad_radius_sq = in.array<const double>("grad_radius_sq", 1, 1);
+  op.grad_scatter = in.optional<const double>("grad_scatter");
 }
 
 template <class T>
@@ -379,6 +383,7 @@ void read(const Arguments& in, LossStep<T>& op) {
   op.normalize = in.number<bool>("normalize");
   op.ridge = read_loss_ridge(in);
   op.form = read_loss_form(in);
+  op.with_scatter = in.number<bool>("with_scatter");
   op.tol = in.number<double>("tol");
   op.max_iter = in.integer("max_iter", 0);
   op.loss = in.array<T>("loss");

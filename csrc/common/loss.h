@@ -53,4 +53,19 @@ VCFAST_SHARED T share_of_pressure(double scaled_distance_sq, double pressure) {
   return std::exp(T(-scaled_distance_sq - pressure));
 }
 
+// The means of a few rows lie further apart than their classes' do, by a row's variance over the
+// number of rows. Left in, that would reward scattering the rows of small classes. The closest
+// rivals' loss takes it out by adding this factor times the scatter, which is the sum of the rows'
+// squared distances from their classes' means.
+VCFAST_SHARED double scatter_factor(Index rows, Index classes, double sum_of_inverse_sizes,
+                                    double temperature) {
+  if (classes < 2 || rows == classes) return 0;
+  return 2 * sum_of_inverse_sizes / (double(classes) * temperature * double(rows - classes));
+}
+
+// The scatter's derivative by an entry of K whose two rows are of one class.
+VCFAST_SHARED double scatter_coefficient(bool is_diagonal, Index class_rows) {
+  return is_diagonal - 1 / double(class_rows);
+}
+
 }  // namespace vcfast

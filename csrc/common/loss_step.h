@@ -34,11 +34,13 @@ struct LossStages {
     const Classes classes{grouping.starts, grouping.count, capacity};
     T* matrix = context.scratch<T>(rows * rows);
     T* grad_grouped = context.scratch<T>(op.grad_x ? rows * x.columns : 0);
-    double* weights = context.scratch<double>((capacity + 1) * rows + pair_count(capacity) + 1);
+    double* weights = context.scratch<double>((capacity + 1) * rows + pair_count(capacity) + 2);
     double* distances_sq = weights + capacity * rows;
     const bool has_ball = op.form.objective == LossObjective::ratio;
     double* ball_weights = has_ball ? distances_sq + pair_count(capacity) : nullptr;
     double* radius_sq = has_ball ? ball_weights + rows : nullptr;
+    double* grad_scatter =
+        op.with_scatter ? distances_sq + pair_count(capacity) + rows + 1 : nullptr;
 
     const auto solve = [&](Program program, double* out_weights, double* values) {
       Batch<T> batch{};
@@ -58,8 +60,11 @@ struct LossStages {
     gram = {{linear, {x}, {x}}, matrix};
     hulls = solve(Program::hulls, weights, distances_sq);
     ball = solve(Program::ball, ball_weights, radius_sq);
-    value = {op.form, classes, grouping.lengths, distances_sq, radius_sq, op.loss};
-    gram_gradient = {classes, weights, distances_sq, ball_weights, radius_sq, {matrix, rows, rows}};
+    value = {op.form,   classes, grouping.lengths, distances_sq,
+             radius_sq, op.loss, grad_scatter,     {matrix, rows, rows}};
+    gram_gradient = {classes,      weights,   distances_sq,
+                     ball_weights, radius_sq, {matrix, rows, rows},
+                     grad_scatter};
     linear_gradient = {x, matrix, grad_grouped};
     ungroup_gradient = {x,
                         grad_grouped,

@@ -73,6 +73,9 @@ class GradientStrip {
       }
       std::copy_n(sums, own_size, out + own_begin);
     }
+    for (Index j = own_begin; op.grad_scatter && j < own_end; ++j) {
+      out[j] += T(*op.grad_scatter * scatter_coefficient(i == j, own_size));
+    }
     std::fill(out + kept, out + n, T(0));
 
     if (!op.ball_weights) return;

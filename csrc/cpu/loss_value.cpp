@@ -61,6 +61,28 @@ double closest_rivals(double* distances_sq, Index classes, double temperature, d
   return share * total;
 }
 
+// Returns the scatter's term, and sets its derivative.
+template <class T>
+double scatter_term(const LossValue<T>& op) {
+  const Index classes = *op.classes.count, *starts = op.classes.starts;
+  double scatter = 0, inverse_sizes = 0;
+  for (Index c = 0; c < classes; ++c) {
+    const Index size = starts[c + 1] - starts[c];
+    Lanes sums{};
+    for (Index i = starts[c]; i < starts[c + 1]; ++i) {
+      const T* row = op.matrix.row(i);
+      scatter += row[i];
+      for (Index j = starts[c]; j < starts[c + 1]; j += kLanes<double>) {
+        sums += load_wide(row + j, starts[c + 1] - j);
+      }
+    }
+    scatter -= lane_sum(sums) / double(size);
+    inverse_sizes += 1 / double(size);
+  }
+  *op.grad_scatter = scatter_factor(starts[classes], classes, inverse_sizes, op.form.temperature);
+  return *op.grad_scatter * scatter;
+}
+
 }  // namespace
 
 template <class T>
@@ -68,9 +90,10 @@ void run(const Context&, const LossValue<T>& op) {
   const Index classes = *op.classes.count, pairs = pair_count(classes);
   const bool finite = std::all_of(op.lengths, op.lengths + op.classes.starts[classes],
                                   [](double x) { return std::isfinite(x); });
+  const double of_scatter = op.grad_scatter ? scatter_term(op) : 0;
   if (op.form.objective == LossObjective::closest && pairs > 0) {
     const double share = finite ? 1 / double(classes) : NAN;
-    *op.loss = T(closest_rivals(op.distances_sq, classes, op.form.temperature, share));
+    *op.loss = T(closest_rivals(op.distances_sq, classes, op.form.temperature, share) + of_scatter);
     return;
   }
   const double share = finite ? 1 / double(std::max<Index>(pairs, 1)) : NAN;
@@ -84,7 +107,7 @@ void run(const Context&, const LossValue<T>& op) {
     distance_sq = share * term.grad_distance_sq;
   }
   if (op.radius_sq) *op.radius_sq = share * grad_radius_sq;
-  *op.loss = T(share * sum);
+  *op.loss = T(share * sum + of_scatter);
 }
 
 VCFAST_INSTANTIATE(LossValue);

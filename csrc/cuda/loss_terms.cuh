@@ -15,9 +15,10 @@ struct ClassShare {
   double grad_radius_sq;
   double pressure;
   double radius_sq;  // a copy, so that its derivative can take the original's place
+  double scatter = 0;
 };
 
-// The whole warp calls these two.
+// The whole warp calls these three.
 template <class T>
 VCFAST_DEVICE ClassShare closest_share(const LossValue<T>& op, Index a, Index classes) {
   const auto for_rivals = [&, coldness = 1 / op.form.temperature](auto body) {
@@ -50,6 +51,18 @@ VCFAST_DEVICE ClassShare share_of_earlier_pairs(const LossValue<T>& op, Index a)
 }
 
 template <class T>
+VCFAST_DEVICE double scatter_of_class(const LossValue<T>& op, Index a) {
+  const Index begin = op.classes.starts[a], size = op.classes.starts[a + 1] - begin;
+  double trace = 0, sum = 0;
+  for (Index j = begin + lane(); j < begin + size; j += kWarpSize) {
+    trace += op.matrix.row(j)[j];
+#pragma unroll 4
+    for (Index i = begin; i < begin + size; ++i) sum += op.matrix.row(i)[j];
+  }
+  return warp_sum(trace - sum / double(size));
+}
+
+template <class T>
 __global__ void __launch_bounds__(kBlockThreads)
     class_shares_kernel(LossValue<T> op, ClassShare* shares) {
   const Index classes = *op.classes.count;
@@ -60,6 +73,7 @@ __global__ void __launch_bounds__(kBlockThreads)
       share.taint += 0 * op.lengths[i];
     }
     share.taint = warp_sum(share.taint);
+    if (op.grad_scatter) share.scatter = scatter_of_class(op, a);
     if (lane() == 0) shares[a] = share;
   }
 }
@@ -77,21 +91,27 @@ class LossTerms {
   VCFAST_DEVICE LossTerms(const LossValue<T>& op, const ClassShare* shares)
       : op_(op), shares_(shares) {
     const Index classes = *op.classes.count;
-    Sum<double> loss, taint, grad_radius_sq;
+    const Index* starts = op.classes.starts;
+    Sum<double> loss, taint, grad_radius_sq, scatter, inverse_sizes;
     for (Index a = BlockTeam::rank(); a < classes; a += BlockTeam::size()) {
       loss.add(shares[a].loss);
       taint.add(shares[a].taint);
       grad_radius_sq.add(shares[a].grad_radius_sq);
+      scatter.add(shares[a].scatter);
+      inverse_sizes.add(1 / double(starts[a + 1] - starts[a]));
     }
-    BlockTeam::reduce(loss, taint, grad_radius_sq);
+    BlockTeam::reduce(loss, taint, grad_radius_sq, scatter, inverse_sizes);
     scale_ = 1 / double(max_of<Index>(pair_count(classes), 1)) + taint.value;
-    if (thread_in_grid() == 0) *op.loss = T(scale_ * loss.value);
+    grad_scatter_ =
+        scatter_factor(starts[classes], classes, inverse_sizes.value, op.form.temperature);
+    if (thread_in_grid() == 0) *op.loss = T(scale_ * loss.value + grad_scatter_ * scatter.value);
     grad_radius_sq_ = scale_ * grad_radius_sq.value;
     coldness_ = 1 / op.form.temperature;
     if (op.form.objective == LossObjective::closest) scale_ *= coldness_ * double(classes - 1) / 2;
   }
 
   VCFAST_DEVICE double grad_radius_sq() const { return grad_radius_sq_; }
+  VCFAST_DEVICE double grad_scatter() const { return grad_scatter_; }
 
   VCFAST_DEVICE double grad_distance_sq(Index a, Index b) const {
     const double distance_sq = op_.distances_sq[pair_number(a, b)];
@@ -109,6 +129,7 @@ class LossTerms {
   double scale_;
   double coldness_;
   double grad_radius_sq_;
+  double grad_scatter_;
 };
 
 }  // namespace vcfast::cuda

@@ -10,6 +10,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
     derivatives_kernel(LossValue<T> op, const ClassShare* shares) {
   const LossTerms<T> terms(op, shares);
   if (op.radius_sq && thread_in_grid() == 0) *op.radius_sq = terms.grad_radius_sq();
+  if (op.grad_scatter && thread_in_grid() == 0) *op.grad_scatter = terms.grad_scatter();
   for (Index pair = thread_in_grid(); pair < pair_count(*op.classes.count);
        pair += threads_in_grid()) {
     const ClassPair classes = pair_from_number(pair);

@@ -25,18 +25,21 @@ __global__ void find_classes_kernel(Classes classes, Index rows, int* class_of) 
 struct StoredTerms {
   const double* of_distances;
   const double* of_radius;
+  const double* of_scatter;
 
   VCFAST_DEVICE double grad_distance_sq(Index a, Index b) const {
     return of_distances[pair_number(a, b)];
   }
   VCFAST_DEVICE double grad_radius_sq() const { return *of_radius; }
+  VCFAST_DEVICE double grad_scatter() const { return *of_scatter; }
 };
 
 template <class T>
 __global__ void __launch_bounds__(kBlockThreads, 1)
     gram_gradient_kernel(GramGradient<T> op, const int* class_of) {
   for (Index i = warp_in_grid(); i < op.out.rows; i += warps_in_grid()) {
-    gram_gradient_row(op, StoredTerms{op.grad_distance_sq, op.grad_radius_sq}, class_of, i);
+    gram_gradient_row(op, StoredTerms{op.grad_distance_sq, op.grad_radius_sq, op.grad_scatter},
+                      class_of, i);
   }
 }
 

@@ -51,6 +51,7 @@ VCFAST_DEVICE void gram_gradient_row(const GramGradient<T>& op, const Terms& ter
     for (int distance = across; distance < kWarpSize; distance *= 2) {
       sum += __shfl_xor_sync(kAllLanes, sum, distance);
     }
+    if (op.grad_scatter) sum += terms.grad_scatter() * scatter_coefficient(i == j, end - begin);
     if (lane() < across && first + lane() < end) write(j, sum);
   }
 }

@@ -488,6 +488,8 @@ def test_loss_value(run, dtype, count, objective, length):
         objective=int(objective),
         temperature=0.2,
         loss=blank(dtype=dtype),
+        grad_scatter=blank() if objective.name == "CLOSEST" else None,
+        matrix=torch.rand(3 * count, 3 * count, dtype=dtype),
     )
 
 
@@ -514,6 +516,7 @@ def test_gram_gradient(run, dtype, sizes, with_ball):
         grad_distance_sq=torch.randn_like(batch.values),
         ball_weights=torch.rand(1, 1, rows, dtype=torch.float64) if with_ball else None,
         grad_radius_sq=torch.ones(1, 1, dtype=torch.float64),
+        grad_scatter=None if with_ball else torch.tensor(0.3, dtype=torch.float64),
         out=blank(rows, rows, dtype=dtype),
     )
 
@@ -534,6 +537,7 @@ def test_loss_step(run, rows, width, count, objective, seed):
         "ridge_per_class_row": 0.02,
         "objective": int(objective),
         "temperature": 0.2,
+        "with_scatter": objective.name == "CLOSEST",
         "tol": 1e-12,
         "max_iter": 10**5,
         "loss": blank(),

@@ -16,9 +16,11 @@ from .._matrix import KernelSpec, kernel_matrix
 from .._native import LossObjective
 from .._solver import Problem, Program, Solver
 from .._solver.gradient import Upstream, gradient
+from .._solver.routes import Route
 from .._solver.settings import from_numbers
 from .grouping import Grouping
 from .library import define_differentiable
+from .scatter import add_scatter_term
 
 OBJECTIVES = {member.name.lower(): int(member) for member in LossObjective}
 
@@ -33,6 +35,11 @@ class Options(NamedTuple):
     normalize: bool
     max_classes: int
     """It counts only beside a seed."""
+
+    @property
+    def with_scatter(self) -> bool:
+        """Both this and the ridge by class make the loss the same in a batch of any size."""
+        return self.ridge_per_class_row > 0
 
 
 @lru_cache
@@ -88,6 +95,7 @@ def _linear_loss(
         ridge_per_class_row=options.ridge_per_class_row,
         objective=options.objective,
         temperature=options.temperature,
+        with_scatter=options.with_scatter,
         tol=solver.tol,
         max_iter=solver._iteration_cap(n, is_training_step=True, is_stored=True),
         loss=loss,
@@ -129,7 +137,9 @@ def _loss(
     problem = Problem(matrix, classes, grouping.ridges, solver, is_training_step=True)
     hulls = problem.solve(Program.HULLS)
     ball = problem.solve(Program.BALL) if options.objective == LossObjective.RATIO else None
-    loss = x.new_empty(())
+    loss, grad_scatter = x.new_empty(()), None
+    if options.with_scatter and problem.route(Program.HULLS) is Route.STORED:
+        grad_scatter = hulls.values.new_empty(())
     _native.run(  # replaces each value by the loss's derivative with respect to it
         "LossValue",
         loss,
@@ -140,12 +150,17 @@ def _loss(
         distances_sq=hulls.values,
         radius_sq=ball and ball.values,
         loss=loss,
+        grad_scatter=grad_scatter,
+        matrix=None if grad_scatter is None else problem.stack.matrices[0],
     )
-    if not with_gradient:
+    found = None
+    if with_gradient:
+        of_ball = None if ball is None else Upstream(ball.weights, ball.values)
+        found = gradient(problem, Upstream(hulls.weights, hulls.values, grad_scatter), of_ball)
+    if options.with_scatter and grad_scatter is None:
+        add_scatter_term(matrix, classes.sizes(), options.temperature, loss, found)
+    if found is None:
         return _Loss(loss, x.new_empty(0), torch.zeros_like(gamma))
-
-    of_ball = None if ball is None else Upstream(ball.weights, ball.values)
-    found = gradient(problem, Upstream(hulls.weights, hulls.values), of_ball)
     grad_x = found.x if kernel.is_precomputed else grouping.ungroup_gradient(found.x)
     return _Loss(loss, grad_x, found.gamma)
 

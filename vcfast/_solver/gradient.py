@@ -18,6 +18,8 @@ class Upstream(NamedTuple):
 
     weights: Tensor
     grad_values: Tensor
+    grad_scatter: Tensor | None = None
+    """As in `GramGradient`, for the hulls of a training step on a stored matrix."""
 
 
 def gradient(problem: Problem, hulls: Upstream | None, ball: Upstream | None) -> Gradients:
@@ -75,6 +77,7 @@ def _through_block(problem: Problem, hulls: Upstream, ball: Upstream | None) -> 
         grad_distance_sq=hulls.grad_values,
         ball_weights=ball and ball.weights,
         grad_radius_sq=ball and ball.grad_values,
+        grad_scatter=hulls.grad_scatter,
         out=out,
     )
     return matrix.gradient(out)

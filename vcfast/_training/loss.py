@@ -93,7 +93,8 @@ class VCLoss(nn.Module):
             other tensor should be on the embeddings' device, or each call waits for its copy.
         ridge: Added to the Gram matrix's diagonal. Without one, hulls that overlap get no gradient.
             None is 0 for "margin" and "ratio". For "closest" it gives each row a quarter of the
-            temperature, times the rows that its class has in the batch.
+            temperature, times the rows that its class has in the batch. It then also takes out of
+            D² what the scatter of a few rows adds, so that the loss suits batches of any size.
         solver: Exact() by default.
         max_classes: Use a random subset of at most this many classes in each call. On CUDA it
             also saves memory, which is otherwise set aside for as many classes as rows.
