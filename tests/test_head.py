@@ -92,6 +92,19 @@ def test_reset_parameters():
     assert head(torch.randn(2, 5)).isfinite().all()
 
 
+def test_the_scale_can_be_made_a_parameter():
+    head = VCHead(5, 3)
+    del head.scale
+    head.scale = nn.Parameter(torch.tensor(2.0))
+    head.double()(torch.randn(2, 5).double()).sum().backward()
+    assert (head.scale, head.scale.grad.shape) == (2, ())
+
+
+def test_a_stored_scale_of_the_wrong_shape():
+    with pytest.raises(RuntimeError, match="size mismatch for scale"):
+        on_meta().load_state_dict(VCHead(5, 3).state_dict() | {"scale": torch.ones(5)}, assign=True)
+
+
 def test_a_bad_scale():
     with pytest.raises(ValueError, match="scale must be finite and positive"):
         VCHead(5, 3, scale=0)

@@ -43,7 +43,7 @@ class VCHead(nn.Module):
     def reset_parameters(self) -> None:
         """Draws the linear layer afresh, and sets the scale to what it was built with."""
         self.linear.reset_parameters()
-        self.scale.fill_(self._initial_scale)
+        nn.init.constant_(self.scale, self._initial_scale)
 
     def forward(self, embeddings: Tensor) -> Tensor:
         """Returns the logits.
@@ -62,12 +62,13 @@ class VCHead(nn.Module):
         before = self.scale
         super()._apply(fn, recurse)
         if self.scale is not before:
-            self.scale[...] = self._initial_scale if before.is_meta else before
+            self.scale.detach()[...] = self._initial_scale if before.is_meta else before.detach()
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
         # from_pretrained marks the tensors that it found in a checkpoint.
-        if name == "scale" and self.scale.is_meta and not hasattr(value, "_is_hf_initialized"):
+        is_unfilled = name == "scale" and name in self._buffers and self.scale.is_meta
+        if is_unfilled and not hasattr(value, "_is_hf_initialized"):
             value = torch.full_like(value, self._initial_scale)
         super().__setattr__(name, value)
 
@@ -78,13 +79,13 @@ class VCHead(nn.Module):
         if "scale" not in self._buffers:
             self.register_buffer("scale", self.linear.weight.new_ones(()))
         if "_initial_scale" not in state:
-            self._initial_scale = float(self.scale)
+            self._initial_scale = 1.0 if self.scale.is_meta else float(self.scale)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         if (weight := state_dict.get(f"{prefix}linear.weight")) is not None:
             state_dict.setdefault(f"{prefix}scale", torch.ones((), device=weight.device))
         if (scale := state_dict.get(f"{prefix}scale")) is not None and self.scale.is_meta:
-            self.scale = scale  # gives it memory, so that what is assigned next is kept
+            self.scale = torch.empty_like(self.scale, device=scale.device)  # so the next is kept
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
