@@ -126,13 +126,12 @@ def test_a_table_of_frequencies_is_as_its_rows():
     assert selector.score(bits, bits.sum(1) % 2) == 1
 
 
-@pytest.mark.parametrize("cv", [None, 5])
 @pytest.mark.parametrize(("copies", "noise"), [(2, 1e-6), (4, 0.01), (12, 0.05), (25, 0.01)])
-def test_near_copies_without_groups_are_a_warning(copies, noise, cv):
+def test_folds_that_part_near_copies_are_a_warning(copies, noise):
     rows = np.tile(np.arange(150), copies)
     near = X[rows] + np.random.default_rng(0).normal(0, noise, X[rows].shape)
     with pytest.warns(UserWarning, match="rows nearly repeat.*groups") as caught:
-        KernelSelector(cv=cv).fit(near, y[rows])
+        KernelSelector(cv=5).fit(near, y[rows])
     assert caught[0].filename == __file__
 
 
@@ -204,10 +203,3 @@ def test_hundreds_of_classes_of_one_row():
         assert KernelSelector().fit(rows, labels).score(rows + 0.1, labels) == 1
     with pytest.raises(ValueError, match="target y looks continuous"):
         KernelSelector().fit(rows.repeat(5, 0), np.arange(1500))
-
-
-def test_a_heavy_row_does_not_hide_near_copies():
-    rows = np.arange(1200) % 300
-    near = X[rows] + np.random.default_rng(0).normal(0, 0.01, X[rows].shape)
-    with pytest.warns(UserWarning, match="rows nearly repeat"):
-        KernelSelector().fit(near, y[rows], np.where(np.arange(1200) == 0, 2000, 1))

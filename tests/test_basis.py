@@ -255,4 +255,4 @@ def test_overflow_is_an_error(kernel):
     X, y = noisy_table(200)
     kernel = HullClassifier(kernel).fit(X, y).kernel_
     with pytest.raises(ValueError, match="overflow"):
-        HullClassifier(kernel, max_basis=20).fit(np.float32(1e25 * X), y)
+        HullClassifier(kernel, max_basis=20).fit(1e200 * X, y)

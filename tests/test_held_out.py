@@ -281,7 +281,10 @@ def test_a_metric_that_no_single_fold_defines_is_pooled():
     X, y = noisy_table(80)
     groups, cv = 2 * (np.arange(80) % 5) + y, LeaveOneGroupOut()
     model = HullClassifier(KERNEL, 2, solver=TIGHT)
-    scores = cross_val_predict(model, X, y, groups=groups, cv=cv, method="decision_function")
+    scores = np.empty(80)
+    for train, test in cv.split(X, y, groups):  # each fold's scores are measured from their mean
+        found = model.fit(X[train], y[train]).decision_function(X)
+        scores[test] = found[test] - found.mean()
     selector = one_candidate(cv=cv, scoring="roc_auc").fit(X, y, groups=groups)
     assert selector.best_score_ == pytest.approx(roc_auc_score(y, scores))
 

@@ -310,6 +310,39 @@ def test_older_pickles(path):
         assert_agrees(estimator, stored["x"])
 
 
+def test_columns_are_matched_by_name():
+    x, y = sample()
+    frame = pd.DataFrame(x, columns=[*"abcde"]).assign(b=np.int16(5 * x[:, 1]), c=x[:, 2] > 0)
+    model, other = HullClassifier().fit(frame, y), frame[[*"edcba"]]
+    session = onnxruntime.InferenceSession(to_onnx(model, other[:1]).SerializeToString())
+    labels = session.run(None, {name: other[[name]].to_numpy() for name in other})[0]
+    assert np.array_equal(labels, model.predict(frame))
+    with pytest.raises(ValueError, match=r"lacks the fitted columns \['a'\], and has \['z'\]"):
+        to_onnx(model, frame[:1].rename(columns={"a": "z"}))
+    scaled = make_pipeline(StandardScaler(), HullClassifier()).fit(frame[[*"ade"]], y)
+    with pytest.raises(ValueError, match="pipeline was fitted on the columns"):
+        to_onnx(scaled, frame[[*"eda"]][:1])
+
+
+def test_small_integers():
+    x, y = sample()
+    x = np.int16(10 * x)
+    assert_agrees(HullClassifier().fit(x, y), x, 1e-5)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("labels", [np.arange(3), np.array([*"abc"])], ids=["numbers", "strings"])
+@every_kernel
+def test_a_row_that_predict_refuses_gets_no_label(kernel, labels, bad):
+    x, y = sample()
+    model = HullClassifier(kernel).fit(x, labels[y])
+    x[1, 2] = bad
+    found = serve(to_onnx(model, x[:1]), x)
+    assert found["label"][1] not in labels.tolist()
+    assert np.isnan(found["probabilities"][1]).all()
+    assert np.array_equal(found["label"][2:], model.predict(x[2:]))
+
+
 def test_errors():
     x, y = sample()
     for unfitted in (HullClassifier(), KernelSelector()):

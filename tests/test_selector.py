@@ -292,7 +292,7 @@ def test_a_gpu_looks_ahead_at_the_end_of_the_floats(on_a_wide_gpu):
 def test_a_gpu_looks_no_further_ahead_than_memory_allows(on_a_wide_gpu):
     launches, solver = on_a_wide_gpu(), Exact(memory=21 * 150**2 * 4)
     KernelSelector("rbf", solver=solver, refit=False).fit(*noisy_table(150))
-    assert len(launches[0]) == 20
+    assert len(launches[0]) == 10  # their tables take half of the room
 
 
 def test_an_unfinished_solve_is_charged_for_its_errors(backend, moons):

@@ -17,6 +17,10 @@ VALUES_PER_BLOCK, SCORES_PER_BLOCK = 2**20, 2**22
 # So many rows are enough for a column's median, spread or quantiles, and so many for a median
 # distance.
 COLUMN_SAMPLE_ROWS, DISTANCE_SAMPLE_ROWS = 4096, 256
+# Features that vary by less have no squared distances, even in float64.
+LEAST_SPREAD = 1e-154
+# A kernel's default gamma passes over rows that lie so many times as far out as all but this share.
+OUTLIER_FACTOR, OUTLIER_SHARE = 100, 0.01
 
 # Copies never disagree on their label. If this share of the weight does, rows recur by chance.
 LEAST_MIXED_SHARE = 0.5
@@ -27,6 +31,28 @@ FEW_VALUES, CELLS_PER_ROW, CHANCE_SLACK, MOST_COARSE_ENTRIES = 32, 4, 1.25, 2**2
 # A row with this share of all weight, and this many times that of the rest of its class, is such as
 # a blank record. It will come again, and must not decide the score alone.
 HEAVY_SHARE, HEAVY_FACTOR = 0.05, 10
+
+# A row has tight copies if its neighbours up to some rank are this many times nearer than the next.
+# Rows on a line have such a gap nearly half of the time, so this share of the rows must have it, or
+# else it must raise the nearest neighbour's accuracy by this much.
+COPY_GAP, MOST_GAPPED_SHARE, LEAST_COPY_GAIN = 3.0, 0.75, 0.05
+# Loose copies show as a mean gap of so many standard errors, unless this share of gaps are ties,
+# and disagree on their labels at most this many times as often as the next neighbours.
+GAP_ERRORS, MOST_TIED_SHARE, COPY_DISAGREEMENT = 6.5, 0.05, 0.65
+# The copies of a row to look for, and the rows to sample, within so many distances.
+MOST_COPIES, TIGHT_SAMPLE_ROWS = 200, 64
+MOST_LOOSE_COPIES, COPY_SAMPLE_ROWS, MOST_DISTANCES = 8, 512, 2**25
+# The radius holds all copies of this share of the rows.
+COPY_QUANTILE = 0.95
+# A row is interpolated if a path through it bends by less than this, which allows for rounding, and
+# by this many times less than chance gives. A class has such rows if this share of a sample is.
+MOST_BEND, BEND_FACTOR, INTERPOLATED_SHARE = 1e-3, 20, 0.1
+INTERPOLATED_CLASSES, INTERPOLATED_SAMPLE_ROWS, LEAST_INTERPOLATED_ROWS = 3, 24, 20
+# Finding the sources takes at most so many distances, in about ten seconds.
+MOST_SOURCE_DISTANCES = 2**31
+# Sources leave only memorising to try, unless they gain this log likelihood over guessing, which
+# chance gives, and this share of the loss besides.
+LEAST_SOURCE_GAIN, SOURCE_SHARE = 4, 0.01
 
 # Splits
 
@@ -41,8 +67,9 @@ LEAST_HELD_OUT_SHARE = 0.75
 
 # Column maps
 
-# Beyond this, columns are words or pixels, and share a unit.
-MOST_MAPPED_COLUMNS = 1024
+# Beyond this, columns are mostly words or pixels. They are first tried as given, and their ranges
+# take the place of their ranks. Beyond the second, ARD has too few rows to learn anything.
+MOST_RANKED_COLUMNS, MOST_ARD_COLUMNS = 1024, 8192
 # Standardising is tried if the largest spread is so many times the least, and ranks if a column's
 # correlation with its ranks is under this. A normal column's is 0.98.
 UNEQUAL_SPREADS, SKEWED_CORRELATION = 3, 0.95
@@ -68,6 +95,9 @@ BASIS_ROWS = 2000
 # from a pool of so many rows, or so many times its size. A row beyond the pilot's margins keeps a
 # small chance, since the pilot is rough.
 PILOT_ROWS, POOL_ROWS, POOL_FACTOR, LEAST_CHANCE = 4000, 2**16, 8, 0.01
+# A basis is too small if the vote of so many nearest neighbours is right more often than it, by so
+# many standard errors, on so many rows among a pool's.
+VOTING_NEIGHBOURS, NEIGHBOUR_GAIN, VOTED_ROWS = 5, 2.5, 1000
 # An exact fit copies X, which may take this share of the budget.
 COPY_SHARE = 0.25
 # Of the free memory. The rest is for the allocator and the caller.
@@ -127,12 +157,8 @@ CPU_BATCH, GPU_BATCH, KEPT_STARTS = 16, 64, 32
 
 # The hard margin overfits if this share of so many rows has a nearest neighbour of another class.
 NOISY_SHARE, NOISE_ROWS = 0.1, 2000
-# A row nearly repeats if its neighbours up to some rank are this many times nearer than the next.
-# Rows on a line have such a gap nearly half of the time, so this share of the rows must have it, or
-# else it must raise the nearest neighbour's accuracy by this much.
-COPY_GAP, MOST_GAPPED_SHARE, LEAST_COPY_GAIN = 3.0, 0.75, 0.05
-# The rows to sample and the largest cluster to look for, within so many distances. Near copies
-# reward narrow kernels, so the look is thorough if gamma is so many times the usual.
-QUICK_LOOK, THOROUGH_LOOK, MOST_DISTANCES, NARROW_GAMMA = (48, 16), (384, 200), 2**25, 3
+# Numbers in so many classes are a measurement if this share of so many nearest neighbours differ,
+# and yet their order is so correlated.
+LEAST_MEASURED_CLASSES, MEASURED_NOISE, MEASURED_ROWS, MEASURED_CORRELATION = 8, 0.5, 500, 0.25
 # A basis spans little of sparse rows with so many times as many columns.
 WIDE_FOR_A_BASIS = 2

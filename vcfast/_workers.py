@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 
 class Workers:
     def __init__(self, n_jobs: int | None) -> None:
-        self.n_jobs, self.count = n_jobs, effective_n_jobs(n_jobs)
+        self.count = effective_n_jobs(n_jobs)
         self._backend = get_active_backend()[0]
         # joblib would send data to a Dask cluster for every call, and fail if the worker that had
         # it were lost. So its client is asked directly.
@@ -33,7 +33,7 @@ class Workers:
         if self.count == 1:
             return [function(*arguments) for arguments in calls]
         if self._cluster is None:
-            spread = Parallel(self.n_jobs, prefer="threads")
+            spread = Parallel(self.count, prefer="threads")  # which would ignore a configured count
             return spread(delayed(function)(*arguments) for arguments in calls)
         tasks = [self._cluster.submit(function, *arguments, pure=False) for arguments in calls]
         with self._backend.retrieval_context():  # frees the thread, if this is a task itself

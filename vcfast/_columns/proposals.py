@@ -1,12 +1,13 @@
 """The column maps that a search may try."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from .. import _thresholds as thresholds
 from .._data.dataset import Dataset
-from .._data.rows import dense
+from .._data.rows import dense, medians_of, shifted
 from .._data.splitter import Splitter
 from .._functions.kernels import Kernel
 from .ard import learn_scales
@@ -26,27 +27,44 @@ class Proposal:
 AS_GIVEN = Proposal("none", None)
 
 
-def standardised(data: Dataset) -> list[Proposal]:
-    """Proposes equal spreads, if the columns' are not."""
-    if data.rows.columns > thresholds.MOST_MAPPED_COLUMNS:
-        return []
+def unlearned(data: Dataset) -> list[Proposal]:
+    """Returns the maps that need no labels. All families are tried on the first."""
+    if data.rows.columns > thresholds.MOST_RANKED_COLUMNS:
+        return [AS_GIVEN, *_standardised(data), *_in_unit_ranges(data)]
+    return [*_standardised(data), AS_GIVEN, *_ranked(data)]
+
+
+def comparable(data: Dataset) -> ColumnMap | None:
+    """Returns a map under which no column swamps the others' distances."""
+    is_wide = data.rows.columns > thresholds.MOST_RANKED_COLUMNS
+    proposals = [] if data.is_precomputed or is_wide else _standardised(data)
+    return proposals[0].columns if proposals else None
+
+
+def _standardised(data: Dataset) -> list[Proposal]:
     sample = _sample_of(data)
-    spreads = (sample - sample[0]).std(0)  # a constant column's is then exactly zero
-    varies = spreads > 0
-    if not varies.any() or spreads.max() < thresholds.UNEQUAL_SPREADS * spreads[varies].min():
+    centred = shifted(sample, medians_of(sample))  # a constant column is then exactly zero
+    spreads = np.sqrt(((centred * centred).mean(0) - centred.mean(0) ** 2).clip(0))
+    return _equalising("standardised", spreads, data)
+
+
+def _in_unit_ranges(data: Dataset) -> list[Proposal]:
+    """Like ranks, this leaves rare flags small, and it needs no knots."""
+    return _equalising("ranges", np.ptp(_extremes(data), axis=0), data)
+
+
+def _equalising(name: str, sizes: np.ndarray, data: Dataset) -> list[Proposal]:
+    varies = sizes > 0
+    if not varies.any() or sizes.max() < thresholds.UNEQUAL_SPREADS * sizes[varies].min():
         return []
-    scales = 1 / np.where(varies, spreads, spreads.max())
-    return [Proposal("standardised", ColumnMap(scales, None, data.names))]
+    return [Proposal(name, ColumnMap(1 / np.where(varies, sizes, sizes.max()), None, data.names))]
 
 
-def ranked(data: Dataset) -> list[Proposal]:
+def _ranked(data: Dataset) -> list[Proposal]:
     """Proposes ranks, each of which spans 1, if some column is skewed."""
-    if data.rows.columns > thresholds.MOST_MAPPED_COLUMNS:
-        return []
-    sample = _sample_of(data)
+    sample = dense(_sample_of(data))
     # Without the extremes, a rare flag that the sample lacks would be mapped to nothing.
-    ends = np.vstack([dense(end) for _, X in data.rows.blocks() for end in (X.min(0), X.max(0))])
-    ranks = Ranks.among(np.vstack([sample, ends.min(0), ends.max(0)]))
+    ranks = Ranks.among(np.vstack([sample, _extremes(data)]))
     if not ranks.reshape_a_column_of(sample):
         return []
     spans = np.ptp(ranks.knots[:, 1], axis=1)
@@ -54,9 +72,17 @@ def ranked(data: Dataset) -> list[Proposal]:
     return [Proposal("ranks", ColumnMap(scales, ranks.knots, data.names))]
 
 
-def _sample_of(data: Dataset) -> np.ndarray:
-    rows = data.subset(thresholds.COLUMN_SAMPLE_ROWS).rows
-    return dense(replace(rows, dtype=np.float64).on_host())
+def _extremes(data: Dataset) -> np.ndarray:
+    least, most = np.inf, -np.inf
+    for _, X in data.rows.blocks():
+        least, most = np.minimum(least, dense(X.min(0))), np.maximum(most, dense(X.max(0)))
+    return np.vstack([least, most]).astype(float)
+
+
+def _sample_of(data: Dataset) -> Any:
+    fitting = int(thresholds.MOST_ARD_VALUES / (data.rows.values_a_row + 1))
+    rows = data.subset(min(thresholds.COLUMN_SAMPLE_ROWS, max(fitting, 64))).rows
+    return replace(rows, dtype=np.float64).on_host()
 
 
 def learned(
@@ -65,15 +91,15 @@ def learned(
     """Proposes ARD scales on top of a map. They are learned on each half of the rows and judged on
     the other, and a fit gets their geometric mean."""
     count, halves, random = data.rows.columns, splitter.halves(data), data.random()
-    is_enough = all((~half).sum() >= thresholds.LEAST_ARD_ROWS for half in halves)
-    if not (is_enough and 1 < count <= thresholds.MOST_MAPPED_COLUMNS):
-        return []
+    is_enough = all(others.sum() >= thresholds.LEAST_ARD_ROWS for _, others in halves)
     most = min(thresholds.MOST_ARD_ROWS, thresholds.MOST_ARD_VALUES // count)
+    if not (is_enough and 1 < count <= thresholds.MOST_ARD_COLUMNS):
+        return []
     masks, logs = np.zeros((len(halves), len(data.y)), bool), []
-    for half, mask in zip(halves, masks, strict=True):
+    for (half, others), mask in zip(halves, masks, strict=True):
         mask[data.index[half]] = True
-        others = data.at(np.sort(random.permutation(np.flatnonzero(~half))[:most]))
-        logs.append(np.log(learn_scales(others.mapped(start), family, random)))
+        sample = data.at(np.sort(random.permutation(np.flatnonzero(others))[:most]))
+        logs.append(np.log(learn_scales(sample.mapped(start), family, random)))
     base = start or ColumnMap(np.ones(count), None, data.names)
 
     def scaled(by_logs: np.ndarray) -> ColumnMap:

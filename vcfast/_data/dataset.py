@@ -120,6 +120,12 @@ class Dataset:
         return has_others if shares is None else has_others | (shares < 1)
 
     @property
+    def can_hold_out(self) -> bool:
+        """Is False if so many classes have a single row that the others cannot speak for them."""
+        usable = self.can_be_left_out
+        return usable.mean() >= thresholds.LEAST_HELD_OUT_SHARE and np.ptp(self.codes[usable]) > 0
+
+    @property
     def class_weights(self) -> np.ndarray:
         firsts = np.cumsum([0, *self.sizes[:-1]])
         return self.weights[firsts] / self.sample_weights[firsts]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -19,6 +20,9 @@ class Fold(NamedTuple):
     """For each row of a dataset, how many times its weight is trained on."""
     test: np.ndarray
     """The positions that are held out, in rising order."""
+
+    def tests_one_class(self, data: Dataset) -> bool:
+        return data.codes[self.test[0]] == data.codes[self.test[-1]]
 
 
 @dataclass(frozen=True)
@@ -67,18 +71,22 @@ class Splitter:
             )
         return folds
 
-    def halves(self, data: Dataset) -> list[np.ndarray]:
-        """Parts the rows in two without parting a group. Returns a mask for each half that has
-        test rows."""
+    def halves(self, data: Dataset) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Parts the test rows in two without parting a group. Returns a mask of each half, and one
+        of the other rows that all of its folds may see, which for a time series are the past."""
         folds = self._users_folds(data) or _stratified_folds(data, 2)
-        first, is_tested = np.zeros((2, len(data)), bool)
-        for fold in folds[::2]:
-            if not first.any() or first.sum() + len(fold.test) <= thresholds.LARGEST_HALF * len(
-                data
-            ):
+        first, most = np.zeros(len(data), bool), thresholds.LARGEST_HALF * len(data)
+        for fold in folds[: max(len(folds) // 2, 1)]:
+            if not first.any() or first.sum() + len(fold.test) <= most:
                 first[fold.test] = True
-        is_tested[np.concatenate([fold.test for fold in folds])] = True
-        return [half for half in (first, ~first) if is_tested[half].any()]
+        found = []
+        for half in (first, ~first):
+            if judging := [fold for fold in folds if half[fold.test].any()]:
+                seen = (
+                    fold.train + np.bincount(fold.test, minlength=len(data)) for fold in judging
+                )
+                found.append((half, reduce(np.logical_and, seen, ~half)))
+        return found
 
     def _users_folds(self, data: Dataset) -> list[Fold]:
         folds = []

@@ -1,6 +1,7 @@
 """Turns what users pass to an estimator into a `Dataset`."""
 
 import math
+from collections.abc import Mapping
 from functools import lru_cache
 from numbers import Real
 from typing import Any
@@ -8,16 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
-from sklearn.utils import check_random_state
-from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils import check_array, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight, validate_data
+from sklearn.utils.validation import check_non_negative, validate_data
 from torch import Tensor
 
 from .. import _thresholds as thresholds
 from .._inputs import as_matrix, check_supported, require_samples
 from .dataset import Dataset
-from .rows import Rows, working_type
+from .rows import Rows, shifted, working_type
 
 # Other types are converted a block at a time, since a copy could take eight times the memory.
 _TYPES = [np.float64, np.float32, np.float16, bool, *map(np.dtype, np.typecodes["AllInteger"])]
@@ -89,6 +89,48 @@ def _require_classes(y: np.ndarray, most_lone_codes: float) -> None:
         check_classification_targets(y)
 
 
+def _checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
+    if sample_weight is None or isinstance(sample_weight, Real):
+        sample_weight = np.full(rows, 1.0 if sample_weight is None else sample_weight)
+    name = "sample_weight"
+    weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name=name)
+    if weights.shape != (rows,):
+        raise ValueError(f"{name} must have the shape {(rows,)}, not {weights.shape}")
+    check_non_negative(weights, name)
+    if not weights.any():
+        raise ValueError(f"{name} must not be zero for every row")
+    return weights
+
+
+def _class_weights(
+    class_weight: Any, classes: np.ndarray, codes: np.ndarray, sample_weights: np.ndarray
+) -> np.ndarray:
+    """scikit-learn's own function takes a label such as "1" for a number."""
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return sample_weights.sum() / len(classes) / np.bincount(codes, sample_weights)
+    given, labels = {} if class_weight is None else class_weight, classes.tolist()
+    if not isinstance(given, Mapping):
+        raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}")
+    # A fold may lack a class that the dict names.
+    if (unknown := given.keys() - labels) and (missing := [c for c in labels if c not in given]):
+        raise ValueError(f"class_weight names {[*unknown]}, which y lacks, and not {missing}")
+    weights = np.array([given.get(label, 1) for label in labels], float)
+    if not np.all((weights > 0) & np.isfinite(weights)):
+        raise ValueError(f"class_weight must be positive and finite, not {weights.tolist()}")
+    return weights
+
+
+def _in_range(X: Any) -> Any:
+    """Widens float32 features whose squares would underflow or overflow."""
+    sample = X[:: max(X.shape[0] // thresholds.DISTANCE_SAMPLE_ROWS, 1)]
+    if X.dtype.kind != "f" or not (spread := float(abs(shifted(sample, sample[:1])).max())):
+        return X
+    if spread < thresholds.LEAST_SPREAD:
+        raise ValueError(f"X varies by only {spread:.1g}, whose square underflows; scale it up")
+    least, most = thresholds.FLOAT32_FEATURES
+    return X if least < spread < most else X.astype(np.float64, copy=False)
+
+
 def prepare(
     estimator: Any, X: Any, y: Any, sample_weight: Any, most_lone_codes: float = math.inf
 ) -> Dataset:
@@ -100,23 +142,16 @@ def prepare(
     require_present(y, "y")
     X, y = validate_data(estimator, X, y, **_FEATURE_CHECKS)
     _require_classes(y, most_lone_codes)
-    sample_weights = _check_sample_weight(
-        sample_weight, X, dtype=np.float64, ensure_non_negative=True
-    )
+    sample_weights = _checked_weights(sample_weight, len(y))
     index = np.flatnonzero(sample_weights)
     classes, codes = np.unique(y[index], return_inverse=True)
     if len(classes) < 2:
         raise ValueError(
             f"y must have at least two classes with positive weight, but has {len(classes)} class"
         )
-    weights = sample_weights = sample_weights[index]
-    if estimator.class_weight is not None:
-        by_class = compute_class_weight(
-            estimator.class_weight, classes=classes, y=y[index], sample_weight=sample_weights
-        )
-        if not np.all((by_class > 0) & np.isfinite(by_class)):
-            raise ValueError(f"class_weight must be positive and finite, not {by_class.tolist()}")
-        weights = sample_weights * by_class[codes]
+    sample_weights = sample_weights[index]
+    by_class = _class_weights(estimator.class_weight, classes, codes, sample_weights)
+    weights = sample_weights * by_class[codes]
 
     device = torch.device("cpu" if estimator.device is None else estimator.device)
     device = torch.empty(0, device=check_supported(device, "this estimator")).device  # which card
@@ -131,9 +166,10 @@ def prepare(
         # From half full on, dense rows take no more memory, and are several times faster.
         if 2 * X.nnz >= math.prod(X.shape):
             X = as_matrix(X.astype(dtype, copy=False), "X").numpy()
+    X = X if gram is not None else _in_range(X)
     order = np.argsort(codes, kind="stable")
     index, own, total = index[order], sample_weights[order], weights[order]
-    rows, sizes = Rows(X, index, device, dtype), np.bincount(codes).tolist()
+    rows, sizes = Rows(X, index, device, working_type(X)), np.bincount(codes).tolist()
     names = tuple(estimator.feature_names_in_) if hasattr(estimator, "feature_names_in_") else None
     seed = (_kept_seed if isinstance(estimator.random_state, int) else _seed)(
         estimator.random_state

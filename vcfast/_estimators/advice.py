@@ -9,7 +9,9 @@ import numpy as np
 
 from .. import _thresholds as thresholds
 from .._data.dataset import Dataset
-from .._data.neighbours import noise_share, rows_nearly_repeat
+from .._data.near_copies import copy_radius
+from .._data.neighbours import neighbouring_classes
+from .._data.splitter import Fold
 from .._evaluation.evaluator import Evaluator
 from .._evaluation.held_out import HeldOut
 from .._evaluation.log_loss import calibrate
@@ -27,26 +29,26 @@ def warn(message: str) -> None:
     warnings.warn(message, stacklevel=level)
 
 
-def cannot_hold_out(data: Dataset) -> bool:
-    """Returns whether so many classes have a single row that the others cannot speak for them."""
+def on_holding_out(data: Dataset) -> bool:
+    """Warns of classes with one row. Returns whether the others allowed a search."""
     usable = data.can_be_left_out
-    if usable.mean() >= thresholds.LEAST_HELD_OUT_SHARE and np.ptp(data.codes[usable]) > 0:
+    if data.can_hold_out:
         if 2 * (~usable).sum() >= len(data.sizes):
             warn(
                 f"{(~usable).sum()} of the {len(data.sizes)} classes have one row, which cannot be "
                 "held out, so the choice serves the others and may be a model that never predicts "
                 "them. If they matter as much, set class_weight='balanced'."
             )
-        return False
+        return True
     warn(
         f"nothing could be held out of {(~usable).sum()} of the {len(data.sizes)} classes, which "
         "have one distinct row. The kernel and C were set from the scale of the data, without a "
         "search, and best_score_ counts those rows as errors."
     )
-    return True
+    return False
 
 
-def on_the_choice(winner: Entry, evaluator: Evaluator, may_have_copies: bool) -> None:
+def on_the_choice(winner: Entry, evaluator: Evaluator) -> None:
     grid, point, (columns, _, C) = winner.grid, winner.point, winner.candidate
     data, metric = evaluator.data.mapped(columns), winner.stage.metric
     for name, axis, at in (("gamma", grid.gammas, point[0]), ("C", grid.Cs, point[1])):
@@ -55,26 +57,54 @@ def on_the_choice(winner: Entry, evaluator: Evaluator, may_have_copies: bool) ->
                 f"the best {name}, {axis.values[at]:g}, is on the edge of the given range; a "
                 "better one may lie beyond it"
             )
-    if math.isinf(C) and (noise := noise_share(data)) > thresholds.NOISY_SHARE:
+    if math.isinf(C) and (noise := _noise_share(data)) > thresholds.NOISY_SHARE:
         warn(
             f"the data is noisy: {noise:.0%} of rows have a nearest neighbour of another class. "
             "The hard margin (C=inf) must separate those too, so it favours narrow kernels that "
             "overfit. Use a finite C, or leave Cs at its default."
         )
+    is_measured = on_the_labels(data)
     if (held_out := winner.result.held_out) is None:
         return
-    if metric.scoring is None:
+    if metric.scoring is None and not is_measured:
         _on_missed_classes(held_out, metric.is_calibrated)
-    if may_have_copies:
-        usual = grid.gammas.values[grid.gammas.centre]
-        is_narrow = grid.gammas.values[point[0]] > thresholds.NARROW_GAMMA * usual
-        fold = evaluator.splitter.folds(data, 1)[0] if evaluator.splitter.splits else None
-        if rows_nearly_repeat(data, fold, is_thorough=is_narrow):
-            warn(
-                "many rows nearly repeat, so a held-out row leaves its near copies behind. That "
-                "flatters best_score_ and favours kernels that memorise. If the rows share a "
-                "source, such as a patient or an augmented image, pass fit(X, y, groups=...)."
-            )
+
+
+def on_near_copies(data: Dataset, fold: Fold | None) -> None:
+    """For a search that left them in: the user's folds do, or nothing else tells the labels."""
+    if copy_radius(data, fold):
+        warn(
+            "many rows nearly repeat, so a held-out row leaves its near copies behind. If new rows "
+            "will not repeat these, that flatters best_score_ and favours kernels that memorise. "
+            "Then pass their sources, such as patients or images, as fit(X, y, groups=...)."
+        )
+
+
+def on_the_labels(data: Dataset) -> bool:
+    """Returns whether it warned."""
+    if is_measured := _looks_measured(data):
+        warn(
+            f"y looks like a measurement: near rows have near numbers, but seldom the same of the "
+            f"{len(data.sizes)}. This is a classifier, and ignores their order. Use a regressor, "
+            "or cut y into a few ranges. If they are classes, pass them as strings."
+        )
+    return is_measured
+
+
+def _looks_measured(data: Dataset) -> bool:
+    is_numeric = data.classes.dtype.kind in "iuf"
+    if not is_numeric or len(data.sizes) < thresholds.LEAST_MEASURED_CLASSES:
+        return False
+    own, theirs = neighbouring_classes(data, thresholds.MEASURED_ROWS)
+    if (differs := own != theirs).mean() < thresholds.MEASURED_NOISE:
+        return False
+    least = max(thresholds.MEASURED_CORRELATION, 4 / math.sqrt(differs.sum()))
+    with np.errstate(invalid="ignore"):
+        return bool(np.corrcoef(own[differs], theirs[differs])[0, 1] > least)
+
+
+def _noise_share(data: Dataset) -> float:
+    return np.not_equal(*neighbouring_classes(data, thresholds.NOISE_ROWS)).mean()
 
 
 def on_a_basis(data: Dataset, size: int) -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,17 @@ from . import stored
 
 # What a parameter of None stands for, when one of its fields is set.
 _DEFAULT_TYPES = {"kernel": Gaussian, "solver": Exact}
+
+
+def plain_torch() -> ExitStack:
+    """Sets the caller's autocast and default device aside. Each context takes time, so only those
+    that are needed are entered."""
+    stack = ExitStack()
+    for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+        stack.enter_context(torch.autocast(kind, enabled=False))
+    if torch.empty(0).device.type != "cpu":
+        stack.enter_context(torch.device("cpu"))
+    return stack
 
 
 def _predicts(estimator: "KernelEstimator") -> bool:
@@ -68,7 +79,7 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
         """Puts the estimator back as it was, after an error or Ctrl-C."""
         before = vars(self).copy()
         try:
-            with torch.inference_mode():  # which spares each small operation autograd's records
+            with torch.inference_mode(), plain_torch():  # the first spares autograd's records
                 yield
         except BaseException:
             self.__dict__ = before
@@ -96,7 +107,8 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
         Args:
             X: The features, or with Precomputed() the kernel's values against the training rows.
         """
-        return self._fitted_model().decisions(new_rows(self, X), self.device)
+        with plain_torch():
+            return self._fitted_model().decisions(new_rows(self, X), self.device)
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -116,7 +128,8 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
         """
         if (model := self._fitted_model()).calibration is None:
             raise NotFittedError("probability was False during the fit; fit again with it True")
-        return model.log_probabilities(new_rows(self, X), self.device)
+        with plain_torch():
+            return model.log_probabilities(new_rows(self, X), self.device)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Returns the accuracy of `predict`.

@@ -132,7 +132,9 @@ class HullClassifier(KernelEstimator):
             sample_weight: A weight for each row, which multiplies C. Rows of weight 0 are dropped.
         """
         with self._all_or_nothing():
-            return self._fit(prepare(self, X, y, sample_weight), Workers(None))
+            data = prepare(self, X, y, sample_weight)
+            advice.on_the_labels(data.mapped(self._checked_columns(data)))
+            return self._fit(data, Workers(None))
 
     def _fit(
         self,
@@ -140,6 +142,7 @@ class HullClassifier(KernelEstimator):
         workers: Workers,
         held_out: HeldOut | None = None,
         on_progress: Callable[[str], None] = lambda _: None,
+        follows_groups: bool = False,
     ) -> "HullClassifier":
         """`held_out` are this classifier's scores from a search, which spare it finding its own."""
         self._check_flags("probability")
@@ -151,7 +154,9 @@ class HullClassifier(KernelEstimator):
         if is_calibrated := self.probability or self.offsets == "held_out":
             data = merged(data.mapped(None)).mapped(self.columns)  # copies are held out together
         model, weights = fit_model(data, kernel, candidate.C, planner, workers, on_progress)
-        if not model.expansion.is_exact:
+        if planner.outgrew_basis and not follows_groups:
+            held_out = None  # they are of a basis, which is far less sure
+        if not (model.expansion.is_exact or planner.outgrew_basis):
             advice.on_a_basis(data, planner.basis_size(data))
         if is_calibrated:
             held_out = held_out or hold_out(data, candidate, weights, planner, workers)

@@ -12,13 +12,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from .. import _thresholds as thresholds
 from .._columns.column_map import ColumnMap
+from .._columns.proposals import comparable
 from .._data.copies import merged
 from .._data.dataset import Dataset
+from .._data.sources import independent_rows
 from .._data.splitter import Splitter
 from .._data.validation import check_C, on_host, prepare
 from .._evaluation.criterion import StoredCriterion
 from .._evaluation.evaluator import Evaluator
 from .._evaluation.folds import Folds
+from .._evaluation.log_loss import calibrate
 from .._evaluation.metrics import Metric
 from .._evaluation.ratio import Ratio
 from .._evaluation.span import Span
@@ -152,31 +155,33 @@ class KernelSelector(KernelEstimator):
         with self._all_or_nothing(), progress(self.verbose) as shown:
             kernels, Cs = self._checked_candidates()
             data = prepare(self, X, y, sample_weight, thresholds.MOST_LONE_CODES)
-            distinct = merged(data)
-            # These candidates are well conditioned, so rough arithmetic serves to rank them.
-            is_rough = Cs is None and (self._is_automatic() or set(kernels) <= {"rbf", "laplacian"})
-            evaluator = self._evaluator(data, distinct, X, on_host(groups), is_rough)
+            distinct, splitter = merged(data), self._splitter(on_host(groups), data)
+            planner = self._planner()
             for kernel in kernels:  # a fit that cannot be done is refused before the search
                 family = FAMILIES[kernel] if isinstance(kernel, str) else kernel
-                evaluator.planner.may_be_primal(data, family, max(Cs or [1.0]))
+                planner.may_be_primal(data, family, max(Cs or [1.0]))
 
-            search = SuccessiveHalving(evaluator, self.search == "grid", shown.scored)
-            is_guess = evaluator.criterion is Span and advice.cannot_hold_out(distinct)
-            if is_guess:
-                grid = grids_of(["rbf"] if self._is_automatic() else kernels, Cs, distinct)[0]
-                grids: Iterable[Grid] = [grid.only((grid.gammas.centre, grid.large_C))]
-            elif self._is_automatic():
-                grids = automatic_grids(search, Cs, distinct)
-            else:
-                grids = grids_of(kernels, Cs, distinct)
-            winner = search.run(shown.expecting(grids) if search.is_exhaustive else grids)
+            def search_on(rows: Dataset, distinct: Dataset) -> tuple[SuccessiveHalving, Entry]:
+                evaluator = self._evaluator(rows, splitter, X, y, kernels)
+                search = SuccessiveHalving(evaluator, self.search == "grid", shown.scored)
+                grids = self._grids(search, kernels, Cs, distinct)
+                return search, search.run(shown.expecting(grids) if search.is_exhaustive else grids)
+
+            is_by_span = self.criterion == "span" and not splitter.splits
+            columns = comparable(distinct)
+            sources = independent_rows(distinct, columns) if is_by_span else distinct
+            search, winner = search_on(sources if is_by_span else data, sources)
+            if has_copies := sources is not distinct and not _beats_guessing(winner):
+                search, winner = search_on(distinct, distinct)
             self._record(winner, search, data)
-            if not is_guess:
-                may_have_copies = groups is None and not distinct.recurs_by_chance
-                advice.on_the_choice(winner, evaluator, may_have_copies)
+            if not is_by_span or advice.on_holding_out(sources):
+                advice.on_the_choice(winner, search.evaluator)
+            if has_copies or (splitter.splits and groups is None):
+                fold = splitter.folds(data, 1)[0] if splitter.splits else None
+                advice.on_near_copies(search.evaluator.data.mapped(columns), fold)
             self.__dict__.pop("best_estimator_", None)
             if self.refit:
-                self._refit(data, winner, evaluator, shown)
+                self._refit(data, winner, search.evaluator, shown)
         return self
 
     def _checked_candidates(self) -> tuple[list[Kernel | str], list[float] | None]:
@@ -199,28 +204,44 @@ class KernelSelector(KernelEstimator):
             raise ValueError("Precomputed() cannot be mixed with other kernels: X is its matrix")
         return kernels, None if self.Cs is None else _as_list(self.Cs, "Cs", check_C)
 
+    def _splitter(self, groups: Any, data: Dataset) -> Splitter:
+        if self.criterion == "span":
+            return Splitter.of(self.cv, groups, data)
+        if groups is not None:
+            advice.warn("criterion='radius_margin' holds no rows out, and ignores groups")
+        return Splitter()
+
+    def _grids(
+        self,
+        search: SuccessiveHalving,
+        kernels: list[Kernel | str],
+        Cs: list[float] | None,
+        distinct: Dataset,
+    ) -> Iterable[Grid]:
+        if search.evaluator.criterion is Span and not distinct.can_hold_out:
+            grid = grids_of(["rbf"] if self._is_automatic() else kernels, Cs, distinct)[0]
+            return [grid.only((grid.gammas.centre, grid.large_C))]
+        if self._is_automatic():
+            return automatic_grids(search, Cs, distinct)
+        return grids_of(kernels, Cs, distinct)
+
     def _evaluator(
-        self, data: Dataset, distinct: Dataset, X: Any, groups: Any, is_rough: bool
+        self, searched: Dataset, splitter: Splitter, X: Any, y: Any, kernels: list[Kernel | str]
     ) -> Evaluator:
-        planner = self._planner()
-        solver = (
-            Exact(thresholds.RANKING_TOL) if is_rough and self.solver is None else planner.solver
-        )
-        criterion: type[StoredCriterion]
+        # These candidates are well conditioned, so rough arithmetic serves to rank them.
+        are_tame = self._is_automatic() or set(kernels) <= {"rbf", "laplacian"}
+        is_rough, planner = are_tame and self.Cs is None, self._planner()
+        criterion: type[StoredCriterion] = Folds if splitter.splits else Span
+        solver = planner.solver
         if self.criterion == "radius_margin":
-            if groups is not None:
-                advice.warn("criterion='radius_margin' holds no rows out, and ignores groups")
-            splitter, criterion, solver = Splitter(), Ratio, planner.solver
-        else:
-            splitter = Splitter.of(self.cv, groups, data)
-            criterion = Folds if splitter.splits else Span
-        searched = distinct if criterion is Span else data
-        given = X if hasattr(X, "columns") else data.rows.X
+            criterion = Ratio
+        elif is_rough and self.solver is None:
+            solver = Exact(thresholds.RANKING_TOL)
         return Evaluator(
             searched.in_float32() if is_rough else searched,
             criterion,
             splitter,
-            partial(Metric, self.scoring, given, is_calibrated=bool(self.probability)),
+            partial(Metric, self.scoring, X, y, is_calibrated=bool(self.probability)),
             self.scoring not in (None, "accuracy"),
             solver,
             self.max_support or math.inf,
@@ -255,7 +276,10 @@ class KernelSelector(KernelEstimator):
         )
         held_out = winner.result.held_out if serves else None
         shown.fitting(f"{len(data)} rows")
-        self.best_estimator_ = best._fit(data, evaluator.workers, held_out, shown.fitting)
+        follows_groups = bool(evaluator.splitter.splits)
+        self.best_estimator_ = best._fit(
+            data, evaluator.workers, held_out, shown.fitting, follows_groups
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Returns the metric that `scoring` names, as a grid search does, or else the accuracy.
@@ -284,6 +308,16 @@ class KernelSelector(KernelEstimator):
         is_ratio = self.criterion == "radius_margin"
         column, label = ("criterion", "4R²/D²") if is_ratio else ("score", f"held-out {name}")
         return plot_search(self.results_, column, label, dict(zip(names, scales, strict=False)), ax)
+
+
+def _beats_guessing(winner: Entry) -> bool:
+    if (held_out := winner.result.held_out) is None:
+        return False
+    _, loss, of_guessing = calibrate([held_out])[0]
+    least = (
+        thresholds.LEAST_SOURCE_GAIN / len(held_out.rows) + thresholds.SOURCE_SHARE * of_guessing
+    )
+    return of_guessing - loss > least
 
 
 def _as_list(values: Any, name: str, check: Any) -> list[Any]:

@@ -44,6 +44,10 @@ class Evaluator:
     planner: Planner
     workers: Workers
 
+    @property
+    def _matrices(self) -> int:
+        return 1 + self.criterion.matrices_per_kernel  # with the distances
+
     def stage(self, rows: int, basis_share: float | None = None) -> Stage:
         data = self.data.subset(rows, self.favours_rare)
         if self.splitter.splits or basis_share:
@@ -54,8 +58,7 @@ class Evaluator:
 
     def most_rows(self, support_share: float) -> int:
         """Returns how many an exact stage may have, if this share are a pair's support vectors."""
-        matrices = 1 + self.criterion.matrices_per_kernel  # with the distances
-        stored = memory.most_stored_rows(self.data, self.solver, matrices)
+        stored = memory.most_stored_rows(self.data, self.solver, self._matrices)
         share = support_share * self.criterion.is_limited_by_support
         return int(min(stored, self.max_support / share)) if share else stored
 
@@ -64,6 +67,9 @@ class Evaluator:
         cross_fits = proposal.cross_fits or ((proposal.columns, np.ones(len(self.data.y), bool)),)
         criteria: list[Criterion] = []
         parts, basis, jobs = [], None, 1
+        size = memory.batch_size(
+            stage.data, self.solver, 0 if stage.basis_share else self._matrices
+        )
         if stage.basis_share:
             mapped = self.data.mapped(start.columns)
             basis = self.planner.basis(mapped, start.kernel, start.C, stage.basis_share)
@@ -75,17 +81,18 @@ class Evaluator:
                 primal = Primal(data, basis, start.kernel, self.workers)
                 criteria.append(PrimalFolds(primal, folds, memory.within_free_memory(self.solver)))
             elif folds:
-                jobs, room = self._jobs_and_room(data, len(cross_fits))
+                jobs, room = self._jobs_and_room(data, len(cross_fits), size)
                 criteria.append(self.criterion(data, folds, self.solver, self.max_support, room))
-        return Trial(stage, criteria, parts, self.workers, jobs)
+        return Trial(stage, criteria, parts, self.workers, jobs, size)
 
-    def _jobs_and_room(self, data: Dataset, maps: int) -> tuple[int, int]:
+    def _jobs_and_room(self, data: Dataset, maps: int, batch: int) -> tuple[int, int]:
         """Returns how many jobs may run at once, and the matrices that each may hold for a map."""
-        least, size = 1 + self.criterion.matrices_per_kernel, memory.matrix_bytes(data)
+        least, size = self._matrices, memory.matrix_bytes(data)
         memory.require_free(
             least * size, data, "A smaller Exact(memory=...) searches on fewer rows."
         )
-        matrices = memory.within_free_memory(self.solver)._budget // size
+        room = memory.within_free_memory(self.solver)._budget - memory.search_bytes(data, batch)
+        matrices = max(room // size, least)
         most = 1 if data.is_on_gpu else self.workers.count  # jobs would split a GPU's launches
         jobs = max(min(most, matrices // (least + maps - 1)), 1)
         return jobs, matrices // jobs - (maps - 1)
@@ -101,10 +108,11 @@ class Trial:
         parts: list[Part],
         workers: Workers,
         jobs: int,
+        batch_size: int,
     ) -> None:
         """There is a criterion for each map of a cross-fit. The parts are of all their folds."""
         self.stage, self.criteria, self._parts = stage, criteria, parts
-        self._workers, self._jobs = workers, jobs
+        self._workers, self._jobs, self.batch_size = workers, jobs, batch_size
         self._placed = workers.place(criteria) if jobs > 1 else None
 
     def solve(self, batch: Batch) -> list[Outcome]:

@@ -1,7 +1,7 @@
 """Cross-validation on one shared kernel matrix, in which each fold starts from the one before."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -13,6 +13,10 @@ from .._solver import Classes, Hyperplanes, Problem, Program, Solution, pairs_of
 from .criterion import Batch, Outcome, StoredCriterion, solve_from, stacked
 from .held_out import FoldScores
 
+# A little of the shift stays. Then round-off cannot rank rows by their labels, under a kernel so
+# narrow that scores say nothing else.
+_SHIFT_REMOVED = 0.99999
+
 
 class Folds(StoredCriterion):
     matrices_per_kernel = 2  # a fold's rows are copied out of the shared matrix
@@ -22,24 +26,54 @@ class Folds(StoredCriterion):
         return [_TrainingRows(fold, self.data) for fold in self.folds]
 
     def solve(self, problem: Problem, batch: Batch) -> list[Outcome]:
-        weights, by_fold = stacked(batch.starts, Program.HULLS), []
+        weights, by_fold, centres = stacked(batch.starts, Program.HULLS), [], []
         usable = torch.ones_like(problem.ridges[:, 0], dtype=torch.bool)
         for fold, train in zip(self.folds, self._training_rows, strict=True):
             init = None if weights is None else train.of_weights(weights)
             hulls = solve_from(train.of_problem(problem), Program.HULLS, init)
             planes = train.among_all(hulls, len(self.data.sizes), len(self.data))
             usable &= hulls.values.amin(1) > 0
-            margins = self.margins(problem.stack, planes).cpu().numpy()[..., fold.test]
+            margins = self.margins(problem.stack, planes).cpu().numpy()
+            if self._is_pooled:
+                centres.append(self._centres(margins, fold))
             models = (
                 self.model_of(each.kernel, planes, i) for i, each in enumerate(batch.candidates)
             )
-            by_fold.append([*map(FoldScores, margins, models)])
+            by_fold.append([*map(FoldScores, margins[..., fold.test], models)])
             # Multipliers are the weights up to a factor, which the next start takes out.
             weights = planes.multipliers.nan_to_num(nan=0.0, posinf=1.0)
         assert weights is not None
+        if centres:
+            by_fold = self._with_shifts(by_fold, np.array(centres))
         return [
             Outcome(scores if is_usable else [], {Program.HULLS: start})
             for is_usable, start, *scores in zip(usable.tolist(), weights, *by_fold, strict=True)
+        ]
+
+    @cached_property
+    def _is_pooled(self) -> bool:
+        return any(fold.tests_one_class(self.data) for fold in self.folds)
+
+    def _centres(self, margins: np.ndarray, fold: Fold) -> np.ndarray:
+        """Returns [candidate, c, a]: the mean score for a against c on all rows of the two, or NaN
+        if the fold did not train on both."""
+        sizes = np.array(self.data.sizes)
+        sums = np.add.reduceat(margins, sizes.cumsum() - sizes, axis=2)
+        sizes = np.where(np.bincount(self.data.codes, fold.train) > 0, sizes, np.nan)
+        return (sums - sums.swapaxes(1, 2)) / (sizes[:, None] + sizes)
+
+    def _with_shifts(
+        self, by_fold: list[list[FoldScores]], centres: np.ndarray
+    ) -> list[list[FoldScores]]:
+        """Holding out one class moves all of a fold's scores against it."""
+        usual = np.nansum(centres, 0) / np.isfinite(centres).sum(0).clip(1)
+        shifts = _SHIFT_REMOVED * np.nan_to_num(usual - centres)
+        return [
+            [
+                scores._replace(shifts=partial(table.take, self.data.codes[fold.test], 1))
+                for scores, table in zip(own, tables, strict=True)
+            ]
+            for fold, own, tables in zip(self.folds, by_fold, shifts, strict=True)
         ]
 
 

@@ -24,7 +24,7 @@ class FoldScores(NamedTuple):
     model: Callable[[], Model]
     """Gives a row's scores in the pairs of other classes, which are many and seldom needed."""
     shifts: Callable[[], np.ndarray] | None = None
-    """Leaving one row out moves all scores against its class. Adding these takes that back."""
+    """Leaving out one class alone moves all scores against it. Adding these takes that back."""
 
 
 class Part(NamedTuple):
@@ -78,7 +78,8 @@ class HeldOut:
         """Marks the rows that are predicted wrongly. After leave-one-out, a row that loses any pair
         counts as wrong, which spares the scores of all other pairs."""
         loses = self._loses_a_pair(calibration)
-        if len(self.data.sizes) > 2 and self.scores[0].shifts is None:
+        is_span = len(self.scores[0].margins[0]) == len(self.data) and self.scores[0].shifts
+        if len(self.data.sizes) > 2 and not is_span:
             return self.labels(calibration, loses) != self.codes
         return loses
 

@@ -37,7 +37,7 @@ class Metric:
     loss ranks."""
 
     def __init__(
-        self, scoring: Any, X: Any, data: Dataset, folds: list[Fold], is_calibrated: bool
+        self, scoring: Any, X: Any, y: Any, data: Dataset, folds: list[Fold], is_calibrated: bool
     ) -> None:
         """`is_calibrated` says that the classifier will predict the likeliest class."""
         self.scoring, self.data, self.is_calibrated = scoring, data, is_calibrated
@@ -45,7 +45,7 @@ class Metric:
         weights = data.weights if scoring is None else data.sample_weights
         by_fold = [weights[fold.test] / weights[fold.test].sum() for fold in folds]
         self.shares = np.concatenate(by_fold) / len(folds)
-        self.scorer = None if scoring in (None, "accuracy") else Scorer(scoring, X, data, folds)
+        self.scorer = None if scoring in (None, "accuracy") else Scorer(scoring, X, y, data, folds)
         guessing = np.bincount(data.codes[self.rows], self.shares).max()
         # The scores of perfect answers and of guessing put any metric on the log loss's scale.
         ends: tuple[float, float] = (1, guessing) if self.scorer is None else self.scorer.ends

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import torch
 from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import get_scorer
-from sklearn.utils import _safe_indexing
 
 from .. import _thresholds as thresholds
 from .._data.dataset import Dataset
@@ -60,7 +60,7 @@ class _TestSet(NamedTuple):
     places: np.ndarray
     """Among the held-out rows."""
     X: Any
-    y: np.ndarray
+    y: Any
     options: dict[str, Any]
 
 
@@ -107,22 +107,28 @@ class Scorer:
 
     reads_labels = False
 
-    def __init__(self, scoring: Any, X: Any, data: Dataset, folds: list[Fold]) -> None:
+    def __init__(self, scoring: Any, X: Any, y: Any, data: Dataset, folds: list[Fold]) -> None:
+        """X and y are as the user gave them."""
         self.data, self.rows = data, np.concatenate([fold.test for fold in folds])
         self.scorer = quick_scorer(scoring, data.classes) or get_scorer(scoring)
-        self.X = np.empty((X.shape[0], 0)) if isinstance(scoring, str) else X  # spares its copies
+        # A named metric reads neither X nor an index, which spares their copies.
+        is_named = isinstance(scoring, str)
+        self.X = np.empty((len(data.y), 0)) if is_named else _indexable(X, data.rows.X)
+        self.y = data.y if is_named else _indexable(y, data.y)
         codes, k = data.codes[self.rows], len(data.sizes)
         self.weights = data.sample_weights[self.rows]
         prior = np.bincount(codes, self.weights, k) / self.weights.sum()
         guess = _FixedAnswers(np.full_like(codes, prior.argmax()), np.tile(prior, (len(codes), 1)))
         perfect, places = _FixedAnswers(codes, np.eye(k)[codes]), np.arange(len(codes))
-        ends = np.cumsum([len(fold.test) for fold in folds])
+        by_fold = np.split(places, np.cumsum([len(fold.test) for fold in folds[:-1]], dtype=int))
+        # On one class, most metrics are undefined or the same for every model.
+        has_one_class = any(fold.tests_one_class(data) for fold in folds)
         try:
-            best = self._use(np.split(places, ends[:-1]), perfect)
+            best = self._use([places] if has_one_class else by_fold, perfect)
         except ValueError:
             if len(folds) == 1:
                 raise
-            best = self._use([places], perfect)  # such as the AUC of a fold with one class
+            best = self._use([places], perfect)  # such as the AUC of a fold that lacks a class
         self.ends = best, self._mean(guess)
 
     def score(self, held_out: HeldOut, deciding: Calibration | None) -> float:
@@ -143,7 +149,8 @@ class Scorer:
     def _test_set(self, places: np.ndarray, weights: np.ndarray | None = None) -> _TestSet:
         rows = self.data.index[self.rows[places]]
         options = {} if weights is None or np.ptp(weights) == 0 else {"sample_weight": weights}
-        return _TestSet(places, _safe_indexing(self.X, rows), self.data.y[rows], options)
+        X, y = (nw.to_native(whole[rows], pass_through=True) for whole in (self.X, self.y))
+        return _TestSet(places, X, y, options)
 
     def _mean(self, answers: _HeldOutAnswers | _FixedAnswers) -> float:
         found = []
@@ -153,6 +160,12 @@ class Scorer:
                 found.append(self.scorer(stand_in, test.X, test.y, **test.options))
                 self.reads_labels |= stand_in.has_predicted
         return float(np.mean(found))
+
+
+def _indexable(given: Any, checked: Any) -> Any:
+    """Returns the user's own frame or series, and else the checked array."""
+    found = nw.from_native(given, eager_only=True, allow_series=True, pass_through=True)
+    return checked if found is given else found
 
 
 def _in_proportion(weights: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What skl2onnx calls: it declares an estimator's outputs, checks its inputs and adds its nodes."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -103,15 +104,23 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
     g = Graph(partial(container.add_node, op_version=opset), scope.get_unique_variable_name, opset)
 
     def of_block(g: Graph, x: str) -> list[str]:
-        table = scores.pair_table(g, g("Cast", x, to=DOUBLE), model)
+        # A kernel can take an infinity to a finite score, but zero times it is NaN.
+        taints = g("Unsqueeze", g.sum(g("Mul", x, 0.0), 1, keepdims=True), [2])
+        table = g("Add", scores.pair_table(g, x, model), taints)
         results = [scores.decisions(g, table, model)]
         if estimator.probability and not options["raw_scores"]:
             results.append(g("Exp", scores.log_probabilities(g, table, model)))
         return results
 
-    results = g.in_blocks(*_joined(g, operator.inputs), scores.rows_per_block(model), of_block)
+    _require_order(scope.operators.values(), operator)
+    inputs = _in_fitted_order(operator.inputs, getattr(estimator, "feature_names_in_", None))
+    x = g("Concat", *(g("Cast", x.full_name, to=DOUBLE) for x in inputs), axis=1)
+    results = g.in_blocks(x, scores.rows_per_block(model), of_block)
     labels = _labels(model, options)
-    label = g("Gather", labels, g("ArgMax", results[0], axis=1, keepdims=0))
+    is_refused = g("IsNaN", g("Mul", g.sum(results[0], 1), 0.0))
+    winners = g("Where", is_refused, [len(labels)], g("ArgMax", results[0], axis=1, keepdims=0))
+    no_label = "" if labels.dtype == object else np.iinfo(np.int64).min
+    label = g("Gather", np.array([*labels, no_label], labels.dtype), winners)
     g.add_node("Identity", [label], [operator.outputs[0].full_name])
     _write_by_class(g, operator, results[-1], labels)
 
@@ -120,11 +129,26 @@ def _element_type(variable: Any) -> int:
     return variable.type.to_onnx_type().tensor_type.elem_type
 
 
-def _joined(g: Graph, inputs: list[Any]) -> tuple[str, int]:
-    """Returns one matrix and its element type. A DataFrame comes as an input for each column."""
-    if len(inputs) == 1:
-        return inputs[0].full_name, _element_type(inputs[0])
-    return g("Concat", *(g("Cast", x.full_name, to=DOUBLE) for x in inputs), axis=1), DOUBLE
+def _require_order(operators: Iterable[Any], own: Any) -> None:
+    """skl2onnx joins a DataFrame's columns as they come, for the first step of a pipeline too."""
+    for step in operators:
+        fitted = [*getattr(step.raw_operator, "feature_names_in_", [])]
+        given = [x.raw_name for x in step.inputs]
+        if step.type != own.type and given != fitted and sorted(given) == sorted(fitted):
+            raise ValueError(f"the pipeline was fitted on the columns {fitted}, not {given}")
+
+
+def _in_fitted_order(inputs: list[Any], names: Any) -> list[Any]:
+    """A DataFrame comes as an input for each column, under its name."""
+    if names is None or len(inputs) == 1:
+        return inputs
+    by_name = {x.raw_name: x for x in inputs}
+    if by_name.keys() != set(names):
+        raise ValueError(
+            f"the input lacks the fitted columns {[name for name in names if name not in by_name]}"
+            f", and has {[name for name in by_name if name not in names]} instead"
+        )
+    return [by_name[name] for name in names]
 
 
 def _write_by_class(g: Graph, operator: Any, by_class: str, labels: np.ndarray) -> None:

@@ -43,13 +43,12 @@ class Graph:
         x: str,
         body: Callable[["Graph", str], Sequence[str]],
         rank: int = 1,
-        element_type: int = DOUBLE,
     ) -> list[str]:
         """Applies `body` to each x[i], and stacks the results. All have the given rank."""
         nodes: list[NodeProto] = []
         inner = replace(self, add_node=lambda *a, **kw: nodes.append(helper.make_node(*a, **kw)))
         item, shape = self.unique_name("vcfast_item"), [None] * rank
-        inputs = [helper.make_tensor_value_info(item, element_type, shape)]
+        inputs = [helper.make_tensor_value_info(item, DOUBLE, shape)]
         outputs = [helper.make_tensor_value_info(name, DOUBLE, shape) for name in body(inner, item)]
         loop = helper.make_graph(nodes, item, inputs, outputs)
         return self.several("Scan", len(outputs), x, body=loop, num_scan_inputs=1)
@@ -57,7 +56,6 @@ class Graph:
     def in_blocks(
         self,
         x: str,
-        element_type: int,
         most_rows: int,
         body: Callable[["Graph", str], Sequence[str]],
     ) -> list[str]:
@@ -72,5 +70,5 @@ class Graph:
         missing = self("Sub", self("Mul", blocks, size), rows)
         padded = self("Pad", x, self("Concat", [0, 0], missing, [0], axis=0))
         stacked = self("Reshape", padded, self("Concat", blocks, size, columns, axis=0))
-        results = self.scan(stacked, body, 2, element_type)
+        results = self.scan(stacked, body, 2)
         return [self("Slice", self("Flatten", result, axis=2), [0], rows) for result in results]

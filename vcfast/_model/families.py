@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from torch import Tensor
 
 from .. import _thresholds as thresholds
 from .._data.dataset import Dataset
+from .._data.rows import Rows
 from .._functions.kernels import (
     Gaussian,
     Kernel,
@@ -46,34 +46,37 @@ def is_precomputed(kernel: Any) -> bool:
 
 def scaled_to(data: Dataset, family: Any) -> Kernel:
     """Returns the family's kernel whose gamma is 1 over the mean of its measure: between a row and
-    the rows' mean, or for the polynomial between a row and itself."""
+    the rows' mean, or for the polynomial between a row and itself. Far outliers do not count."""
     if not hasattr(family, "gamma"):
         return family
-    rows, shares = (
-        replace(data.rows, dtype=np.float64),
-        data.sample_weights / data.sample_weights.sum(),
-    )
-    means = np.zeros(rows.columns)
+    rows, weights = replace(data.rows, dtype=np.float64), data.sample_weights
     if family._ignores_shifts:  # a constant column is then exactly zero
         rows = rows.centred() if rows.is_sparse else replace(rows, origin=rows[:1].on_host())
-        for part, X in rows.blocks():
-            means += _weighted_sum(shares[part], X)
-    size = np.abs if isinstance(family, Laplacian) else np.square
-    spread = sum(_spread(X, shares[part], means, size) for part, X in rows.blocks())
-    return replace(family, gamma=1 / float(spread) if spread > 0 else 1.0)
+    while True:
+        measures = _measures(rows, shares := weights / weights.sum(), family)
+        order = measures.argsort()
+        usual = measures[order][shares[order].cumsum() <= 1 - thresholds.OUTLIER_SHARE]
+        limit = thresholds.OUTLIER_FACTOR * usual[-1] if len(usual) and usual[-1] > 0 else np.inf
+        if not weights[measures > limit].any():
+            break
+        weights = np.where(measures > limit, 0, weights)
+    spread = float(np.einsum("i,i", shares, measures))
+    return replace(family, gamma=1 / spread if spread > 0 else 1.0)
 
 
-def _weighted_sum(shares: np.ndarray, X: Any) -> Any:
-    """numpy's own product would start threads that compete with torch's."""
-    return shares @ X if sparse.issparse(X) else np.einsum("i,ij->j", shares, X)
+def _measures(rows: Rows, shares: np.ndarray, family: Kernel) -> np.ndarray:
+    size, means = np.abs if isinstance(family, Laplacian) else np.square, np.zeros(rows.columns)
+    for part, X in rows.blocks() if family._ignores_shifts else ():
+        # numpy's own product would start threads that compete with torch's.
+        means += shares[part] @ X if rows.is_sparse else np.einsum("i,ij->j", shares[part], X)
 
+    def of_block(X: Any) -> np.ndarray:
+        if not rows.is_sparse:
+            return size(X - means).sum(1)
+        X.data = size(X.data - means[X.indices]) - size(means[X.indices])  # less what a zero adds
+        return X.sum(1) + size(means).sum()
 
-def _spread(X: Any, shares: np.ndarray, means: np.ndarray, size: np.ufunc) -> float:
-    if not sparse.issparse(X):
-        X -= means
-        return _weighted_sum(shares, size(X, out=X)).sum()
-    X.data = size(X.data - means[X.indices]) - size(means[X.indices])  # less what a zero would add
-    return (shares @ X).sum() + shares.sum() * size(means).sum()
+    return np.concatenate([of_block(X) for _, X in rows.blocks()])
 
 
 def family_of(kernel: Any) -> Kernel:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 from torch import Tensor
 
@@ -31,7 +32,14 @@ def fit_model(
     if planner.is_primal(data, kernel, C):
         primal = Primal(data, planner.basis(data, kernel, C), kernel, workers)
         problem = primal.problem(kernel, C * data.weights[None], solver, on_progress=on_progress)
-        return primal.model(kernel, _solve(problem, data, kernel, C)), None
+        model = primal.model(kernel, _solve(problem, data, kernel, C))
+        if (rows := planner.rows_beyond_basis(data, model)) is None:
+            return model, None
+        del primal, problem  # their blocks have the budget
+        if len(rows) < len(data):
+            exact = Planner(None, planner.solver)
+            model = fit_model(rows, kernel, C, exact, workers, on_progress)[0]
+            return replace(model, expansion=replace(model.expansion, is_exact=False)), None
     matrix, ridges = data.matrix(kernel), data.ridges([C])
     problem = Problem(matrix, data.classes_by_row, ridges, solver, on_progress=on_progress)
     hulls = _solve(problem, data, kernel, C)

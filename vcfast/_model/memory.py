@@ -14,7 +14,9 @@ from .._solver import Exact, Solver
 from .._solver.settings import LEAST_MEMORY
 
 _WEIGHT_BYTES = 48  # for each pair and column: the model, its indices, and their copies
-_TABLES = 5  # of a number for each class and row, in an exact fit
+# Tables of a number for each class and row: in an exact fit, for each candidate of a search's batch
+# with its warm starts, and in the rest of a search.
+_FIT_TABLES, _CANDIDATE_TABLES, _SEARCH_TABLES = 5, 14, 14
 
 
 def copy_bytes(data: Dataset) -> float:
@@ -25,7 +27,23 @@ def copy_bytes(data: Dataset) -> float:
 
 def exact_fit_bytes(data: Dataset) -> float:
     """Returns what comes on top of the budget."""
-    return copy_bytes(data) + _TABLES * 8 * len(data.sizes) * len(data)
+    return copy_bytes(data) + _FIT_TABLES * _table_bytes(data)
+
+
+def _table_bytes(data: Dataset) -> int:
+    return 8 * len(data.sizes) * len(data)
+
+
+def search_bytes(data: Dataset, candidates: int) -> int:
+    """Returns what a search needs beside its matrices, with so many candidates in a batch."""
+    return (_SEARCH_TABLES + _CANDIDATE_TABLES * candidates) * _table_bytes(data)
+
+
+def batch_size(data: Dataset, solver: Solver, matrices: int) -> int:
+    """Returns how many candidates' tables fit half of the budget that so many matrices leave."""
+    spare = (solver._budget - matrices * matrix_bytes(data) - search_bytes(data, 0)) // 2
+    most = thresholds.GPU_BATCH if data.is_on_gpu else thresholds.CPU_BATCH
+    return min(max(spare // (_CANDIDATE_TABLES * _table_bytes(data)), 1), most)
 
 
 def weight_vector_bytes(data: Dataset) -> float:
@@ -37,10 +55,11 @@ def matrix_bytes(data: Dataset) -> int:
 
 
 def most_stored_rows(data: Dataset, solver: Solver, matrices: int) -> int:
-    """Returns on how many of the rows so many kernel matrices fit the budget."""
+    """Returns on how many of the rows so many kernel matrices fit the budget, beside the tables."""
     budget = solver._budget
     budget -= budget // 8 * (len(data) > thresholds.EXACT_ROWS)  # for what each of many rows needs
-    return min(math.isqrt(budget // (matrices * data.dtype.itemsize)), len(data))
+    entry, half_row = matrices * data.dtype.itemsize, search_bytes(data, 1) // len(data) // 2
+    return min((math.isqrt(half_row**2 + entry * budget) - half_row) // entry, len(data))
 
 
 def within_free_memory(solver: Solver) -> Solver:

@@ -5,12 +5,16 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from .. import _thresholds as thresholds
 from .._data.dataset import Dataset
+from .._data.neighbours import nearest_rows
 from .._functions.kernels import Kernel, Linear
 from .._solver import Exact, Solver
 from .._solver.budget import bytes_needed
 from . import memory
+from .model import Model
 from .nystroem import Pilot
 
 _REMEDY = "A small max_basis needs the least."
@@ -20,6 +24,7 @@ _REMEDY = "A small max_basis needs the least."
 class Planner:
     max_basis: Any
     solver: Solver
+    outgrew_basis: bool = False
     _pilots: dict[Any, Pilot] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -89,6 +94,24 @@ class Planner:
         if self.max_basis != "auto" or self._has_weight_vector(kernel) or is_too_large_to_copy:
             return True
         return self._pilot(data, kernel, C).exact_work() > thresholds.EXACT_ROWS**2
+
+    def rows_beyond_basis(self, data: Dataset, model: Model) -> Dataset | None:
+        """Returns the rows for an exact fit, as many as are bearable, if the boundary has more
+        detail than a model's basis can hold. Nearest neighbours then predict better than it."""
+        if self.max_basis != "auto" or model.expansion.is_exact:
+            return None
+        pool = data.subset(thresholds.POOL_ROWS)
+        rows = np.sort(pool.random().permutation(len(pool))[: thresholds.VOTED_ROWS])
+        is_wrong = model.margins(pool, rows).min(0) < 0
+        nearest = nearest_rows(pool, rows, thresholds.VOTING_NEIGHBOURS)[1]
+        agrees = pool.codes[nearest] == pool.codes[rows, None]
+        for is_right in (agrees[:, 0], agrees.mean(1) > 0.5):
+            gains = pool.weights[rows] * (is_right * 1.0 - ~is_wrong)
+            if gains.sum() > thresholds.NEIGHBOUR_GAIN * math.sqrt(np.square(gains).sum()):
+                self.outgrew_basis = True
+                fitting = thresholds.COPY_SHARE * self.solver._budget / memory.copy_bytes(data)
+                return data.subset(min(thresholds.BEARABLE_ROWS, int(fitting * len(data))))
+        return None
 
     def basis(self, data: Dataset, kernel: Kernel, C: float, share: float = 1) -> Dataset | None:
         """Draws a share of the Nyström basis. None stands for the linear kernel's weight vector."""

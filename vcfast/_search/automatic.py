@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from .._columns.proposals import AS_GIVEN, Proposal, learned, ranked, standardised
+from .._columns.proposals import Proposal, learned, unlearned
 from .._data.dataset import Dataset
 from .._functions.kernels import Linear
 from .._model.families import FAMILIES
@@ -30,14 +30,14 @@ def automatic_grids(
             grid.start = gamma, C
         return grid
 
-    proposals = [*standardised(distinct), AS_GIVEN, *ranked(distinct)]
+    proposals = unlearned(distinct)
     yield from (
         default_grid(FAMILIES[name], Cs, distinct, proposals[0]) for name in AUTOMATIC_FAMILIES
     )
     yield from map(under, proposals[1:])
-    if (best := leader()).result.held_out is None:  # nothing would show that ARD overfits
+    if search.best(search.entries).result.held_out is None:  # nothing would show that ARD overfits
         return
-    data, splitter = search.evaluator.data, search.evaluator.splitter
+    best, data, splitter = leader(), search.evaluator.data, search.evaluator.splitter
     for proposal in learned(data, best.grid.family, best.candidate.columns, splitter):
         yield (grid := under(proposal))
         if leader().grid is not grid:

@@ -49,7 +49,16 @@ class SuccessiveHalving:
                 # A subset can understate the support, and then the stage before it stands.
                 if not number or best.loss < math.inf:
                     self.entries.setdefault(grid, {}).update(found)
+                self._keep_one_held_out()
         return self.best(self.entries)
+
+    def _keep_one_held_out(self) -> None:
+        """With many classes, the others' scores would take the budget."""
+        best = self.best(self.entries)
+        for entries in self.entries.values():
+            for point, entry in entries.items():
+                if entry.result.held_out and entry is not best:
+                    entries[point] = entry._replace(result=entry.result._replace(held_out=None))
 
     def best(self, grids: Iterable[Grid]) -> Entry:
         entries = (entry for grid in grids for entry in self.entries[grid].values())

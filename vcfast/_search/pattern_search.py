@@ -19,7 +19,9 @@ class PatternSearch:
     def __init__(self, grid: Grid, trial: Trial, on_scored: Callable[[int, int], None]) -> None:
         self.grid, self.trial, self.on_scored = grid, trial, on_scored
         self.results: dict[Point, Result] = {}
-        self._starts: deque[tuple[Point, WarmStart]] = deque(maxlen=thresholds.KEPT_STARTS)
+        self._starts: deque[tuple[Point, WarmStart]] = deque(
+            maxlen=min(2 * trial.batch_size, thresholds.KEPT_STARTS)
+        )
         # An outcome counts only once the search asks for it, so that looking ahead changes no rule.
         self._unclaimed: dict[Point, Outcome] = {}
 
@@ -103,7 +105,7 @@ class PatternSearch:
             self.trial.stage.data,
         )
         # Warm starts shape the last digits, so the batches must not depend on the jobs.
-        size = thresholds.GPU_BATCH if data.is_on_gpu else thresholds.CPU_BATCH
+        size = self.trial.batch_size
         for batch in (points[at : at + size] for at in range(0, len(points), size)):
             if missing := [point for point in batch if point not in self._unclaimed]:
                 self._solve(missing + self._ahead_of(missing) if may_drop else missing, may_drop)

@@ -1,0 +1,76 @@
+"""Finds rows that lie between two others of their class, as those of SMOTE do."""
+
+import numpy as np
+import torch
+
+from .. import _thresholds as thresholds
+from .._matrix import class_ranges
+from .dataset import Dataset
+from .near_copies import most_examined
+
+_ANCHORS = 3  # of a row's nearest, one is nearly always on its own segment
+_LATTICE_STEPS = 6  # a lattice's rows part a segment in simple fractions, which divide this
+
+
+def originals(data: Dataset) -> np.ndarray | None:
+    """Marks the rows that were not interpolated, or returns None if no class has such rows."""
+    if data.is_precomputed or data.recurs_by_chance or data.rows.columns < 2:
+        return None
+    classes = [data.at(np.arange(len(data))[part]) for part in class_ranges(data.sizes)]
+    # Oversampling evens the classes out, so a few of the largest speak for all.
+    examined = [own for own in classes if len(own) >= thresholds.LEAST_INTERPOLATED_ROWS]
+    examined = sorted(examined, key=len)[-thresholds.INTERPOLATED_CLASSES :]
+    samples = [_bends(own, _some_of(own, thresholds.INTERPOLATED_SAMPLE_ROWS)) for own in examined]
+    lowest = [
+        np.quantile(bends, thresholds.INTERPOLATED_SHARE, method="higher") for bends in samples
+    ]
+    if min(lowest, default=np.inf) > thresholds.MOST_BEND:
+        return None
+
+    bends = np.zeros(len(data))  # a row that is not examined cannot be trusted
+    for own, part in zip(classes, class_ranges(data.sizes), strict=True):
+        rows = _some_of(own, most_examined(data))
+        bends[part.start + rows] = _bends(own, rows) if len(own) > _ANCHORS + 1 else np.inf
+    # In few dimensions some rows are in line by chance. A class that was left alone shows it.
+    by_chance = max(
+        np.quantile(own[own > 0], thresholds.INTERPOLATED_SHARE, method="lower")
+        for own in np.split(bends, np.cumsum(data.sizes[:-1]))
+    )
+    is_original = bends > min(thresholds.MOST_BEND, by_chance / thresholds.BEND_FACTOR)
+    return (
+        is_original
+        if np.mean(~is_original[bends > 0]) > thresholds.INTERPOLATED_SHARE / 4
+        else None
+    )
+
+
+def _some_of(data: Dataset, count: int) -> np.ndarray:
+    return data.random().permutation(len(data))[:count]
+
+
+def _bends(data: Dataset, rows: np.ndarray) -> np.ndarray:
+    """Returns for each row the least angle by which a path through it between two others bends."""
+    size = max(thresholds.VALUES_PER_BLOCK // (_ANCHORS * len(data)), 1)
+    return np.concatenate(
+        [_bends_of(data, rows[at : at + size]) for at in range(0, len(rows), size)]
+    )
+
+
+def _bends_of(data: Dataset, rows: np.ndarray) -> np.ndarray:
+    far_sq = data.distances_sq(rows).cpu()
+    far_sq.masked_fill_(far_sq == 0, torch.nan)
+    near_sq, anchors = far_sq.nan_to_num(torch.inf).topk(_ANCHORS, largest=False)
+    across_sq = data.distances_sq(anchors.flatten().numpy()).cpu().view(len(rows), _ANCHORS, -1)
+    near_sq, far_sq = near_sq[..., None], far_sq[:, None]
+    cosines = across_sq.sub_(near_sq).sub_(far_sq).div_(far_sq.sqrt()).nan_to_num_(-torch.inf)
+    cosines, ends = cosines.max(2, keepdim=True)
+    cosines = (cosines / (2 * near_sq.sqrt())).nan_to_num_(-1, -1, -1).numpy()[..., 0]
+    bends = np.sqrt(2 * (1 - cosines).clip(1e-16))
+    if bends.min() > thresholds.MOST_BEND:
+        return bends.min(1)
+    steps = _LATTICE_STEPS * (far_sq.expand_as(across_sq).gather(2, ends) / near_sq).sqrt()
+    is_on_lattice = ((steps - steps.round()).abs() < thresholds.MOST_BEND).numpy()[..., 0]
+    # Rows that differ in one column alone are in line whatever their source.
+    own, near = (data.rows[at].on_host() for at in (rows.repeat(_ANCHORS), anchors.numpy().ravel()))
+    is_on_axis = (own != near).sum(1).reshape(bends.shape) < 2
+    return np.where(is_on_lattice | is_on_axis, 2, bends).min(1)
