@@ -322,6 +322,9 @@ def test_columns_are_matched_by_name():
     scaled = make_pipeline(StandardScaler(), HullClassifier()).fit(frame[[*"ade"]], y)
     with pytest.raises(ValueError, match="pipeline was fitted on the columns"):
         to_onnx(scaled, frame[[*"eda"]][:1])
+    mixed = frame[[*"bad"]].astype({"b": np.int64})
+    with pytest.raises(ValueError, match="would round the columns"):
+        to_onnx(scaled.fit(mixed, y), mixed[:1])
 
 
 def test_small_integers():

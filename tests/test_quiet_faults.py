@@ -32,6 +32,21 @@ def test_one_odd_cell(model):
     assert clone(model).fit(odd, y).score(X_TEST, Y_TEST) > expected - 0.02
 
 
+@pytest.mark.parametrize(("rows", "value"), [(1, 1e30), (8, -999)])
+def test_odd_cells_from_the_first_row_on(rows, value):
+    odd = np.float32(X)
+    odd[:rows, 1] = value
+    assert HullClassifier().fit(odd, y).score(X_TEST, Y_TEST) > 0.79
+
+
+def test_a_pooled_correlation_of_random_labels():
+    selector = KernelSelector(
+        [Gaussian(0.1)], [0.01], scoring="matthews_corrcoef", cv=LeaveOneGroupOut()
+    )
+    selector.fit(X, np.arange(400) % 2, groups=np.arange(400) % 6)
+    assert abs(selector.best_score_) < 0.15
+
+
 @pytest.mark.parametrize("unit", [1e-20, 1e-30, 1e20])
 @pytest.mark.parametrize("model", [*MODELS, KernelSelector("linear")], ids=repr)
 def test_float32_in_an_odd_unit(model, unit):

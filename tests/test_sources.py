@@ -52,7 +52,7 @@ def test_interpolated_rows_count_as_weight(columns, store):
 
 @pytest.mark.parametrize("kernels", ["auto", "rbf"])
 @pytest.mark.parametrize(
-    ("copies", "noise"), [(2, 1e-6), (3, 0.2), (3, 0.3), (12, 0.05), (25, 0.01)]
+    ("copies", "noise"), [(2, 1e-6), (3, 0.2), (3, 0.3), (12, 0.05), (12, 0.25), (25, 0.01)]
 )
 def test_near_copies_are_as_with_groups(copies, noise, kernels):
     (X, y), test = noisy(300), noisy(4000, seed=1)
@@ -72,10 +72,13 @@ def test_a_heavy_row_does_not_hide_near_copies():
     assert selector.score(*noisy(4000, seed=1)) > 0.72
 
 
-def test_clusters_that_only_memorising_can_label():
+@pytest.mark.parametrize(("are_equal", "trend"), [(True, 0), (False, 0), (False, 1)])
+def test_clusters_that_only_memorising_can_label(are_equal, trend):
     random = np.random.default_rng(0)
-    centres, labels = random.normal(size=(300, 10)), random.integers(2, size=300)
+    centres = random.normal(size=(300, 10))
+    labels = trend * centres[:, 0] + random.normal(size=300) > 0
     train, test = random.integers(300, size=(2, 2000))
+    train = np.arange(1800) % 300 if are_equal else train
     with pytest.warns(UserWarning, match="rows nearly repeat.*groups"):
         selector = KernelSelector().fit(random.normal(centres[train], 0.02), labels[train])
     assert selector.score(random.normal(centres[test], 0.02), labels[test]) > 0.98
@@ -85,7 +88,12 @@ def test_independent_rows_are_all_searched():
     random, lattice = np.random.default_rng(0), np.indices((5, 5, 5, 4)).reshape(4, -1).T
     on_lines = np.c_[random.normal(size=600), random.integers(3, size=(600, 2))]
     moons = make_moons(600, noise=0.3, random_state=0)
+    amounts, has_price = random.lognormal(size=500), np.arange(500) % 2
+    prices = np.where(has_price, random.choice([2, 3, 5], 500), random.uniform(1, 6, 500))
+    few_shot = np.arange(300) % 60
     for X, y in [
+        (np.c_[amounts, amounts * prices], has_price),
+        (random.normal(random.normal(size=(60, 20))[few_shot], 0.5), few_shot),
         noisy(500),
         moons,
         (moons[0][:, 1:], moons[1]),
@@ -94,4 +102,6 @@ def test_independent_rows_are_all_searched():
         [part[:600] for part in load_digits(return_X_y=True)],
     ]:
         data = merged(prepare(HullClassifier(), X, y, None))
-        assert independent_rows(data, comparable(data)) is data
+        rows, has_copies = independent_rows(data, comparable(data))
+        assert rows is data
+        assert not has_copies

@@ -20,7 +20,7 @@ COLUMN_SAMPLE_ROWS, DISTANCE_SAMPLE_ROWS = 4096, 256
 # Features that vary by less have no squared distances, even in float64.
 LEAST_SPREAD = 1e-154
 # A kernel's default gamma passes over rows that lie so many times as far out as all but this share.
-OUTLIER_FACTOR, OUTLIER_SHARE = 100, 0.01
+OUTLIER_FACTOR, OUTLIER_SHARE = 100, 0.05
 
 # Copies never disagree on their label. If this share of the weight does, rows recur by chance.
 LEAST_MIXED_SHARE = 0.5
@@ -41,12 +41,17 @@ COPY_GAP, MOST_GAPPED_SHARE, LEAST_COPY_GAIN = 3.0, 0.75, 0.05
 GAP_ERRORS, MOST_TIED_SHARE, COPY_DISAGREEMENT = 6.5, 0.05, 0.65
 # The copies of a row to look for, and the rows to sample, within so many distances.
 MOST_COPIES, TIGHT_SAMPLE_ROWS = 200, 64
-MOST_LOOSE_COPIES, COPY_SAMPLE_ROWS, MOST_DISTANCES = 8, 512, 2**25
+MOST_LOOSE_COPIES, COPY_SAMPLE_ROWS, MOST_DISTANCES = 10, 512, 2**25
+# Copies were made, and are no natural clusters, if this share of the rows have equally many, or if
+# this share of some class have none.
+MADE_SHARE = 0.6
 # The radius holds all copies of this share of the rows.
 COPY_QUANTILE = 0.95
 # A row is interpolated if a path through it bends by less than this, which allows for rounding, and
 # by this many times less than chance gives. A class has such rows if this share of a sample is.
 MOST_BEND, BEND_FACTOR, INTERPOLATED_SHARE = 1e-3, 20, 0.1
+# A segment reaches no further than this share of its class lies.
+SEGMENT_REACH = 0.75
 INTERPOLATED_CLASSES, INTERPOLATED_SAMPLE_ROWS, LEAST_INTERPOLATED_ROWS = 3, 24, 20
 # Finding the sources takes at most so many distances, in about ten seconds.
 MOST_SOURCE_DISTANCES = 2**31

@@ -63,9 +63,8 @@ def _bends_of(data: Dataset, rows: np.ndarray) -> np.ndarray:
     across_sq = data.distances_sq(anchors.flatten().numpy()).cpu().view(len(rows), _ANCHORS, -1)
     near_sq, far_sq = near_sq[..., None], far_sq[:, None]
     cosines = across_sq.sub_(near_sq).sub_(far_sq).div_(far_sq.sqrt()).nan_to_num_(-torch.inf)
-    cosines, ends = cosines.max(2, keepdim=True)
-    cosines = (cosines / (2 * near_sq.sqrt())).nan_to_num_(-1, -1, -1).numpy()[..., 0]
-    bends = np.sqrt(2 * (1 - cosines).clip(1e-16))
+    straightest, ends = cosines.div_(2 * near_sq.sqrt()).max(2, keepdim=True)
+    bends = np.sqrt(2 * (1 - straightest.nan_to_num_(-1, -1, -1).numpy()[..., 0]).clip(1e-16))
     if bends.min() > thresholds.MOST_BEND:
         return bends.min(1)
     steps = _LATTICE_STEPS * (far_sq.expand_as(across_sq).gather(2, ends) / near_sq).sqrt()
@@ -73,4 +72,8 @@ def _bends_of(data: Dataset, rows: np.ndarray) -> np.ndarray:
     # Rows that differ in one column alone are in line whatever their source.
     own, near = (data.rows[at].on_host() for at in (rows.repeat(_ANCHORS), anchors.numpy().ravel()))
     is_on_axis = (own != near).sum(1).reshape(bends.shape) < 2
-    return np.where(is_on_lattice | is_on_axis, 2, bends).min(1)
+    # So are those on a line through the class, where SMOTE's segments only join neighbours.
+    is_in_line = cosines.abs_().sub_(1).abs_() < torch.from_numpy(bends[..., None] ** 2) + 1e-12
+    is_far = far_sq > far_sq.nanquantile(thresholds.SEGMENT_REACH, 2, keepdim=True)
+    is_long = (is_in_line & is_far).any(2).numpy()
+    return np.where(is_on_lattice | is_on_axis | is_long, 2, bends).min(1)

@@ -6,6 +6,7 @@ They matter only if they also share their labels more often than the rows beyond
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,26 +16,40 @@ from .neighbours import nearest_rows
 from .splitter import Fold
 
 
-def copy_radius(data: Dataset, fold: Fold | None = None) -> float:
-    """Returns how far a fold's test rows lie from their copies among its training rows, or 0 if
-    they have none. Without a fold, each row is held out from all others."""
+class Copies(NamedTuple):
+    radius: float
+    are_made: bool
+    """Or else they may be natural clusters, from which new rows will come too."""
+
+
+def near_copies(data: Dataset, fold: Fold | None = None) -> Copies | None:
+    """Looks for copies of a fold's test rows among its training rows. Without a fold, each row is
+    held out from all others."""
     train, test = fold or (np.ones(len(data)), np.arange(len(data)))
     ranks = min(thresholds.MOST_COPIES + 1, int(np.count_nonzero(train)) // 4)
     if ranks < 2 or data.recurs_by_chance:
-        return 0
+        return None
     wanted = min(thresholds.COPY_SAMPLE_ROWS, max(thresholds.MOST_DISTANCES // len(data), 32))
     sample = test[np.linspace(0, len(test) - 1, min(wanted, len(test))).astype(int)]
-    few = min(ranks, 3 * thresholds.MOST_LOOSE_COPIES)
-    distances, nearest = nearest_rows(data, sample, few, train > 0)
-    loose = _loose_radius(distances, data.codes[nearest] == data.codes[sample, None])
-    sample = sample[:: max(len(sample) // thresholds.TIGHT_SAMPLE_ROWS, 1)]
-    distances, nearest = nearest_rows(data, sample, ranks, train > 0)
-    own = data.codes[sample]
-    agrees = data.codes[nearest] == own[:, None]
-    return _tight_radius(distances, agrees, np.array(data.sizes)[own]) or loose
+
+    def look(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        distances, nearest = nearest_rows(data, rows, min(count, ranks), train > 0)
+        own = data.codes[rows]
+        return distances, data.codes[nearest] == own[:, None], np.array(data.sizes)[own]
+
+    # Few copies leave a slight gap, which takes many rows to see, and many a wide one.
+    some = sample[:: max(len(sample) // thresholds.TIGHT_SAMPLE_ROWS, 1)]
+    far = look(some, ranks)
+    return (
+        _tight(*far, data.codes[some])
+        or _loose(*look(sample, 2 * thresholds.MOST_LOOSE_COPIES + 2))
+        or _loose(*far)
+    )
 
 
-def _tight_radius(distances: np.ndarray, agrees: np.ndarray, class_sizes: np.ndarray) -> float:
+def _tight(
+    distances: np.ndarray, agrees: np.ndarray, class_sizes: np.ndarray, codes: np.ndarray
+) -> Copies | None:
     """Looks for a wide gap in each row's own neighbours, so their copies may differ in number."""
     rows, ranks = agrees.shape
     gaps = thresholds.COPY_GAP * distances[:, :-1] < distances[:, 1:]
@@ -46,26 +61,33 @@ def _tight_radius(distances: np.ndarray, agrees: np.ndarray, class_sizes: np.nda
     gains = (has_copies & ~agrees[np.arange(rows), beyond]).sum()
     least_gain = max(thresholds.LEAST_COPY_GAIN * rows, 3 * math.sqrt(gains + losses))
     if has_copies.mean() <= thresholds.MOST_GAPPED_SHARE and gains - losses <= least_gain:
-        return 0
+        return None
     last = distances[np.arange(rows), beyond - 1][has_copies]
-    return float(math.sqrt(thresholds.COPY_GAP) * np.quantile(last, thresholds.COPY_QUANTILE))
+    radius = math.sqrt(thresholds.COPY_GAP) * np.quantile(last, thresholds.COPY_QUANTILE)
+    sampled = np.bincount(codes)
+    without = np.bincount(codes, ~has_copies)[sampled >= rows / 8] / sampled[sampled >= rows / 8]
+    alike = np.bincount(beyond[has_copies]).max() / has_copies.sum()
+    return Copies(float(radius), without.max(initial=alike) > thresholds.MADE_SHARE)
 
 
-def _loose_radius(distances: np.ndarray, agrees: np.ndarray) -> float:
+def _loose(distances: np.ndarray, agrees: np.ndarray, class_sizes: np.ndarray) -> Copies | None:
     """Looks for a slight gap that most rows have after the same number of neighbours."""
-    logs = np.log(np.maximum(distances, np.finfo(float).tiny))
-    gaps = np.diff(logs).clip(max=1)
-    if np.mean(gaps < 1e-6) > thresholds.MOST_TIED_SHARE:  # a lattice has gaps between its shells
-        return 0
+    gaps = np.diff(np.log(np.maximum(distances, np.finfo(float).tiny))).clip(max=1)
+    most = min(gaps.shape[1] // 2 - 2, int(np.median(class_sizes)) // 2 - 1)
+    # A lattice has gaps between its shells.
+    if most < 1 or np.mean(gaps < 1e-6) > thresholds.MOST_TIED_SHARE:
+        return None
     scaled = np.append(0, gaps.mean(0) * np.arange(1, gaps.shape[1] + 1))
-    least_peak = 1 + thresholds.GAP_ERRORS / math.sqrt(len(gaps))
-    for copies in range(1, min(thresholds.MOST_LOOSE_COPIES, len(scaled) - 4) + 1):
-        around = max(scaled[copies - 1], scaled[copies + 1 : copies + 4].mean())
+    counts = np.arange(1, most + 1)
+    around = np.maximum(scaled[counts - 1], sum(scaled[counts + step] for step in (1, 2, 3)) / 3)
+    # A few rows with a wide gap, as between clusters, make a peak too, but an uncertain one.
+    errors = np.maximum(around, counts * gaps[:, :most].std(0) / 2) / math.sqrt(len(gaps))
+    for copies in counts[scaled[counts] > around + thresholds.GAP_ERRORS * errors]:
         within, beyond = np.split(~agrees[:, : 2 * copies + 2], [copies], axis=1)
-        is_purer = within.mean() < thresholds.COPY_DISAGREEMENT * beyond.mean()
-        if scaled[copies] > least_peak * around and is_purer:
-            return float(np.quantile(distances[:, copies - 1], thresholds.COPY_QUANTILE))
-    return 0
+        if within.mean() < thresholds.COPY_DISAGREEMENT * beyond.mean():
+            radius = np.quantile(distances[:, copies - 1], thresholds.COPY_QUANTILE)
+            return Copies(float(radius), True)
+    return None
 
 
 def apart(data: Dataset, radius: float) -> np.ndarray:

@@ -7,14 +7,12 @@ import numpy as np
 
 from .dataset import Dataset
 from .interpolated import originals
-from .near_copies import apart, copy_radius
+from .near_copies import apart, near_copies
 
 
-def independent_rows(data: Dataset, columns: Any) -> Dataset:
-    """Returns one row for each source, or the same data. Each class keeps its weight.
-
-    Distances are taken under the column map `columns`.
-    """
+def independent_rows(data: Dataset, columns: Any) -> tuple[Dataset, bool]:
+    """Returns one row for each source, or the same data. Each class keeps its weight. Also returns
+    whether near copies were left in. Distances are taken under the column map `columns`."""
 
     def measured(data: Dataset) -> Dataset:
         return replace(data, rows=replace(data.rows, dtype=np.float64)).mapped(columns)
@@ -24,9 +22,9 @@ def independent_rows(data: Dataset, columns: Any) -> Dataset:
         if len(fewer := _only(data, is_original)) == len(data):
             break
         data = fewer
-    if radius := copy_radius(data.mapped(columns)):
-        data = _only(data, apart(data.mapped(columns), radius))
-    return data
+    if (copies := near_copies(data.mapped(columns))) and copies.are_made:
+        return _only(data, apart(data.mapped(columns), copies.radius)), False
+    return data, copies is not None
 
 
 def _only(data: Dataset, is_kept: np.ndarray) -> Dataset:

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _thresholds as thresholds
 from .._data.dataset import Dataset
-from .._data.near_copies import copy_radius
+from .._data.near_copies import near_copies
 from .._data.neighbours import neighbouring_classes
 from .._data.splitter import Fold
 from .._evaluation.evaluator import Evaluator
@@ -71,8 +71,8 @@ def on_the_choice(winner: Entry, evaluator: Evaluator) -> None:
 
 
 def on_near_copies(data: Dataset, fold: Fold | None) -> None:
-    """For a search that left them in: the user's folds do, or nothing else tells the labels."""
-    if copy_radius(data, fold):
+    """For a search that left them in: the user's folds do, or they may be natural clusters."""
+    if near_copies(data, fold):
         warn(
             "many rows nearly repeat, so a held-out row leaves its near copies behind. If new rows "
             "will not repeat these, that flatters best_score_ and favours kernels that memorise. "

@@ -169,14 +169,16 @@ class KernelSelector(KernelEstimator):
 
             is_by_span = self.criterion == "span" and not splitter.splits
             columns = comparable(distinct)
-            sources = independent_rows(distinct, columns) if is_by_span else distinct
+            sources, has_copies = distinct, bool(splitter.splits) and groups is None
+            if is_by_span:
+                sources, has_copies = independent_rows(distinct, columns)
             search, winner = search_on(sources if is_by_span else data, sources)
-            if has_copies := sources is not distinct and not _beats_guessing(winner):
-                search, winner = search_on(distinct, distinct)
+            if sources is not distinct and not _beats_guessing(winner):
+                (search, winner), has_copies = search_on(distinct, distinct), True
             self._record(winner, search, data)
             if not is_by_span or advice.on_holding_out(sources):
                 advice.on_the_choice(winner, search.evaluator)
-            if has_copies or (splitter.splits and groups is None):
+            if has_copies:
                 fold = splitter.folds(data, 1)[0] if splitter.splits else None
                 advice.on_near_copies(search.evaluator.data.mapped(columns), fold)
             self.__dict__.pop("best_estimator_", None)

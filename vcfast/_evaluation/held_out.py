@@ -78,10 +78,19 @@ class HeldOut:
         """Marks the rows that are predicted wrongly. After leave-one-out, a row that loses any pair
         counts as wrong, which spares the scores of all other pairs."""
         loses = self._loses_a_pair(calibration)
-        is_span = len(self.scores[0].margins[0]) == len(self.data) and self.scores[0].shifts
-        if len(self.data.sizes) > 2 and not is_span:
+        if len(self.data.sizes) > 2 and not self._is_by_span:
             return self.labels(calibration, loses) != self.codes
         return loses
+
+    @property
+    def _is_by_span(self) -> bool:
+        return bool(self.scores[0].shifts) and self.scores[0].margins.shape[1] == len(self.data)
+
+    def pooled_labels(self, calibration: Calibration | None) -> np.ndarray:
+        """Returns `labels`, without the shifts of folds that hold out a single class."""
+        if self.scores[0].shifts is None or self._is_by_span:
+            return self.labels(calibration)
+        return winners(self.decisions(calibration, are_compared=True))
 
     def _loses_a_pair(self, calibration: Calibration | None) -> np.ndarray:
         margins = self.margins(are_compared=calibration is not None)

@@ -34,7 +34,7 @@ class _HeldOutAnswers:
 
     @cached_property
     def codes(self) -> np.ndarray:
-        return self.held_out.labels(self.deciding)
+        return self.held_out.pooled_labels(self.deciding)
 
     @cached_property
     def decisions(self) -> np.ndarray:

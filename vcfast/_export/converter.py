@@ -21,6 +21,7 @@ _OPTIONS: dict[str, list[Any]] = {
     "nocl": [False, True],
     "output_class_labels": [False, True],
 }
+_REAL_TYPES = types.FloatTensorType, types.DoubleTensorType
 
 
 def register() -> None:
@@ -112,7 +113,7 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
             results.append(g("Exp", scores.log_probabilities(g, table, model)))
         return results
 
-    _require_order(scope.operators.values(), operator)
+    _require_faithful_joins(step for step in scope.operators.values() if step.type != operator.type)
     inputs = _in_fitted_order(operator.inputs, getattr(estimator, "feature_names_in_", None))
     x = g("Concat", *(g("Cast", x.full_name, to=DOUBLE) for x in inputs), axis=1)
     results = g.in_blocks(x, scores.rows_per_block(model), of_block)
@@ -129,13 +130,20 @@ def _element_type(variable: Any) -> int:
     return variable.type.to_onnx_type().tensor_type.elem_type
 
 
-def _require_order(operators: Iterable[Any], own: Any) -> None:
-    """skl2onnx joins a DataFrame's columns as they come, for the first step of a pipeline too."""
-    for step in operators:
+def _require_faithful_joins(steps: Iterable[Any]) -> None:
+    """For other steps of a pipeline, skl2onnx joins a DataFrame's columns in the order that they
+    come, and in the type of the first."""
+    for step in steps:
         fitted = [*getattr(step.raw_operator, "feature_names_in_", [])]
         given = [x.raw_name for x in step.inputs]
-        if step.type != own.type and given != fitted and sorted(given) == sorted(fitted):
+        if len(given) == len(fitted) > 1 and given != fitted:
             raise ValueError(f"the pipeline was fitted on the columns {fitted}, not {given}")
+        are_real = [isinstance(x.type, _REAL_TYPES) for x in step.inputs]
+        if (fitted or step.type == "SklearnConcat") and any(are_real) and not are_real[0]:
+            raise ValueError(
+                f"skl2onnx would round the columns {given} to the type of the first; export from "
+                "a frame of floats, such as X.astype(float)"
+            )
 
 
 def _in_fitted_order(inputs: list[Any], names: Any) -> list[Any]:

@@ -51,15 +51,18 @@ def scaled_to(data: Dataset, family: Any) -> Kernel:
         return family
     rows, weights = replace(data.rows, dtype=np.float64), data.sample_weights
     if family._ignores_shifts:  # a constant column is then exactly zero
-        rows = rows.centred() if rows.is_sparse else replace(rows, origin=rows[:1].on_host())
+        rows = rows.centred()
     while True:
         measures = _measures(rows, shares := weights / weights.sum(), family)
         order = measures.argsort()
         usual = measures[order][shares[order].cumsum() <= 1 - thresholds.OUTLIER_SHARE]
         limit = thresholds.OUTLIER_FACTOR * usual[-1] if len(usual) and usual[-1] > 0 else np.inf
-        if not weights[measures > limit].any():
+        kept = np.where(measures > limit, 0, weights)
+        # A class that lies far out is no outlier.
+        is_class = 2 * np.bincount(data.codes, kept) < np.bincount(data.codes, data.sample_weights)
+        if np.array_equal(kept := np.where(is_class[data.codes], weights, kept), weights):
             break
-        weights = np.where(measures > limit, 0, weights)
+        weights = kept
     spread = float(np.einsum("i,i", shares, measures))
     return replace(family, gamma=1 / spread if spread > 0 else 1.0)
 
