@@ -35,8 +35,14 @@ def smote(X, y):
 
 @pytest.mark.parametrize(
     "store",
-    [np.asarray, np.float32, lambda X: X * 10.0 ** np.arange(X.shape[1]), sparse.csr_array],
-    ids=["float64", "float32", "units", "sparse"],
+    [
+        np.asarray,
+        np.float32,
+        lambda X: X * 10.0 ** np.arange(X.shape[1]),
+        sparse.csr_array,
+        lambda X: X.round(4),
+    ],
+    ids=["float64", "float32", "units", "sparse", "rounded"],
 )
 @pytest.mark.parametrize("columns", [3, 20])
 def test_interpolated_rows_count_as_weight(columns, store):
@@ -95,6 +101,7 @@ def test_independent_rows_are_all_searched():
         (np.c_[amounts, amounts * prices], has_price),
         (random.normal(random.normal(size=(60, 20))[few_shot], 0.5), few_shot),
         noisy(500),
+        (random.normal(size=(3000, 2)), np.arange(3000) < 25),
         moons,
         (moons[0][:, 1:], moons[1]),
         (lattice, lattice.sum(1) > 9),

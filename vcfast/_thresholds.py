@@ -49,7 +49,8 @@ MADE_SHARE = 0.6
 COPY_QUANTILE = 0.95
 # A row is interpolated if a path through it bends by less than this, which allows for rounding, and
 # by this many times less than chance gives. A class has such rows if this share of a sample is.
-MOST_BEND, BEND_FACTOR, INTERPOLATED_SHARE = 1e-3, 20, 0.1
+MOST_BEND, BEND_FACTOR, INTERPOLATED_SHARE = 0.05, 20, 0.1
+EXACT_BEND = 1e-3  # where chance is not known, as in a sample of a few of many classes
 # A segment reaches no further than this share of its class lies.
 SEGMENT_REACH = 0.75
 INTERPOLATED_CLASSES, INTERPOLATED_SAMPLE_ROWS, LEAST_INTERPOLATED_ROWS = 3, 24, 20

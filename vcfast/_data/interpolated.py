@@ -9,6 +9,7 @@ from .dataset import Dataset
 from .near_copies import most_examined
 
 _ANCHORS = 3  # of a row's nearest, one is nearly always on its own segment
+_ANY, _SUSPECT = range(2)  # of paths: the second leaves out those that natural rows have
 _LATTICE_STEPS = 6  # a lattice's rows part a segment in simple fractions, which divide this
 
 
@@ -16,32 +17,42 @@ def originals(data: Dataset) -> np.ndarray | None:
     """Marks the rows that were not interpolated, or returns None if no class has such rows."""
     if data.is_precomputed or data.recurs_by_chance or data.rows.columns < 2:
         return None
-    classes = [data.at(np.arange(len(data))[part]) for part in class_ranges(data.sizes)]
+    parts = list(class_ranges(data.sizes))
+    classes = [data.at(np.arange(len(data))[part]) for part in parts]
     # Oversampling evens the classes out, so a few of the largest speak for all.
     examined = [own for own in classes if len(own) >= thresholds.LEAST_INTERPOLATED_ROWS]
+    are_all = len(examined) <= thresholds.INTERPOLATED_CLASSES
     examined = sorted(examined, key=len)[-thresholds.INTERPOLATED_CLASSES :]
-    samples = [_bends(own, _some_of(own, thresholds.INTERPOLATED_SAMPLE_ROWS)) for own in examined]
-    lowest = [
-        np.quantile(bends, thresholds.INTERPOLATED_SHARE, method="higher") for bends in samples
-    ]
-    if min(lowest, default=np.inf) > thresholds.MOST_BEND:
+    count = thresholds.INTERPOLATED_SAMPLE_ROWS
+    samples = [_bends(own, _some_of(own, count)) for own in examined]
+    most = _most_bend(examined, samples) if are_all else thresholds.EXACT_BEND
+    if all(_lowest(sample[:, _SUSPECT]) > most for sample in samples):
         return None
 
-    bends = np.zeros(len(data))  # a row that is not examined cannot be trusted
-    for own, part in zip(classes, class_ranges(data.sizes), strict=True):
+    bends, samples = np.zeros(len(data)), []  # a row that is not examined cannot be trusted
+    for own, part in zip(classes, parts, strict=True):
         rows = _some_of(own, most_examined(data))
-        bends[part.start + rows] = _bends(own, rows) if len(own) > _ANCHORS + 1 else np.inf
-    # In few dimensions some rows are in line by chance. A class that was left alone shows it.
-    by_chance = max(
-        np.quantile(own[own > 0], thresholds.INTERPOLATED_SHARE, method="lower")
-        for own in np.split(bends, np.cumsum(data.sizes[:-1]))
+        samples.append(_bends(own, rows) if len(own) > _ANCHORS + 1 else np.full((len(rows), 2), 2))
+        bends[part.start + rows] = samples[-1][:, _SUSPECT]
+    is_original = bends > _most_bend(classes, samples)
+    share = np.mean(~is_original[bends > 0])
+    return is_original if share > thresholds.INTERPOLATED_SHARE / 4 else None
+
+
+def _lowest(bends: np.ndarray) -> float:
+    return np.sort(bends)[int(thresholds.INTERPOLATED_SHARE * len(bends))]
+
+
+def _most_bend(classes: list[Dataset], samples: list[np.ndarray]) -> float:
+    """Some rows are in line by chance, the more so in a large class and in few dimensions. One of
+    the largest classes was left alone, and shows how nearly."""
+    largest = max(map(len, classes), default=0)
+    of_large = (
+        _lowest(sample[:, _ANY])
+        for own, sample in zip(classes, samples, strict=True)
+        if 2 * len(own) >= largest
     )
-    is_original = bends > min(thresholds.MOST_BEND, by_chance / thresholds.BEND_FACTOR)
-    return (
-        is_original
-        if np.mean(~is_original[bends > 0]) > thresholds.INTERPOLATED_SHARE / 4
-        else None
-    )
+    return min(thresholds.MOST_BEND, max(of_large, default=0) / thresholds.BEND_FACTOR)
 
 
 def _some_of(data: Dataset, count: int) -> np.ndarray:
@@ -49,7 +60,7 @@ def _some_of(data: Dataset, count: int) -> np.ndarray:
 
 
 def _bends(data: Dataset, rows: np.ndarray) -> np.ndarray:
-    """Returns for each row the least angle by which a path through it between two others bends."""
+    """Returns [row, kind]: the least angle by which a path through it between two others bends."""
     size = max(thresholds.VALUES_PER_BLOCK // (_ANCHORS * len(data)), 1)
     return np.concatenate(
         [_bends_of(data, rows[at : at + size]) for at in range(0, len(rows), size)]
@@ -66,9 +77,9 @@ def _bends_of(data: Dataset, rows: np.ndarray) -> np.ndarray:
     straightest, ends = cosines.div_(2 * near_sq.sqrt()).max(2, keepdim=True)
     bends = np.sqrt(2 * (1 - straightest.nan_to_num_(-1, -1, -1).numpy()[..., 0]).clip(1e-16))
     if bends.min() > thresholds.MOST_BEND:
-        return bends.min(1)
+        return np.c_[bends.min(1), bends.min(1)]
     steps = _LATTICE_STEPS * (far_sq.expand_as(across_sq).gather(2, ends) / near_sq).sqrt()
-    is_on_lattice = ((steps - steps.round()).abs() < thresholds.MOST_BEND).numpy()[..., 0]
+    is_on_lattice = ((steps - steps.round()).abs() < thresholds.EXACT_BEND).numpy()[..., 0]
     # Rows that differ in one column alone are in line whatever their source.
     own, near = (data.rows[at].on_host() for at in (rows.repeat(_ANCHORS), anchors.numpy().ravel()))
     is_on_axis = (own != near).sum(1).reshape(bends.shape) < 2
@@ -76,4 +87,7 @@ def _bends_of(data: Dataset, rows: np.ndarray) -> np.ndarray:
     is_in_line = cosines.abs_().sub_(1).abs_() < torch.from_numpy(bends[..., None] ** 2) + 1e-12
     is_far = far_sq > far_sq.nanquantile(thresholds.SEGMENT_REACH, 2, keepdim=True)
     is_long = (is_in_line & is_far).any(2).numpy()
-    return np.where(is_on_lattice | is_on_axis | is_long, 2, bends).min(1)
+    # A lattice says nothing of chance, so beside one only exact paths are suspect.
+    unknown = np.maximum(bends, thresholds.EXACT_BEND * thresholds.BEND_FACTOR)
+    by_chance = np.where(is_on_lattice | is_on_axis, unknown, bends)
+    return np.c_[by_chance.min(1), np.where(is_on_lattice | is_on_axis | is_long, 2, bends).min(1)]
