@@ -186,7 +186,7 @@ def test_container_limits_of_both_versions(tmp_path):
     assert list(_memory._container_limits(tmp_path / "none", tmp_path)) == []
 
 
-@pytest.mark.parametrize(("max_basis", "shown"), [("auto", "pair 1 of 1, gap"), (None, "gap")])
+@pytest.mark.parametrize(("max_basis", "shown"), [(60, "pair 1 of 1, gap"), (None, "gap")])
 def test_progress_goes_on_through_the_final_fit(monkeypatch, max_basis, shown):
     states = []
     monkeypatch.setattr("tqdm.auto.tqdm.set_postfix_str", lambda _, s, **__: states.append(s))

@@ -37,7 +37,8 @@ def unlearned(data: Dataset) -> list[Proposal]:
 def comparable(data: Dataset) -> ColumnMap | None:
     """Returns a map under which no column swamps the others' distances."""
     is_wide = data.rows.columns > thresholds.MOST_RANKED_COLUMNS
-    proposals = [] if data.is_precomputed or is_wide else _standardised(data)
+    sample = data.subset(thresholds.DISTANCE_SAMPLE_ROWS)
+    proposals = [] if data.is_precomputed or is_wide else _standardised(sample)
     return proposals[0].columns if proposals else None
 
 

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import torch
 
 from .. import _thresholds as thresholds
 from .dataset import Dataset
@@ -12,19 +13,18 @@ def nearest_rows(
     data: Dataset, sample: np.ndarray, count: int, allowed: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the distances and the positions of some rows' nearest others, among the allowed."""
-    size, distances_sq, positions = max(thresholds.MOST_DISTANCES // 4 // len(data), 1), [], []
+    size, blocks = max(thresholds.MOST_DISTANCES // 4 // len(data), 1), []
     for block in np.split(sample, range(size, len(sample), size)):
         found = data.distances_sq(block).scatter_(1, data.on_device(block)[:, None], math.inf)
         if allowed is not None and not allowed.all():
             found.masked_fill_(data.on_device(~allowed), math.inf)
-        nearest = found.topk(count, largest=False)
-        distances_sq.append(nearest.values.cpu().numpy())
-        positions.append(nearest.indices.cpu().numpy())
-    return np.sqrt(np.concatenate(distances_sq, dtype=float).clip(0)), np.concatenate(positions)
+        blocks.append(torch.stack([part.double() for part in found.topk(count, largest=False)]))
+    distances_sq, positions = torch.cat(blocks, 1).cpu().numpy()  # in one wait for a device
+    return np.sqrt(distances_sq.clip(0)), positions.astype(int)
 
 
 def neighbouring_classes(data: Dataset, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the classes of some rows, and those of their nearest neighbours."""
+    """Returns the classes of half of a sample, and those of their nearest neighbours."""
     sample = data.subset(rows)
-    some = np.arange(0, len(sample), max(len(sample) // rows, 1))  # many classes make it larger
+    some = np.arange(0, len(sample), 2 * max(len(sample) // rows, 1))  # many classes enlarge it
     return sample.codes[some], sample.codes[nearest_rows(sample, some, 1)[1][:, 0]]
