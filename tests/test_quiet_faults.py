@@ -226,3 +226,10 @@ def test_the_search_keeps_its_tables_within_the_budget(monkeypatch):
     rows, labels = blobs(1500, 8, classes=100)
     KernelSelector("rbf", solver=Exact(1e-2, memory=budget), refit=False).fit(rows, labels)
     assert 28 * max(batches) <= budget
+
+
+@pytest.mark.parametrize("estimator", [KernelSelector, HullClassifier])
+def test_features_whose_squares_overflow_are_refused(estimator):
+    X = np.random.default_rng(0).normal(size=(50, 3))
+    with pytest.raises(ValueError, match="whose square overflows; scale it down"):
+        estimator().fit(1e160 * X, X[:, 0] > 0)

@@ -1,5 +1,7 @@
 """Rows that were made from others neither flatter the score nor favour a kernel that memorises."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -10,7 +12,7 @@ from sklearn.neighbors import NearestNeighbors
 from vcfast import HullClassifier, KernelSelector
 from vcfast._columns.proposals import comparable
 from vcfast._data.copies import merged
-from vcfast._data.sources import independent_rows
+from vcfast._data.sources import sources_of
 from vcfast._data.validation import prepare
 
 pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("error")]
@@ -78,11 +80,57 @@ def test_a_heavy_row_does_not_hide_near_copies():
     assert selector.score(*noisy(4000, seed=1)) > 0.72
 
 
-@pytest.mark.parametrize(("are_equal", "trend"), [(True, 0), (False, 0), (False, 1)])
-def test_clusters_that_only_memorising_can_label(are_equal, trend):
+@pytest.mark.parametrize("kernels", ["auto", "rbf"])
+@pytest.mark.parametrize(("most", "noise"), [(6, 0.05), (6, 0.2), (6, 0.3), (12, 0.3)])
+def test_copies_of_varying_number(most, noise, kernels):
+    (X, y), test, random = noisy(400), noisy(4000, seed=1), np.random.default_rng(0)
+    rows = random.permutation(np.arange(400).repeat(random.integers(1, most + 1, 400)))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "many rows nearly repeat, and the search held")
+        selector = KernelSelector(kernels).fit(random.normal(X[rows], noise), y[rows])
+    assert selector.score(*test) > KernelSelector(kernels).fit(X, y).score(*test) - 0.03
+    assert selector.best_score_ == pytest.approx(selector.score(*test), abs=0.06)
+
+
+@pytest.mark.parametrize("make", ["truncated", "categories", "smoothed"])
+def test_appended_rows_that_no_segment_shows(make):
+    (X, y), (X_test, y_test) = noisy(400), noisy(4000, seed=1)
+    X, X_test = (np.trunc(4 * x + 20) for x in (X, X_test))
+    more, labels = smote(X, y)
+    random, made = np.random.default_rng(0), slice(400, None)
+    if make == "smoothed":
+        more[made] = random.normal(random.choice(X[y], len(more) - 400), 1)
+    more = np.trunc(more)
+    if make == "categories":
+        more, X_test = (np.c_[x, x[:, :3] // 6] for x in (more, X_test))
+    selector = KernelSelector(scoring="roc_auc").fit(more, labels)
+    assert selector.score(X_test, y_test) > 0.74
+    assert selector.best_score_ == pytest.approx(selector.score(X_test, y_test), abs=0.05)
+
+
+def test_folds_that_test_interpolated_rows_get_a_warning():
+    with pytest.warns(UserWarning, match="made from others.*leave cv out"):
+        KernelSelector("rbf", cv=5).fit(*smote(*noisy(400)))
+
+
+def test_only_the_user_knows_whether_clusters_recur():
     random = np.random.default_rng(0)
     centres = random.normal(size=(300, 10))
-    labels = trend * centres[:, 0] + random.normal(size=300) > 0
+    labels = centres[:, 0] + random.normal(size=300) > 0
+    train, test = random.integers(300, size=(2, 2000))
+    X, y = random.normal(centres[train], 0.02), labels[train]
+    with pytest.warns(UserWarning, match="held those out together.*cv=5"):
+        assert KernelSelector().fit(X, y).best_score_ < 0.8
+    with pytest.warns(UserWarning, match="leaves its near copies behind"):
+        selector = KernelSelector(cv=5).fit(X, y)
+    assert selector.score(random.normal(centres[test], 0.02), labels[test]) > 0.98
+
+
+@pytest.mark.parametrize("are_equal", [True, False])
+def test_clusters_that_only_memorising_can_label(are_equal):
+    random = np.random.default_rng(0)
+    centres = random.normal(size=(300, 10))
+    labels = random.normal(size=300) > 0
     train, test = random.integers(300, size=(2, 2000))
     train = np.arange(1800) % 300 if are_equal else train
     with pytest.warns(UserWarning, match="rows nearly repeat.*groups"):
@@ -101,6 +149,7 @@ def test_independent_rows_are_all_searched():
         (np.c_[amounts, amounts * prices], has_price),
         (random.normal(random.normal(size=(60, 20))[few_shot], 0.5), few_shot),
         noisy(500),
+        [part[np.lexsort([noisy(500)[1], np.arange(500) // 250])] for part in noisy(500)],
         (random.normal(size=(3000, 2)), np.arange(3000) < 25),
         moons,
         (moons[0][:, 1:], moons[1]),
@@ -109,6 +158,6 @@ def test_independent_rows_are_all_searched():
         [part[:600] for part in load_digits(return_X_y=True)],
     ]:
         data = merged(prepare(HullClassifier(), X, y, None))
-        rows, has_copies = independent_rows(data, comparable(data))
+        rows, has_copies = sources_of(data, comparable(data))
         assert rows is data
         assert not has_copies

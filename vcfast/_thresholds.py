@@ -45,8 +45,14 @@ MOST_LOOSE_COPIES, COPY_SAMPLE_ROWS, MOST_DISTANCES = 10, 512, 2**25
 # Copies were made, and are no natural clusters, if this share of the rows have equally many, or if
 # this share of some class have none.
 MADE_SHARE = 0.6
-# The radius holds all copies of this share of the rows.
-COPY_QUANTILE = 0.95
+# From dense rows to sparse, a copy's distance grows by under this power of other neighbours'. Noise
+# changes at least this share of the cells in which those differ.
+COPY_GROWTH, NOISY_CELL_SHARE = 0.6, 0.9
+# A last run of one class was appended if chance would give it so seldom, and if its rows are nearer
+# to the earlier ones by so many standard errors.
+RUN_CHANCE, APPENDED_ERRORS = 1e-4, 4
+# The radius holds all copies of this share of the rows, and where they are tight, so much more.
+COPY_QUANTILE, COPY_SLACK = 0.95, 1.2
 # A row is interpolated if a path through it bends by less than this, which allows for rounding, and
 # by this many times less than chance gives. A class has such rows if this share of a sample is.
 MOST_BEND, BEND_FACTOR, INTERPOLATED_SHARE = 0.05, 20, 0.1

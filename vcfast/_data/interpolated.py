@@ -18,17 +18,18 @@ def originals(data: Dataset) -> np.ndarray | None:
     if data.is_precomputed or data.recurs_by_chance or data.rows.columns < 2:
         return None
     parts = list(class_ranges(data.sizes))
-    classes = [data.at(np.arange(len(data))[part]) for part in parts]
+    members = [np.arange(part.start, part.stop) for part in parts]
     # Oversampling evens the classes out, so a few of the largest speak for all.
-    examined = [own for own in classes if len(own) >= thresholds.LEAST_INTERPOLATED_ROWS]
-    are_all = len(examined) <= thresholds.INTERPOLATED_CLASSES
-    examined = sorted(examined, key=len)[-thresholds.INTERPOLATED_CLASSES :]
+    large = [own for own in members if len(own) >= thresholds.LEAST_INTERPOLATED_ROWS]
+    are_all = len(large) <= thresholds.INTERPOLATED_CLASSES
+    examined = [*map(data.at, sorted(large, key=len)[-thresholds.INTERPOLATED_CLASSES :])]
     count = thresholds.INTERPOLATED_SAMPLE_ROWS
     samples = [_bends(own, _some_of(own, count)) for own in examined]
     most = _most_bend(examined, samples) if are_all else thresholds.EXACT_BEND
     if all(_lowest(sample[:, _SUSPECT]) > most for sample in samples):
         return None
 
+    classes = [*map(data.at, members)]
     bends, samples = np.zeros(len(data)), []  # a row that is not examined cannot be trusted
     for own, part in zip(classes, parts, strict=True):
         rows = _some_of(own, most_examined(data))

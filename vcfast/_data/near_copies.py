@@ -18,8 +18,19 @@ from .splitter import Fold
 
 class Copies(NamedTuple):
     radius: float
-    are_made: bool
-    """Or else they may be natural clusters, from which new rows will come too."""
+    are_regular: bool = True
+    """Whether their numbers or their spread show that a program made them."""
+    are_noisy: bool = True
+    """Whether they differ in as many columns as other rows do, as no cell of a coarse table does."""
+
+
+class _Neighbours(NamedTuple):
+    """Of some rows, as [row, rank]."""
+
+    rows: np.ndarray
+    distances: np.ndarray
+    positions: np.ndarray
+    agrees: np.ndarray
 
 
 def near_copies(data: Dataset, fold: Fold | None = None) -> Copies | None:
@@ -32,26 +43,22 @@ def near_copies(data: Dataset, fold: Fold | None = None) -> Copies | None:
     wanted = min(thresholds.COPY_SAMPLE_ROWS, max(thresholds.MOST_DISTANCES // len(data), 32))
     sample = test[np.linspace(0, len(test) - 1, min(wanted, len(test))).astype(int)]
 
-    def look(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def look(rows: np.ndarray, count: int) -> _Neighbours:
         distances, nearest = nearest_rows(data, rows, min(count, ranks), train > 0)
-        own = data.codes[rows]
-        return distances, data.codes[nearest] == own[:, None], np.array(data.sizes)[own]
+        return _Neighbours(rows, distances, nearest, data.codes[nearest] == data.codes[rows, None])
 
     # Few copies leave a slight gap, which takes many rows to see, and many a wide one.
-    some = sample[:: max(len(sample) // thresholds.TIGHT_SAMPLE_ROWS, 1)]
-    far = look(some, ranks)
-    return (
-        _tight(*far, data.codes[some])
-        or _loose(*look(sample, 2 * thresholds.MOST_LOOSE_COPIES + 2))
-        or _loose(*far)
-    )
+    far = look(sample[:: max(len(sample) // thresholds.TIGHT_SAMPLE_ROWS, 1)], ranks)
+    if tight := _tight(data, far):
+        return tight
+    near = look(sample, 3 * thresholds.MOST_LOOSE_COPIES)
+    return _loose(data, near) or _loose(data, far) or _of_one_spread(data, near)
 
 
-def _tight(
-    distances: np.ndarray, agrees: np.ndarray, class_sizes: np.ndarray, codes: np.ndarray
-) -> Copies | None:
+def _tight(data: Dataset, near: _Neighbours) -> Copies | None:
     """Looks for a wide gap in each row's own neighbours, so their copies may differ in number."""
-    rows, ranks = agrees.shape
+    (rows, ranks), codes = near.agrees.shape, data.codes[near.rows]
+    distances, agrees, class_sizes = near.distances, near.agrees, np.array(data.sizes)[codes]
     gaps = thresholds.COPY_GAP * distances[:, :-1] < distances[:, 1:]
     losses = (gaps.any(1) & ~agrees[:, 0]).sum()
     # A cluster that is most of its class is just that class.
@@ -63,15 +70,17 @@ def _tight(
     if has_copies.mean() <= thresholds.MOST_GAPPED_SHARE and gains - losses <= least_gain:
         return None
     last = distances[np.arange(rows), beyond - 1][has_copies]
-    radius = math.sqrt(thresholds.COPY_GAP) * np.quantile(last, thresholds.COPY_QUANTILE)
+    radius = thresholds.COPY_SLACK * np.quantile(last, thresholds.COPY_QUANTILE)
     sampled = np.bincount(codes)
     without = np.bincount(codes, ~has_copies)[sampled >= rows / 8] / sampled[sampled >= rows / 8]
     alike = np.bincount(beyond[has_copies]).max() / has_copies.sum()
-    return Copies(float(radius), without.max(initial=alike) > thresholds.MADE_SHARE)
+    are_regular = without.max(initial=alike) > thresholds.MADE_SHARE
+    return Copies(float(radius), are_regular, _are_noisy(data, near, has_copies))
 
 
-def _loose(distances: np.ndarray, agrees: np.ndarray, class_sizes: np.ndarray) -> Copies | None:
+def _loose(data: Dataset, near: _Neighbours) -> Copies | None:
     """Looks for a slight gap that most rows have after the same number of neighbours."""
+    (_, distances, _, agrees), class_sizes = near, np.array(data.sizes)[data.codes[near.rows]]
     gaps = np.diff(np.log(np.maximum(distances, np.finfo(float).tiny))).clip(max=1)
     most = min(gaps.shape[1] // 2 - 2, int(np.median(class_sizes)) // 2 - 1)
     # A lattice has gaps between its shells.
@@ -85,9 +94,49 @@ def _loose(distances: np.ndarray, agrees: np.ndarray, class_sizes: np.ndarray) -
     for copies in counts[scaled[counts] > around + thresholds.GAP_ERRORS * errors]:
         within, beyond = np.split(~agrees[:, : 2 * copies + 2], [copies], axis=1)
         if within.mean() < thresholds.COPY_DISAGREEMENT * beyond.mean():
-            radius = np.quantile(distances[:, copies - 1], thresholds.COPY_QUANTILE)
-            return Copies(float(radius), True)
+            # A row that has fewer copies must not set the radius.
+            usual, radius = np.quantile(distances[:, copies - 1], [0.5, thresholds.COPY_QUANTILE])
+            return Copies(float(min(radius, thresholds.COPY_SLACK**2 * usual)))
     return None
+
+
+def _of_one_spread(data: Dataset, near: _Neighbours) -> Copies | None:
+    """Looks where rows are sparse. A row's nearest neighbour is farther there, in proportion to
+    its others, unless that is a copy, which is as near everywhere."""
+    codes, logs = data.codes[near.rows], np.log(near.distances.clip(np.finfo(float).tiny))
+    if np.median(np.array(data.sizes)[codes]) <= logs.shape[1]:  # a cluster is then a class
+        return None
+    large_classes = np.flatnonzero(4 * np.bincount(codes) > len(codes))
+    for is_in in (codes >= 0, *(codes == own for own in large_classes)):
+        by_sparsity = np.flatnonzero(is_in)[logs[is_in, -1].argsort()]
+        if (third := len(by_sparsity) // 3) < thresholds.LEAST_INTERPOLATED_ROWS:
+            continue
+        dense, sparse = by_sparsity[:third], by_sparsity[-third:]
+        first, last = (np.median(logs[sparse, at]) - np.median(logs[dense, at]) for at in (0, -1))
+        if first >= thresholds.COPY_GROWTH * last:
+            continue
+        ratios, disagrees = logs[:, 0] - logs[:, -1], ~near.agrees[sparse]
+        lower = np.mean(ratios[sparse, None] < ratios[dense]) - 0.5
+        usual = disagrees[:, disagrees.shape[1] // 2 :].mean()
+        if (
+            lower * math.sqrt(6 * third) > thresholds.APPENDED_ERRORS
+            and disagrees[:, 0].mean() < thresholds.COPY_DISAGREEMENT * usual
+            and _are_noisy(data, near, sparse)
+        ):
+            # Copies end where neighbours begin to disagree half as often as usual.
+            order = (distances := near.distances[sparse].ravel()).argsort()
+            end = (disagrees.ravel()[order] - usual / 2).cumsum().argmin()
+            return Copies(float(distances[order[end]]))
+    return None
+
+
+def _are_noisy(data: Dataset, near: _Neighbours, chosen: np.ndarray) -> bool:
+    if data.is_precomputed:
+        return True
+    own, first, last = (
+        data.rows[at[chosen]].on_host() for at in (near.rows, *near.positions[:, [0, -1]].T)
+    )
+    return (own != first).sum() > thresholds.NOISY_CELL_SHARE * (own != last).sum()
 
 
 def apart(data: Dataset, radius: float) -> np.ndarray:

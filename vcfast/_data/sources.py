@@ -1,30 +1,44 @@
 """Leaves out of a search the rows that were made from others, which would flatter its scores."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .appended import before_appended
 from .dataset import Dataset
 from .interpolated import originals
 from .near_copies import apart, near_copies
 
 
-def independent_rows(data: Dataset, columns: Any) -> tuple[Dataset, bool]:
-    """Returns one row for each source, or the same data. Each class keeps its weight. Also returns
-    whether near copies were left in. Distances are taken under the column map `columns`."""
+class Sources(NamedTuple):
+    data: Dataset
+    """One row for each source, or the same data. Each class keeps its weight."""
+    may_recur: bool
+    """Whether there are near copies that may be natural clusters, from which new rows come too."""
 
-    def measured(data: Dataset) -> Dataset:
-        return replace(data, rows=replace(data.rows, dtype=np.float64)).mapped(columns)
 
+def sources_of(data: Dataset, columns: Any) -> Sources:
+    """Takes distances under the column map `columns`."""
+    data = without_oversampled(data, columns)
+    if (copies := near_copies(mapped := data.mapped(columns))) is None:
+        return Sources(data, False)
+    if copies.are_regular or copies.are_noisy:
+        data = _only(data, apart(mapped, copies.radius))
+    return Sources(data, not copies.are_regular)
+
+
+def without_oversampled(data: Dataset, columns: Any) -> Dataset:
+    if (is_earlier := before_appended(data.mapped(columns))) is not None:
+        data = _only(data, is_earlier)
     # Other interpolated rows can hide a row's own segment, so what is left is looked at again.
-    while (is_original := originals(measured(data))) is not None:
+    while True:
+        precise = replace(data, rows=replace(data.rows, dtype=np.float64)).mapped(columns)
+        if (is_original := originals(precise)) is None:
+            return data
         if len(fewer := _only(data, is_original)) == len(data):
-            break
+            return data
         data = fewer
-    if (copies := near_copies(data.mapped(columns))) and copies.are_made:
-        return _only(data, apart(data.mapped(columns), copies.radius)), False
-    return data, copies is not None
 
 
 def _only(data: Dataset, is_kept: np.ndarray) -> Dataset:

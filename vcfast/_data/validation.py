@@ -123,10 +123,15 @@ def _class_weights(
 def _in_range(X: Any) -> Any:
     """Widens float32 features whose squares would underflow or overflow."""
     sample = X[:: max(X.shape[0] // thresholds.DISTANCE_SAMPLE_ROWS, 1)]
-    if X.dtype.kind != "f" or not (spread := float(abs(shifted(sample, sample[:1])).max())):
+    if X.dtype.kind != "f":
+        return X
+    offsets = abs(shifted(sample.astype(np.float64), sample[:1]))
+    if not (spread := float(offsets.max())):
         return X
     if spread < thresholds.LEAST_SPREAD:
         raise ValueError(f"X varies by only {spread:.1g}, whose square underflows; scale it up")
+    if float(np.median(offsets.sum(1))) > 1 / thresholds.LEAST_SPREAD:
+        raise ValueError(f"X varies by {spread:.1g}, whose square overflows; scale it down")
     least, most = thresholds.FLOAT32_FEATURES
     return X if least < spread < most else X.astype(np.float64, copy=False)
 

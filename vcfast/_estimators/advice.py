@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from .. import _thresholds as thresholds
+from .._columns.proposals import comparable
 from .._data.dataset import Dataset
 from .._data.near_copies import near_copies
 from .._data.neighbours import neighbouring_classes
-from .._data.splitter import Fold
+from .._data.sources import without_oversampled
+from .._data.splitter import Splitter
 from .._evaluation.evaluator import Evaluator
 from .._evaluation.held_out import HeldOut
 from .._evaluation.log_loss import calibrate
@@ -70,14 +72,28 @@ def on_the_choice(winner: Entry, evaluator: Evaluator) -> None:
         _on_missed_classes(held_out, metric.is_calibrated)
 
 
-def on_near_copies(data: Dataset, fold: Fold | None) -> None:
-    """For a search that left them in: the user's folds do, or they may be natural clusters."""
-    if near_copies(data, fold):
+def on_near_copies(are_held_out_together: bool) -> None:
+    if are_held_out_together:
         warn(
-            "many rows nearly repeat, so a held-out row leaves its near copies behind. If new rows "
-            "will not repeat these, that flatters best_score_ and favours kernels that memorise. "
-            "Then pass their sources, such as patients or images, as fit(X, y, groups=...)."
+            "many rows nearly repeat, and the search held those out together. If new rows will "
+            "repeat these too, a kernel that memorises them is better: set cv=5."
         )
+    else:
+        warn(
+            "many rows nearly repeat, or were made from others, so a held-out row leaves its near "
+            "copies behind. If new rows will not repeat these, that flatters best_score_ and "
+            "favours kernels that memorise. Then leave cv out, or pass their sources, such as "
+            "patients or images, as fit(X, y, groups=...)."
+        )
+
+
+def on_the_folds(data: Dataset, distinct: Dataset, splitter: Splitter) -> None:
+    """Warns if the user's folds test rows that were made from their training rows."""
+    folds, columns = splitter.folds(data, 1), comparable(distinct)
+    made = np.setdiff1d(distinct.index, without_oversampled(distinct, columns).index)
+    tests_made = any(np.isin(data.index[fold.test], made).any() for fold in folds)
+    if tests_made or near_copies(data.mapped(columns), folds[0]):
+        on_near_copies(are_held_out_together=False)
 
 
 def on_the_labels(data: Dataset) -> bool:

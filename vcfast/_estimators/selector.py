@@ -15,7 +15,7 @@ from .._columns.column_map import ColumnMap
 from .._columns.proposals import comparable
 from .._data.copies import merged
 from .._data.dataset import Dataset
-from .._data.sources import independent_rows
+from .._data.sources import Sources, sources_of
 from .._data.splitter import Splitter
 from .._data.validation import check_C, on_host, prepare
 from .._evaluation.criterion import StoredCriterion
@@ -168,19 +168,21 @@ class KernelSelector(KernelEstimator):
                 return search, search.run(shown.expecting(grids) if search.is_exhaustive else grids)
 
             is_by_span = self.criterion == "span" and not splitter.splits
-            columns = comparable(distinct)
-            sources, has_copies = distinct, bool(splitter.splits) and groups is None
-            if is_by_span:
-                sources, has_copies = independent_rows(distinct, columns)
-            search, winner = search_on(sources if is_by_span else data, sources)
-            if sources is not distinct and not _beats_guessing(winner):
-                (search, winner), has_copies = search_on(distinct, distinct), True
+            sources = sources_of(distinct, comparable(distinct)) if is_by_span else None
+            if sources is None:
+                search, winner = search_on(data, distinct)
+            else:
+                search, winner = search_on(sources.data, sources.data)
+                if sources.data is not distinct and not _beats_guessing(winner):
+                    search, winner = search_on(distinct, distinct)
+                    sources = Sources(distinct, may_recur=True)
             self._record(winner, search, data)
-            if not is_by_span or advice.on_holding_out(sources):
+            if sources is None or advice.on_holding_out(sources.data):
                 advice.on_the_choice(winner, search.evaluator)
-            if has_copies:
-                fold = splitter.folds(data, 1)[0] if splitter.splits else None
-                advice.on_near_copies(search.evaluator.data.mapped(columns), fold)
+            if sources and sources.may_recur:
+                advice.on_near_copies(are_held_out_together=sources.data is not distinct)
+            if splitter.splits and groups is None:
+                advice.on_the_folds(data, distinct, splitter)
             self.__dict__.pop("best_estimator_", None)
             if self.refit:
                 self._refit(data, winner, search.evaluator, shown)
