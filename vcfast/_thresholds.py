@@ -77,6 +77,21 @@ ROWS_TO_COMPARE, ROWS_TO_CALIBRATE = 8000, 2000
 # If under this share of the rows has another of its class, held-out scores would mislead.
 LEAST_HELD_OUT_SHARE = 0.75
 
+# Tables
+
+# A column's numbers identify rows if they never repeat, where measurements would so many times.
+ID_REPEATS = 10
+# Strings are numbers or dates if no more than so many distinct ones, such as "?", are not.
+MOST_GAP_WORDS = 3
+# So many levels of a category get an indicator each. With the second many it may get level means.
+MOST_INDICATORS, LEAST_AVERAGED_LEVELS = 32, 12
+# In standard deviations of a number: the height of an indicator and of a gap's flag, and the spread
+# of level means. For the last a rank, which spans 1, has so many.
+INDICATOR_SPREADS, GAP_SPREADS, LEVEL_MEAN_SPREADS, RANK_SPREADS = 1.2, 1.2, 0.7, 12**0.5
+# Level means are kept if they predict the labels by so many standard errors. They are shrunk as if
+# by one of these numbers of rows, and have at most so many features.
+LEVEL_ERRORS, PRIOR_ROWS, MOST_CONTRASTS = 2.5, (1, 3, 9, 27, 81), 8
+
 # Column maps
 
 # Beyond this, columns are mostly words or pixels. They are first tried as given, and their ranges

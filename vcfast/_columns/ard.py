@@ -26,8 +26,11 @@ _MOMENTUM, _SMOOTHING = 0.7, 0.9
 def learn_scales(data: Dataset, family: Kernel, random: np.random.Generator) -> np.ndarray:
     """Returns factors for the columns, which leave the mean distance as it is."""
     X = torch.from_numpy(dense(data.rows.centred().on_host())).double()
-    power = 1 if isinstance(family, Laplacian) else 2
+    power, columns = 1 if isinstance(family, Laplacian) else 2, data.rows.column_map
+    owners = torch.arange(X.shape[1]) if columns is None else torch.from_numpy(columns._owners)
+    count = int(owners.max()) + 1
     spreads = (X - X.roll(len(X) // 2 + 1, 0)).abs().pow(power).mean(0)
+    spreads = spreads.new_zeros(count).index_add_(0, owners, spreads)
     X = (X / (float(spreads.sum()) ** (1 / power) or 1)).float()
     codes = torch.from_numpy(data.codes)
     # Halfway to equal classes, so that a batch has the rare ones.
@@ -37,21 +40,23 @@ def learn_scales(data: Dataset, family: Kernel, random: np.random.Generator) -> 
     steps = min(max(_SCATTERED_STEPS + _PASSES * len(X) // _BATCH_ROWS, _LEAST_STEPS), _MOST_STEPS)
 
     # The logarithms of the columns' weights, and of the overall gamma, the signal and the noise.
-    logs = X.new_zeros(X.shape[1] + 3)
+    logs = X.new_zeros(count + 3)
     logs[-1], mean, mean_square = _FIRST_NOISE, torch.zeros_like(logs), torch.zeros_like(logs)
     for step in range(1, steps + 1):
         turns = torch.from_numpy(random.exponential(size=len(X)) / chances)
         # Scattered rows suit the scales to a fit on as few, which drops the weaker columns. A
         # neighbourhood is as dense as the data.
         if step > _SCATTERED_STEPS:
-            turns = (X - X[turns.argmin()]).abs_().pow_(power) @ logs[:-3].exp()
+            turns = (X - X[turns.argmin()]).abs_().pow_(power) @ logs[owners].exp()
         batch = turns.topk(min(_BATCH_ROWS, len(X)), largest=False).indices
-        x = X[batch] * ((logs[:-3] + logs[-3]) / power).exp()
+        x = X[batch] * ((logs[owners] + logs[-3]) / power).exp()
         targets = torch.nn.functional.one_hot(codes[batch].unique(return_inverse=True)[1]).float()
         targets = (targets - targets.mean(0)) / unit
         gradient = (
             _evidence_gradient(x, targets, family, *logs[-2:].exp().tolist()) * len(X) / len(x)
         )
+        by_column = gradient.new_zeros(count).index_add_(0, owners, gradient[:-3])
+        gradient = torch.cat([by_column, gradient[-3:]])
         gradient[:-2] /= power
         gradient[:-3] += logs[:-3] / _PRIOR_SPREAD**2
         # Adam, at a rate that falls to zero over the second half.

@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _thresholds as thresholds
 from .._data.dataset import Dataset
-from .._data.rows import dense, medians_of, shifted
+from .._data.rows import Rows, dense, medians_of, shifted
 from .._data.splitter import Splitter
 from .._functions.kernels import Kernel
 from .ard import learn_scales
@@ -24,66 +24,81 @@ class Proposal:
     for it, each on a mask of the user's rows that it has not seen."""
 
 
-AS_GIVEN = Proposal("none", None)
+def as_given(data: Dataset) -> Proposal:
+    """Keeps the numbers' units. A table's other columns are encoded all the same."""
+    return Proposal("none", data.rows.column_map)
 
 
 def unlearned(data: Dataset) -> list[Proposal]:
     """Returns the maps that need no labels. All families are tried on the first."""
-    if data.rows.columns > thresholds.MOST_RANKED_COLUMNS:
-        return [AS_GIVEN, *_standardised(data), *_in_unit_ranges(data)]
-    return [*_standardised(data), AS_GIVEN, *_ranked(data)]
+    sample = _sample_of(data)
+    if sample.shape[1] > thresholds.MOST_RANKED_COLUMNS:
+        # Like ranks, ranges leave rare flags small, and they need no knots.
+        ranges = _equalising("ranges", np.ptp(_extremes(data), axis=0), thresholds.RANK_SPREADS, data)
+        return [as_given(data), *_standardised(sample, data), *ranges]
+    return [*_standardised(sample, data), as_given(data), *_ranked(dense(sample), data)]
 
 
 def comparable(data: Dataset) -> ColumnMap | None:
     """Returns a map under which no column swamps the others' distances."""
-    is_wide = data.rows.columns > thresholds.MOST_RANKED_COLUMNS
-    sample = data.subset(thresholds.DISTANCE_SAMPLE_ROWS)
-    proposals = [] if data.is_precomputed or is_wide else _standardised(sample)
-    return proposals[0].columns if proposals else None
+    if data.is_precomputed or _count(data) > thresholds.MOST_RANKED_COLUMNS:
+        return data.rows.column_map
+    sample = _sample_of(data.subset(thresholds.DISTANCE_SAMPLE_ROWS))
+    return [*_standardised(sample, data), as_given(data)][0].columns
 
 
-def _standardised(data: Dataset) -> list[Proposal]:
-    sample = _sample_of(data)
+def _standardised(sample: Any, data: Dataset) -> list[Proposal]:
     centred = shifted(sample, medians_of(sample))  # a constant column is then exactly zero
     spreads = np.sqrt(((centred * centred).mean(0) - centred.mean(0) ** 2).clip(0))
-    return _equalising("standardised", spreads, data)
+    return _equalising("standardised", spreads, 1, data)
 
 
-def _in_unit_ranges(data: Dataset) -> list[Proposal]:
-    """Like ranks, this leaves rare flags small, and it needs no knots."""
-    return _equalising("ranges", np.ptp(_extremes(data), axis=0), data)
-
-
-def _equalising(name: str, sizes: np.ndarray, data: Dataset) -> list[Proposal]:
-    varies = sizes > 0
-    if not varies.any() or sizes.max() < thresholds.UNEQUAL_SPREADS * sizes[varies].min():
-        return []
-    return [Proposal(name, ColumnMap(1 / np.where(varies, sizes, sizes.max()), None, data.names))]
-
-
-def _ranked(data: Dataset) -> list[Proposal]:
+def _ranked(sample: np.ndarray, data: Dataset) -> list[Proposal]:
     """Proposes ranks, each of which spans 1, if some column is skewed."""
-    sample = dense(_sample_of(data))
     # Without the extremes, a rare flag that the sample lacks would be mapped to nothing.
     ranks = Ranks.among(np.vstack([sample, _extremes(data)]))
-    if not ranks.reshape_a_column_of(sample):
+    if data.rows.column_map is None and not ranks.reshape_a_column_of(sample):
         return []
     spans = np.ptp(ranks.knots[:, 1], axis=1)
-    scales = 1 / np.where(spans > 0, spans, spans.max())
-    return [Proposal("ranks", ColumnMap(scales, ranks.knots, data.names))]
+    return [Proposal("ranks", _dividing_by(spans, thresholds.RANK_SPREADS, data, ranks.knots))]
+
+
+def _equalising(name: str, sizes: np.ndarray, spreads: float, data: Dataset) -> list[Proposal]:
+    columns, given = _dividing_by(sizes, spreads, data), data.rows.column_map
+    changes = (columns.scales / (1 if given is None else given.scales))[sizes > 0]
+    is_alike = not len(changes) or changes.max() < thresholds.UNEQUAL_SPREADS * changes.min()
+    return [] if is_alike else [Proposal(name, columns)]
+
+
+def _dividing_by(sizes: np.ndarray, spreads: float, data: Dataset, knots: Any = None) -> ColumnMap:
+    """A number's size is about so many `spreads`, which gives one to a column without numbers."""
+    if encodings := getattr(data.rows.column_map, "encodings", None):
+        sizes = np.where(sizes > 0, sizes, spreads * encodings.flags / thresholds.GAP_SPREADS)
+        sizes[encodings.coded] = spreads / thresholds.INDICATOR_SPREADS
+    return ColumnMap(1 / np.where(sizes > 0, sizes, sizes.max() or 1), knots, data.names, encodings)
+
+
+def _count(data: Dataset) -> int:
+    """Returns how many columns the user gave."""
+    return data.rows.columns if data.rows.column_map is None else len(data.rows.column_map.scales)
+
+
+def _numbers(rows: Rows, data: Dataset) -> Any:
+    """Returns one for each of the user's columns."""
+    X = replace(rows, dtype=np.float64, column_map=None).on_host()
+    return X if data.rows.column_map is None else X[:, : _count(data)]
 
 
 def _extremes(data: Dataset) -> np.ndarray:
     least, most = np.inf, -np.inf
-    for _, X in data.rows.blocks():
+    for X in (_numbers(data.rows[part], data) for part in data.rows.parts()):
         least, most = np.minimum(least, dense(X.min(0))), np.maximum(most, dense(X.max(0)))
-    return np.vstack([least, most]).astype(float)
+    return np.vstack([least, most])
 
 
 def _sample_of(data: Dataset) -> Any:
     fitting = int(thresholds.MOST_ARD_VALUES / (data.rows.values_a_row + 1))
-    rows = data.subset(min(thresholds.COLUMN_SAMPLE_ROWS, max(fitting, 64))).rows
-    return replace(rows, dtype=np.float64).on_host()
+    return _numbers(data.subset(min(thresholds.COLUMN_SAMPLE_ROWS, max(fitting, 64))).rows, data)
 
 
 def learned(
@@ -91,9 +106,9 @@ def learned(
 ) -> list[Proposal]:
     """Proposes ARD scales on top of a map. They are learned on each half of the rows and judged on
     the other, and a fit gets their geometric mean."""
-    count, halves, random = data.rows.columns, splitter.halves(data), data.random()
+    count, halves, random = _count(data), splitter.halves(data), data.random()
     is_enough = all(others.sum() >= thresholds.LEAST_ARD_ROWS for _, others in halves)
-    most = min(thresholds.MOST_ARD_ROWS, thresholds.MOST_ARD_VALUES // count)
+    most = min(thresholds.MOST_ARD_ROWS, thresholds.MOST_ARD_VALUES // data.rows.columns)
     if not (is_enough and 1 < count <= thresholds.MOST_ARD_COLUMNS):
         return []
     masks, logs = np.zeros((len(halves), len(data.y)), bool), []

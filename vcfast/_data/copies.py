@@ -13,7 +13,7 @@ from scipy import sparse
 
 from .. import _thresholds as thresholds
 from .dataset import Dataset
-from .rows import dense
+from .rows import Rows, dense
 
 _GRAM_ROWS_AT_ONCE = 256
 
@@ -24,9 +24,9 @@ def _first_of(keys: np.ndarray) -> np.ndarray:
     return firsts[inverse]
 
 
-def _first_in_table(data: Dataset) -> np.ndarray:
-    """Goes by a hash of 64 bits, under which a million rows collide once in 30 million tables."""
-    return _first_of(np.concatenate([_hashes(block) for _, block in data.rows.blocks()]))
+def hashes_of(rows: Rows) -> np.ndarray:
+    """They have 64 bits, under which a million rows collide once in 30 million tables."""
+    return np.concatenate([_hashes(block) for _, block in rows.blocks()])
 
 
 def _hashes(X: Any) -> np.ndarray:
@@ -64,7 +64,10 @@ def merged(data: Dataset) -> Dataset:
     """Returns one row with the summed weight for equal rows of one label. The fit is the same."""
     if data.is_merged:  # it no longer shows how often its rows came
         return data
-    firsts = _first_in_gram(data) if data.is_precomputed else _first_in_table(data)
+    if (columns := data.rows.column_map) is not None:
+        distinct = merged(unmapped := data.mapped(None))
+        return data if distinct is unmapped else distinct.mapped(columns)
+    firsts = _first_in_gram(data) if data.is_precomputed else _first_of(hashes_of(data.rows))
     if np.array_equal(firsts, np.arange(len(data))):
         shares = _shares_of_heavy_rows(data)
         return data if shares is None else replace(data, left_out_shares=shares)

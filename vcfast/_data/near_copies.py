@@ -21,7 +21,7 @@ class Copies(NamedTuple):
     are_regular: bool = True
     """Whether their numbers or their spread show that a program made them."""
     are_noisy: bool = True
-    """Whether they differ in as many columns as other rows do, as no cell of a coarse table does."""
+    """Whether they differ in as many columns as other rows do, unlike those of a coarse table."""
 
 
 class _Neighbours(NamedTuple):

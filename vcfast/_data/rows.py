@@ -42,11 +42,12 @@ class Rows:
 
     @property
     def columns(self) -> int:
-        return self.X.shape[1]
+        """Is how many the kernel sees."""
+        return self.X.shape[1] if self.column_map is None else self.column_map._width
 
     @property
     def values_a_row(self) -> float:
-        return self.X.size / self.X.shape[0]
+        return self.X.size / self.X.shape[0] if self.is_sparse else self.columns
 
     def on_host(self) -> Any:
         """Returns a copy of the rows, as the kernel sees them."""

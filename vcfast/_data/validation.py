@@ -1,7 +1,8 @@
 """Turns what users pass to an estimator into a `Dataset`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from numbers import Real
 from typing import Any
@@ -16,6 +17,7 @@ from torch import Tensor
 
 from .. import _thresholds as thresholds
 from .._inputs import as_matrix, check_supported, require_samples
+from .cells import by_name, cells_of, is_missing, names_of
 from .dataset import Dataset
 from .rows import Rows, shifted, working_type
 
@@ -23,6 +25,10 @@ from .rows import Rows, shifted, working_type
 _TYPES = [np.float64, np.float32, np.float16, bool, *map(np.dtype, np.typecodes["AllInteger"])]
 _FEATURE_CHECKS = {"accept_sparse": "csr", "dtype": _TYPES}
 _FEW_NUMBERS = 2**18
+_NUMBERS_ONLY = (
+    "this estimator takes only numbers. KernelSelector takes a table as it is, and so does "
+    "HullClassifier with the columns that it chose."
+)
 
 
 def on_host(values: Any) -> Any:
@@ -40,9 +46,9 @@ def on_host(values: Any) -> Any:
     return sparse.csr_array((entries.values().numpy(), entries.indices().numpy()), entries.shape)
 
 
-def new_rows(estimator: Any, X: Any) -> Any:
-    """Validates rows to predict on. For a few, the checks would take longer than the prediction, so
-    an array that plainly passes them is spared."""
+def new_rows(estimator: Any, X: Any, fills: np.ndarray | None) -> Any:
+    """Validates numbers to predict on, and fills their gaps if it can. For a few, the checks would
+    take longer than the prediction, so an array that plainly passes them is spared."""
     is_plain = (
         type(X) is np.ndarray
         and X.dtype in (np.float64, np.float32)
@@ -51,7 +57,29 @@ def new_rows(estimator: Any, X: Any) -> Any:
     )
     if is_plain and 0 < X.size <= _FEW_NUMBERS and np.isfinite(X).all():
         return X
-    return validate_data(estimator, on_host(X), reset=False, **_FEATURE_CHECKS)
+    X = by_name(on_host(X), getattr(estimator, "feature_names_in_", None))
+    finite = "allow-nan" if fills is not None and not sparse.issparse(X) else True
+    with naming_the_column(X, may_have_gaps=finite is not True, advice="the fit had numbers"):
+        X = validate_data(estimator, X, reset=False, ensure_all_finite=finite, **_FEATURE_CHECKS)
+    if finite is not True and fills is not None and (gaps := np.isnan(X)).any():
+        return np.where(gaps, fills.astype(working_type(X)), X)
+    return X
+
+
+@contextmanager
+def naming_the_column(X: Any, may_have_gaps: bool, advice: str) -> Iterator[None]:
+    """scikit-learn's errors do not say which column is at fault."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        for name, holds, values, _ in cells_of(X) or []:
+            if holds in ("strings", "dates"):
+                raise ValueError(f"column {name!r} of X holds {holds}, but {advice}") from error
+            if np.isinf(values).any():
+                raise ValueError(f"column {name!r} of X contains infinity") from error
+            if not may_have_gaps and np.isnan(values).any():
+                raise ValueError(f"column {name!r} of X contains NaN, but {advice}") from error
+        raise
 
 
 def check_C(C: Any, name: str) -> float:
@@ -66,8 +94,7 @@ def require_present(y: Any, name: str) -> None:
     if labels.dtype != object or labels.ndim == 0:
         return
     for row, label in enumerate(labels.ravel()):
-        # NaN differs from itself, and pandas' NA will not say.
-        if label is None or str(label == label) != "True":
+        if is_missing(label):
             raise ValueError(f"the label in row {row} of {name} is missing: it is {label!r}")
 
 
@@ -137,15 +164,25 @@ def _in_range(X: Any) -> Any:
 
 
 def prepare(
-    estimator: Any, X: Any, y: Any, sample_weight: Any, most_lone_codes: float = math.inf
+    estimator: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    most_lone_codes: float = math.inf,
+    numbers: np.ndarray | None = None,
 ) -> Dataset:
     """Drops rows of weight 0, and records the features' number and names on the estimator.
 
-    `most_lone_codes` limits labels that count up from 0 or 1 and mostly have one row each.
+    `most_lone_codes` limits labels that count up from 0 or 1 and mostly have one row each. If X is
+    a table that has been read already, `numbers` take its place.
     """
     X, y, sample_weight = map(on_host, (X, y, sample_weight))
     require_present(y, "y")
-    X, y = validate_data(estimator, X, y, **_FEATURE_CHECKS)
+    names = names_of(X)
+    with naming_the_column(X, False, _NUMBERS_ONLY) if numbers is None else nullcontext():
+        X, y = validate_data(estimator, X if numbers is None else numbers, y, **_FEATURE_CHECKS)
+    if names is not None:
+        estimator.feature_names_in_ = np.array(names, object)
     _require_classes(y, most_lone_codes)
     sample_weights = _checked_weights(sample_weight, len(y))
     index = np.flatnonzero(sample_weights)
@@ -175,7 +212,6 @@ def prepare(
     order = np.argsort(codes, kind="stable")
     index, own, total = index[order], sample_weights[order], weights[order]
     rows, sizes = Rows(X, index, device, working_type(X)), np.bincount(codes).tolist()
-    names = tuple(estimator.feature_names_in_) if hasattr(estimator, "feature_names_in_") else None
     seed = (_kept_seed if isinstance(estimator.random_state, int) else _seed)(
         estimator.random_state
     )

@@ -67,6 +67,11 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
     def _fitted_columns(self) -> ColumnMap | None:
         return self._fitted_model().columns
 
+    def _new_rows(self, X: Any) -> Any:
+        if (model := self._fitted_model()).columns and model.reads_tables:
+            return model.columns._slots_of(X)
+        return new_rows(self, X, model.fills)
+
     def _check_flags(self, *names: str) -> None:
         for name in names:
             check_choice(getattr(self, name) or False, name, (True, False))
@@ -108,7 +113,7 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
             X: The features, or with Precomputed() the kernel's values against the training rows.
         """
         with plain_torch():
-            return self._fitted_model().decisions(new_rows(self, X), self.device)
+            return self._fitted_model().decisions(self._new_rows(X), self.device)
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -129,7 +134,7 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
         if (model := self._fitted_model()).calibration is None:
             raise NotFittedError("probability was False during the fit; fit again with it True")
         with plain_torch():
-            return model.log_probabilities(new_rows(self, X), self.device)
+            return model.log_probabilities(self._new_rows(X), self.device)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Returns the accuracy of `predict`.
@@ -168,14 +173,15 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
     def intercept_(self) -> np.ndarray:
         """The constant in each pair's score, in `SVC`'s order of pairs."""
         if (model := self._fitted_model()).kernel == Linear():
-            return model.mapped_expansion.linear_scores_at(np.zeros(model.n_features))
+            return model.mapped_expansion.linear_scores_at(np.zeros(model.width))
         return model.expansion.intercepts()
 
     @property
     def coef_(self) -> np.ndarray:
         """Each pair's weights for the columns of X, in `SVC`'s order. Linear kernel only."""
-        if (model := self._fitted_model()).kernel != Linear() or hasattr(self, "feature_knots_"):
-            raise AttributeError("coef_ is only available with the linear kernel, and no ranks")
+        model = self._fitted_model()
+        if model.kernel != Linear() or model.reads_tables or hasattr(self, "feature_knots_"):
+            raise AttributeError("coef_ needs the linear kernel, on numbers that are not ranked")
         return dense(model.mapped_expansion.linear_normals()) * self.feature_scales_
 
     def set_params(self, **params: Any) -> Any:

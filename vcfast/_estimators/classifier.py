@@ -9,10 +9,13 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 
 from .._columns.column_map import ColumnMap
+from .._columns.tables import Table
+from .._data.cells import by_name
 from .._data.copies import merged
 from .._data.dataset import Dataset
 from .._data.rows import dense
-from .._data.validation import check_C, prepare
+from .._data.splitter import Splitter
+from .._data.validation import check_C, on_host, prepare
 from .._evaluation.fitted import hold_out
 from .._evaluation.held_out import HeldOut
 from .._evaluation.log_loss import calibrate
@@ -132,9 +135,32 @@ class HullClassifier(KernelEstimator):
             sample_weight: A weight for each row, which multiplies C. Rows of weight 0 are dropped.
         """
         with self._all_or_nothing():
+            data = self._read(on_host(X), y, sample_weight)
+            advice.on_the_labels(data)
+            self._fit(data, Workers(None))
+            return self if self.columns is None else self._filling_gaps(data)
+
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
+        if (columns := self.columns) is None:
+            return prepare(self, X, y, sample_weight)
+        if not isinstance(columns, ColumnMap):
+            raise TypeError(f"columns must be a ColumnMap or None, not {columns!r}")
+        if self._is_precomputed():
+            raise ValueError("a precomputed kernel has no columns to map; set columns=None")
+        X = by_name(X, columns.names)
+        if (table := Table.under(columns, X)) is None:
             data = prepare(self, X, y, sample_weight)
-            advice.on_the_labels(data.mapped(self._checked_columns(data)))
-            return self._fit(data, Workers(None))
+            columns._check_columns(data.rows.columns)
+            return data.mapped(columns)
+        data = prepare(self, X, y, sample_weight, numbers=table.filled())
+        return table.encode(data, Splitter(), columns)
+
+    def _filling_gaps(self, data: Dataset) -> "HullClassifier":
+        """Lets a model of plain numbers take a gap for its column's median."""
+        if not (self._model.reads_tables or data.is_precomputed):
+            fills = dense(replace(data.rows, column_map=None).centred().origin)[0]
+            self._model = replace(self._model, fills=fills)
+        return self
 
     def _fit(
         self,
@@ -143,16 +169,16 @@ class HullClassifier(KernelEstimator):
         held_out: HeldOut | None = None,
         on_progress: Callable[[str], None] = lambda _: None,
         follows_groups: bool = False,
-    ) -> "HullClassifier":
+    ) -> None:
         """`held_out` are this classifier's scores from a search, which spare it finding its own."""
         self._check_flags("probability")
         check_choice(self.offsets, "offsets", ("margin", "held_out"))
-        data, planner = data.mapped(self._checked_columns(data)), self._planner()
+        planner = self._planner()
         kernel = kernel_or_name("rbf" if self.kernel is None else self.kernel, "kernel")
         kernel = scaled_to(data, FAMILIES[kernel]) if isinstance(kernel, str) else kernel
-        candidate = Candidate(self.columns, kernel, check_C(self.C, "C"))
+        candidate = Candidate(data.rows.column_map, kernel, check_C(self.C, "C"))
         if is_calibrated := self.probability or self.offsets == "held_out":
-            data = merged(data.mapped(None)).mapped(self.columns)  # copies are held out together
+            data = merged(data)  # copies are held out together
         model, weights = fit_model(data, kernel, candidate.C, planner, workers, on_progress)
         if planner.outgrew_basis and not follows_groups:
             held_out = None  # they are of a basis, which is far less sure
@@ -162,17 +188,6 @@ class HullClassifier(KernelEstimator):
             held_out = held_out or hold_out(data, candidate, weights, planner, workers)
             model = model.calibrated(calibrate([held_out])[0].calibration, data.class_weights)
         self._model = model
-        return self
-
-    def _checked_columns(self, data: Dataset) -> ColumnMap | None:
-        if self.columns is None:
-            return None
-        if not isinstance(self.columns, ColumnMap):
-            raise TypeError(f"columns must be a ColumnMap or None, not {self.columns!r}")
-        if data.is_precomputed:
-            raise ValueError("a precomputed kernel has no columns to map; set columns=None")
-        self.columns._check_columns(data.rows.columns, data.names)
-        return self.columns
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import numpy as np
 import torch
 from sklearn.metrics import get_scorer
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .. import _thresholds as thresholds
 from .._columns.column_map import ColumnMap
 from .._columns.proposals import comparable
+from .._columns.tables import Table
 from .._data.copies import merged
 from .._data.dataset import Dataset
 from .._data.sources import Sources, sources_of
@@ -154,9 +156,8 @@ class KernelSelector(KernelEstimator):
         """
         with self._all_or_nothing(), progress(self.verbose) as shown:
             kernels, Cs = self._checked_candidates()
-            data = prepare(self, X, y, sample_weight, thresholds.MOST_LONE_CODES)
-            distinct, splitter = merged(data), self._splitter(on_host(groups), data)
-            planner = self._planner()
+            data, splitter = self._read(on_host(X), y, sample_weight, on_host(groups))
+            distinct, planner = merged(data), self._planner()
             for kernel in kernels:  # a fit that cannot be done is refused before the search
                 family = FAMILIES[kernel] if isinstance(kernel, str) else kernel
                 planner.may_be_primal(data, family, max(Cs or [1.0]))
@@ -208,12 +209,19 @@ class KernelSelector(KernelEstimator):
             raise ValueError("Precomputed() cannot be mixed with other kernels: X is its matrix")
         return kernels, None if self.Cs is None else _as_list(self.Cs, "Cs", check_C)
 
-    def _splitter(self, groups: Any, data: Dataset) -> Splitter:
-        if self.criterion == "span":
-            return Splitter.of(self.cv, groups, data)
-        if groups is not None:
+    def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Dataset, Splitter]:
+        table = None if self._is_precomputed() else Table.learned(X, self._is_automatic())
+        numbers = table and table.filled()
+        data = prepare(self, X, y, sample_weight, thresholds.MOST_LONE_CODES, numbers)
+        splitter = Splitter.of(self.cv, groups, data) if self.criterion == "span" else Splitter()
+        if self.criterion != "span" and groups is not None:
             advice.warn("criterion='radius_margin' holds no rows out, and ignores groups")
-        return Splitter()
+        return table.encode(data, splitter, None) if table else data, splitter
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = not self._is_precomputed()
+        return tags
 
     def _grids(
         self,
@@ -281,9 +289,9 @@ class KernelSelector(KernelEstimator):
         held_out = winner.result.held_out if serves else None
         shown.fitting(f"{len(data)} rows")
         follows_groups = bool(evaluator.splitter.splits)
-        self.best_estimator_ = best._fit(
-            data, evaluator.workers, held_out, shown.fitting, follows_groups
-        )
+        data = data.mapped(winner.candidate.columns)
+        best._fit(data, evaluator.workers, held_out, shown.fitting, follows_groups)
+        self.best_estimator_ = best._filling_gaps(data)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Returns the metric that `scoring` names, as a grid search does, or else the accuracy.

@@ -30,6 +30,7 @@ def saved(state: State) -> State:
             "expansion": {name: _plain(value) for name, value in vars(model.expansion).items()},
             "calibration": model.calibration and asdict(model.calibration),
             "decides_by_votes": model.decides_by_votes,
+            "fills": model.fills,
         }
     return state
 

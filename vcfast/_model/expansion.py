@@ -31,7 +31,7 @@ class Expansion:
     """[pairs, columns] in `SVC`'s layout. If a linear fit has these, it has no vectors."""
     is_exact: bool = True
 
-    def check(self, n_classes: int, columns: int) -> None:
+    def check(self, n_classes: int, columns: int, width: int) -> None:
         k, m = n_classes, int(self.sizes.sum())
         for name, array, shape in [
             ("n_support_", self.sizes, (k,)),
@@ -39,7 +39,7 @@ class Expansion:
             ("support_vectors_", self.vectors, (m, columns)),
             ("multipliers_", self.multipliers, (k, m)),
             ("offsets_", self.offsets, (k, k)),
-            ("coef_", self.normals, (k * (k - 1) // 2, columns)),
+            ("coef_", self.normals, (k * (k - 1) // 2, width)),
         ]:
             if array is not None and array.shape != shape:
                 raise ValueError(

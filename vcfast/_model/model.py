@@ -30,12 +30,15 @@ class Candidate(NamedTuple):
 class Model:
     classes: np.ndarray
     n_features: int
+    """Of the rows that it scores, which for a table are its slots."""
     columns: ColumnMap | None
     kernel: Kernel
     expansion: Expansion
     calibration: Calibration | None = None
     decides_by_votes: bool = True
     """Or else it predicts the class that is likeliest after the class weights."""
+    fills: np.ndarray | None = None
+    """What stands in a gap among plain numbers. Without these, a gap is an error."""
     _predictors: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -73,6 +76,15 @@ class Model:
             decides_by_votes=False,
         )
 
+    @property
+    def reads_tables(self) -> bool:
+        return self.columns is not None and self.columns.encodings is not None
+
+    @property
+    def width(self) -> int:
+        """Is how many features the kernel sees."""
+        return self.n_features if self.columns is None else self.columns._width
+
     @cached_property
     def mapped_expansion(self) -> Expansion:
         """The expansion with its vectors as the kernel sees them, in float64."""
@@ -85,7 +97,7 @@ class Model:
         """Scores the rows of X that `index` lists, or all. Yields one block of them after another,
         as [pairs, rows]."""
         predictor = self._predictor(working_type(X), device)
-        size = predictor.pairs.rows_per_block(predictor.values_per_row(X))
+        size = predictor.pairs.rows_per_block(predictor.values_per_row(X) + self.width * self.reads_tables)
         for at in range(0, X.shape[0] if index is None else len(index), size):
             block = slice(at, at + size)
             rows = X[index[block]] if index is not None else X if size >= X.shape[0] else X[block]
@@ -114,7 +126,7 @@ class Model:
     def _predictor(self, dtype: type, device: Any) -> KernelPredictor | LinearPredictor:
         if (dtype, device) not in self._predictors:
             expansion, is_precomputed = self.expansion, isinstance(self.kernel, Precomputed)
-            expansion.check(len(self.classes), 0 if is_precomputed else self.n_features)
+            expansion.check(len(self.classes), 0 if is_precomputed else self.n_features, self.width)
             self._predictors[dtype, device] = (
                 KernelPredictor(expansion, self.columns, self.kernel, dtype, device)
                 if expansion.normals is None

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import _thresholds as thresholds
-from .._columns.proposals import AS_GIVEN, Proposal
+from .._columns.proposals import Proposal, as_given
 from .._data.dataset import Dataset
 from .._functions.kernels import Gaussian, Kernel, Laplacian, Linear
 from .._model.families import FAMILIES, distance_quantiles, family_of, scaled_to
@@ -72,7 +72,7 @@ class Grid:
     family: Any
     gammas: Axis
     Cs: Axis
-    proposal: Proposal = AS_GIVEN
+    proposal: Proposal
     start: Point | None = None
     """Where an earlier search ended: on fewer rows, or under another column map."""
     _kernels: dict[int, Kernel] = field(default_factory=dict)
@@ -98,7 +98,7 @@ class Grid:
     def only(self, point: Point) -> "Grid":
         _, kernel, C = self.candidate(point)
         gamma = getattr(kernel, "gamma", 1.0)
-        return Grid(self.family, Axis.of_users([gamma], gamma), Axis.of_users([C], C))
+        return Grid(self.family, Axis.of_users([gamma], gamma), Axis.of_users([C], C), self.proposal)
 
     def about_as_easy(self, points: list[Point], most_steps: int) -> list[Point]:
         """Returns neighbours that should not take the solver much longer than the hardest point."""
@@ -115,9 +115,7 @@ class Grid:
         return [p for p in near if p[1] <= self.Cs.centre + 1 or hardness(p) <= limit]
 
 
-def default_grid(
-    family: Kernel, Cs: list[float] | None, data: Dataset, proposal: Proposal = AS_GIVEN
-) -> Grid:
+def default_grid(family: Kernel, Cs: list[float] | None, data: Dataset, proposal: Proposal) -> Grid:
     """Returns a family's candidates, scaled to the mapped data."""
     data, unit = data.mapped(proposal.columns), 1.0
     if isinstance(family, Gaussian | Laplacian):
@@ -134,13 +132,14 @@ def default_grid(
 def grids_of(kernels: list[Kernel | str], Cs: list[float] | None, data: Dataset) -> list[Grid]:
     """A name stands for its family's default candidates."""
     names = dict.fromkeys(name for name in kernels if isinstance(name, str))
-    grids = [default_grid(FAMILIES[name], Cs, data) for name in names]
+    grids = [default_grid(FAMILIES[name], Cs, data, as_given(data)) for name in names]
     families: dict[Any, set[float]] = {}
     for kernel in (kernel for kernel in kernels if not isinstance(kernel, str)):
         families.setdefault(family_of(kernel), set()).add(getattr(kernel, "gamma", 1.0))
     for family, gammas in families.items():
         near = 1 / distance_quantiles(family, data)[1] if len(gammas) > 1 else 1.0
-        grids.append(Grid(family, Axis.of_users(sorted(gammas), near), _C_axis(Cs, data)))
+        axes = Axis.of_users(sorted(gammas), near), _C_axis(Cs, data)
+        grids.append(Grid(family, *axes, as_given(data)))
     return grids
 
 
