@@ -81,11 +81,12 @@ def test_other_columns_are_refused():
     frame = pd.DataFrame(X, columns=[*"abcdef"])
     columns = ColumnMap(np.ones(6), names=frame.columns)
     for use in (columns.transform, lambda X: HullClassifier(columns=columns).fit(X, y)):
-        with pytest.raises(ValueError, match="column 1 of X is 'c', but the ColumnMap's is 'b'"):
-            use(frame[[*"acbdef"]])
+        with pytest.raises(ValueError, match=r"lacks the columns \['b'\]"):
+            use(frame.rename(columns={"b": "z"}))
         with pytest.raises(ValueError, match="X has 5 columns, but the ColumnMap has 6"):
             use(X[:, :5])
     assert np.array_equal(columns.transform(pd.DataFrame(X)), X)  # numbers are no names
+    assert np.array_equal(columns.transform(frame[[*"acbdef"]]), X)
     with pytest.raises(ValueError, match="precomputed kernel has no columns"):
         HullClassifier("precomputed", columns=columns).fit(np.eye(6), y[:6])
     with pytest.raises(TypeError, match="columns must be a ColumnMap"):

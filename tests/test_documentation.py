@@ -15,7 +15,8 @@ BLOCKS = {
 
 
 @pytest.mark.parametrize("block", BLOCKS.values(), ids=BLOCKS)
-def test_code_in_the_pages_runs_and_prints(block, capsys):
+def test_code_in_the_pages_runs_and_prints(block, capsys, monkeypatch):
+    monkeypatch.chdir(ROOT)
     exec(block, {})
     printed = capsys.readouterr().out
     assert printed

@@ -300,7 +300,7 @@ def test_ranked_columns(store):
     model = KernelSelector("auto").fit(store(x), y)
     assert hasattr(model.best_estimator_, "feature_knots_")
     exported = assert_agrees(model, np.r_[x, 3 * x])
-    assert np.isnan(serve(exported, x[:1] + np.r_[np.nan, np.zeros(14)])["probabilities"]).all()
+    assert np.isnan(serve(exported, x[:1] + np.r_[np.inf, np.zeros(14)])["probabilities"]).all()
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("tests/stored/*.pickle")), ids=lambda p: p.stem)
@@ -317,7 +317,7 @@ def test_columns_are_matched_by_name():
     session = onnxruntime.InferenceSession(to_onnx(model, other[:1]).SerializeToString())
     labels = session.run(None, {name: other[[name]].to_numpy() for name in other})[0]
     assert np.array_equal(labels, model.predict(frame))
-    with pytest.raises(ValueError, match=r"lacks the fitted columns \['a'\], and has \['z'\]"):
+    with pytest.raises(ValueError, match=r"lacks the fitted columns \['a'\]"):
         to_onnx(model, frame[:1].rename(columns={"a": "z"}))
     scaled = make_pipeline(StandardScaler(), HullClassifier()).fit(frame[[*"ade"]], y)
     with pytest.raises(ValueError, match="pipeline was fitted on the columns"):
@@ -402,5 +402,5 @@ def test_skl2onnx_is_optional():
     assert done.stderr.strip().endswith('pip install "vcfast[onnx]"')
 
 
-def test_the_module_has_no_public_names():
-    assert [name for name in vars(vcfast.onnx) if not name.startswith("_")] == []
+def test_the_modules_public_names():
+    assert [name for name in vars(vcfast.onnx) if not name.startswith("_")] == ["input_types"]

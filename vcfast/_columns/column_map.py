@@ -121,7 +121,7 @@ class ColumnMap:
         return hash(self._key)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ColumnMap, (self.scales, self.knots, self.names, self.encodings and self.encodings.plain())
+        return ColumnMap, (self.scales, self.knots, self.names, self.encodings)
 
     def __repr__(self) -> str:
         steps = "scaled" if self.knots is None else "ranked and scaled"

@@ -18,6 +18,9 @@ from .kinds import KINDS, Column
 class Encodings(tuple[Column, ...]):
     """One for each of the user's columns."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (self.plain(),)  # which `ColumnMap` takes too, and no release can outdate
+
     @classmethod
     def of_plain(cls, plain: Iterable[dict[str, Any]]) -> "Encodings":
         return cls(

@@ -38,6 +38,10 @@ class Column:
         """Is how many features take the place of its number, each marking one value."""
         return 0
 
+    @property
+    def came_as_strings(self) -> bool:
+        return False
+
     def read(self, cells: Cells) -> np.ndarray:
         return np.zeros(len(cells.values))
 
@@ -65,6 +69,10 @@ class Number(Column):
     accepts: ClassVar[tuple[str, ...]] = ("numbers", "whole numbers", "numbered levels")
     gap_words: tuple[str, ...] | None = None
     """If it came as strings, those that stand for a gap, such as "?"."""
+
+    @property
+    def came_as_strings(self) -> bool:
+        return self.gap_words is not None
 
     @staticmethod
     def parse(match: re.Match[str]) -> float:
@@ -135,6 +143,10 @@ class Category(Column):
     @property
     def indicators(self) -> int:
         return self.shown + 1
+
+    @property
+    def came_as_strings(self) -> bool:
+        return not self.is_numbered
 
     @property
     def new_code(self) -> float:

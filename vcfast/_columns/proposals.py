@@ -34,7 +34,9 @@ def unlearned(data: Dataset) -> list[Proposal]:
     sample = _sample_of(data)
     if sample.shape[1] > thresholds.MOST_RANKED_COLUMNS:
         # Like ranks, ranges leave rare flags small, and they need no knots.
-        ranges = _equalising("ranges", np.ptp(_extremes(data), axis=0), thresholds.RANK_SPREADS, data)
+        ranges = _equalising(
+            "ranges", np.ptp(_extremes(data), axis=0), thresholds.RANK_SPREADS, data
+        )
         return [as_given(data), *_standardised(sample, data), *ranges]
     return [*_standardised(sample, data), as_given(data), *_ranked(dense(sample), data)]
 

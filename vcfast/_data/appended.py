@@ -35,4 +35,4 @@ def _are_nearer(data: Dataset, later: np.ndarray, earlier: np.ndarray) -> bool:
         for rows in (later, earlier)
     )
     error = math.sqrt((1 / len(of_later) + 1 / len(of_earlier)) / 12)
-    return np.mean(of_later < of_earlier.T) > 0.5 + thresholds.APPENDED_ERRORS * error
+    return float(np.mean(of_later < of_earlier.T)) > 0.5 + thresholds.APPENDED_ERRORS * error

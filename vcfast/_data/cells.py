@@ -56,9 +56,11 @@ def by_name(X: Any, names: Any) -> Any:
 
 def cells_of(X: Any) -> list[Cells] | None:
     """Returns None for what is no dense table, which scikit-learn's checks then deal with."""
+    if sparse.issparse(X) or hasattr(getattr(X, "sparse", None), "to_coo"):  # as pandas holds it
+        return None
     if (frame := as_frame(X)) is not None:
         return [*map(_of_series, frame.iter_columns())] if all(frame.shape) else None
-    if sparse.issparse(X) or (array := np.asarray(X)).ndim != 2 or not array.size:
+    if (array := np.asarray(X)).ndim != 2 or not array.size:
         return None
     if array.dtype.kind in "biuf":
         return [Cells(at, "numbers", column) for at, column in enumerate(array.T)]

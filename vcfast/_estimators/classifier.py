@@ -79,8 +79,8 @@ class HullClassifier(KernelEstimator):
         kernel_: The kernel in use.
         support_: The training rows that have weight, or the basis, sorted by class. A large fit
             with the linear kernel keeps `coef_`, and no rows.
-        support_vectors_: Those rows as given, without columns if the kernel is precomputed. After a
-            sparse fit they are kept sparse, and reading this makes a dense copy.
+        support_vectors_: Those rows as given, or as numbers if they were a table, and without
+            columns if the kernel is precomputed. After a sparse fit, reading this makes a copy.
         n_support_: How many of those each class has.
         multipliers_: [c, i] is support vector i's multiplier against class c.
         offsets_: [a, b] is the constant in the score for class a against class b.
@@ -89,6 +89,7 @@ class HullClassifier(KernelEstimator):
     """
 
     __module__ = "vcfast"
+    _model: Model
     classes_, kernel_ = _View("classes"), _View("kernel")
     support_, n_support_ = _View("support", "expansion"), _View("sizes", "expansion")
     support_vectors_ = _View("vectors", "expansion")
@@ -157,9 +158,9 @@ class HullClassifier(KernelEstimator):
 
     def _filling_gaps(self, data: Dataset) -> "HullClassifier":
         """Lets a model of plain numbers take a gap for its column's median."""
-        if not (self._model.reads_tables or data.is_precomputed):
-            fills = dense(replace(data.rows, column_map=None).centred().origin)[0]
-            self._model = replace(self._model, fills=fills)
+        if not (self._model.reads_tables or data.is_precomputed or data.rows.is_sparse):
+            fills = replace(data.rows, column_map=None).centred().origin[0]
+            self._model = replace(self._model, fills=fills.astype(float))
         return self
 
     def _fit(

@@ -51,8 +51,8 @@ class KernelSelector(KernelEstimator):
 
     Args:
         kernels: "auto", or None, tries "rbf", "laplacian" and "linear", on columns that are as
-            given, standardised, ranked, or scaled by ARD. Otherwise the candidates, which keep the
-            columns as given: kernels of any families, or names. A name, which is one of those
+            given, standardised, ranked, or scaled by ARD. Otherwise the candidates, which keep
+            numbers as given: kernels of any families, or names. A name, which is one of those
             three, "poly" or "precomputed", stands for a range that is scaled to the data and grows
             when the best is on its edge.
         Cs: The candidates for C, where inf is the hard margin. By default powers of 4 from 1/4
@@ -148,7 +148,8 @@ class KernelSelector(KernelEstimator):
         After an error or Ctrl-C the estimator is as it was.
 
         Args:
-            X: The features, dense or sparse, or the Gram matrix with Precomputed().
+            X: A frame or an array, with any strings, dates and gaps; or sparse features; or the
+                Gram matrix with Precomputed().
             y: A class label for each row.
             sample_weight: A weight for each row, which multiplies C and weighs the metric. Rows of
                 weight 0 are dropped.
@@ -211,7 +212,7 @@ class KernelSelector(KernelEstimator):
 
     def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Dataset, Splitter]:
         table = None if self._is_precomputed() else Table.learned(X, self._is_automatic())
-        numbers = table and table.filled()
+        numbers = table.filled() if table else None
         data = prepare(self, X, y, sample_weight, thresholds.MOST_LONE_CODES, numbers)
         splitter = Splitter.of(self.cv, groups, data) if self.criterion == "span" else Splitter()
         if self.criterion != "span" and groups is not None:

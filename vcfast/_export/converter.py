@@ -8,10 +8,11 @@ import numpy as np
 from skl2onnx import get_model_alias, update_registered_converter
 from skl2onnx.common import data_types as types
 
+from .._columns.kinds import Category, Column, Number
 from .._estimators.classifier import HullClassifier
 from .._estimators.selector import KernelSelector
 from .._model.model import Model
-from . import scores
+from . import cells, scores
 from .graph import DOUBLE, FLOAT, LEAST_OPSET, Graph
 
 # The first value of each is its default.
@@ -87,11 +88,13 @@ def _declare(scope: Any, estimator: Any, inputs: list[Any], custom_parsers: Any 
 
 
 def _check_inputs(operator: Any) -> None:
-    expected = _exportable(operator.raw_operator).n_features
+    model, expected = _exportable(operator.raw_operator), operator.raw_operator.n_features_in_
     for x in operator.inputs:
-        if isinstance(x.type, types.StringTensorType) or len(x.type.shape) != 2:
+        if (_is_string(x) and not model.reads_tables) or len(x.type.shape) != 2:
             raise ValueError(f"input {x.raw_name!r} must be a matrix of numbers, not {x.type}")
     widths = [x.type.shape[1] for x in operator.inputs]
+    if _are_named(operator):
+        return
     if all(isinstance(width, int) for width in widths) and sum(widths) != expected:
         raise ValueError(f"the input has {sum(widths)} columns, but the fit had {expected}")
 
@@ -114,9 +117,7 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
         return results
 
     _require_faithful_joins(step for step in scope.operators.values() if step.type != operator.type)
-    inputs = _in_fitted_order(operator.inputs, getattr(estimator, "feature_names_in_", None))
-    x = g("Concat", *(g("Cast", x.full_name, to=DOUBLE) for x in inputs), axis=1)
-    results = g.in_blocks(x, scores.rows_per_block(model), of_block)
+    results = g.in_blocks(_rows(g, operator, model), scores.rows_per_block(model), of_block)
     labels = _labels(model, options)
     is_refused = g("IsNaN", g("Mul", g.sum(results[0], 1), 0.0))
     winners = g("Where", is_refused, [len(labels)], g("ArgMax", results[0], axis=1, keepdims=0))
@@ -146,17 +147,64 @@ def _require_faithful_joins(steps: Iterable[Any]) -> None:
             )
 
 
-def _in_fitted_order(inputs: list[Any], names: Any) -> list[Any]:
-    """A DataFrame comes as an input for each column, under its name."""
-    if names is None or len(inputs) == 1:
-        return inputs
-    by_name = {x.raw_name: x for x in inputs}
-    if by_name.keys() != set(names):
-        raise ValueError(
-            f"the input lacks the fitted columns {[name for name in names if name not in by_name]}"
-            f", and has {[name for name in by_name if name not in names]} instead"
+def input_types(estimator: Any) -> list[tuple[str, Any]]:
+    """Returns `initial_types` for skl2onnx: an input for each column of the frame that is used.
+
+    Args:
+        estimator: A `KernelSelector` or `HullClassifier` that was fitted on a frame.
+    """
+    encodings = _encodings(estimator)
+    if not hasattr(estimator, "feature_names_in_"):
+        raise ValueError("the estimator was not fitted on a frame with named columns")
+    return [
+        (
+            name,
+            (types.StringTensorType if own.came_as_strings else types.DoubleTensorType)([None, 1]),
         )
-    return [by_name[name] for name in names]
+        for name, own in zip(estimator.feature_names_in_, encodings, strict=True)
+        if type(own) is not Column
+    ]
+
+
+def _encodings(estimator: Any) -> Any:
+    columns = _exportable(estimator).columns
+    return (columns and columns.encodings) or [Number()] * estimator.n_features_in_
+
+
+def _is_string(variable: Any) -> bool:
+    return isinstance(variable.type, types.StringTensorType)
+
+
+def _are_named(operator: Any) -> bool:
+    """A DataFrame comes as an input for each column, under its name."""
+    names = getattr(operator.raw_operator, "feature_names_in_", [])
+    return len(names) > 0 and (len(operator.inputs) > 1 or operator.inputs[0].raw_name in names)
+
+
+def _rows(g: Graph, operator: Any, model: Model) -> str:
+    """Returns the rows that the model scores."""
+    estimator, inputs = operator.raw_operator, operator.inputs
+    encodings, is_named = _encodings(estimator), _are_named(operator)
+    if is_named:
+        by_name, names = {x.raw_name: x for x in inputs}, estimator.feature_names_in_
+        if missing := [name for name, _ in input_types(estimator) if name not in by_name]:
+            raise ValueError(f"the input lacks the fitted columns {missing}")
+        inputs = [*map(by_name.get, names)]
+        for x, own in zip(inputs, encodings, strict=True):
+            if isinstance(own, Category) and own.came_as_strings and not _is_string(x):
+                raise ValueError(
+                    f"input {x.raw_name!r} holds numbers, but the fit had strings; export with "
+                    "initial_types=vcfast.onnx.input_types(model)"
+                )
+    if not model.reads_tables:
+        x = g("Concat", *(g("Cast", x.full_name, to=DOUBLE) for x in inputs), axis=1)
+        return x if model.fills is None else g("Where", g("IsNaN", x), model.fills, x)
+    columns = [
+        x and cells.Input(g("Gather", x.full_name, [at], axis=1), _is_string(x))
+        for x in inputs
+        for at in range(1 if is_named else x.type.shape[1])
+    ]
+    return cells.slots(g, columns, encodings)
 
 
 def _write_by_class(g: Graph, operator: Any, by_class: str, labels: np.ndarray) -> None:

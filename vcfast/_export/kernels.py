@@ -6,13 +6,14 @@ import numpy as np
 from scipy.sparse import issparse
 
 from .._columns.column_map import ColumnMap
+from .._columns.encodings import Encodings
 from .._columns.ranks import Ranks
 from .._data.rows import dense as as_dense
 from .._data.rows import medians_of, shifted
 from .._functions.kernels import Laplacian, Linear, Polynomial
 from .._model.model import Model
 from . import dense, sparse
-from .graph import Graph
+from .graph import DOUBLE, Graph
 
 # Distances come from a matrix product if that moves a score by no more than about this.
 _HARMLESS = 1e-9
@@ -21,9 +22,25 @@ _HARMLESS = 1e-9
 def mapped(g: Graph, x: str, columns: ColumnMap | None) -> str:
     if columns is None:
         return x
-    return g(
-        "Mul", x if columns.knots is None else _ranks(g, x, Ranks(columns.knots)), columns.scales
-    )
+    count, encodings = len(columns.scales), columns.encodings
+    numbers = x if encodings is None else g("Slice", x, [0], [count], [1])
+    numbers = numbers if columns.knots is None else _ranks(g, numbers, Ranks(columns.knots))
+    features = numbers if encodings is None else _features(g, numbers, x, encodings)
+    return g("Mul", features, columns.scales[columns._owners])
+
+
+def _features(g: Graph, numbers: str, slots: str, encodings: Encodings) -> str:
+    parts = [
+        g("Gather", numbers, np.flatnonzero(~encodings.coded), axis=1),
+        g("Slice", slots, [len(encodings)], [np.iinfo(np.int64).max], [1]),
+    ]
+    if len(coded := np.flatnonzero(encodings.coded)):
+        widths = encodings.indicators[coded]
+        codes = g("Gather", slots, coded.repeat(widths), axis=1)
+        codes = g("Min", codes, (widths - 1.0).repeat(widths))
+        marked = np.concatenate([np.arange(float(width)) for width in widths])
+        parts.append(g("Cast", g("Equal", codes, marked), to=DOUBLE))
+    return g("Concat", *parts, axis=1)
 
 
 def kernel_values(g: Graph, x: str, model: Model) -> str:

@@ -14,7 +14,7 @@ _NUMBERS_PER_BLOCK = 2**21
 
 
 def rows_per_block(model: Model) -> int:
-    numbers = model.n_features + len(model.expansion.support) + model.expansion.offsets.size
+    numbers = model.width + len(model.expansion.support) + model.expansion.offsets.size
     return max(_NUMBERS_PER_BLOCK // numbers, 1)
 
 
@@ -23,7 +23,7 @@ def pair_table(g: Graph, x: str, model: Model) -> str:
     if expansion.normals is not None:
         return _as_table(g, g("Add", products(g, x, expansion.normals), expansion.intercepts()), k)
     # With many classes and sparse rows, the pairs' normals would outweigh the support vectors.
-    in_normals = k * (k - 1) // 2 * model.n_features
+    in_normals = k * (k - 1) // 2 * model.width
     in_vectors = expansion.vectors.size + expansion.multipliers.size
     if isinstance(model.kernel, Linear) and (k == 2 or in_normals <= in_vectors):
         return _from_normals(g, x, expansion)

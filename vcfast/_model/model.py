@@ -97,7 +97,9 @@ class Model:
         """Scores the rows of X that `index` lists, or all. Yields one block of them after another,
         as [pairs, rows]."""
         predictor = self._predictor(working_type(X), device)
-        size = predictor.pairs.rows_per_block(predictor.values_per_row(X) + self.width * self.reads_tables)
+        size = predictor.pairs.rows_per_block(
+            predictor.values_per_row(X) + self.width * self.reads_tables
+        )
         for at in range(0, X.shape[0] if index is None else len(index), size):
             block = slice(at, at + size)
             rows = X[index[block]] if index is not None else X if size >= X.shape[0] else X[block]

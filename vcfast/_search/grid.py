@@ -98,7 +98,9 @@ class Grid:
     def only(self, point: Point) -> "Grid":
         _, kernel, C = self.candidate(point)
         gamma = getattr(kernel, "gamma", 1.0)
-        return Grid(self.family, Axis.of_users([gamma], gamma), Axis.of_users([C], C), self.proposal)
+        return Grid(
+            self.family, Axis.of_users([gamma], gamma), Axis.of_users([C], C), self.proposal
+        )
 
     def about_as_easy(self, points: list[Point], most_steps: int) -> list[Point]:
         """Returns neighbours that should not take the solver much longer than the hardest point."""
