@@ -114,7 +114,7 @@ def span_cases(settings: Settings) -> Iterator[Case]:
         plain = partial(reference.spans_sq, matrices + torch.eye(n, device=x.device))
         yield Case(
             f"Spans, {candidates} × {n} support vectors",
-            partial(spans_sq, problem, hulls.weights, n),
+            partial(spans_sq, problem, hulls, n),
             {"torch.linalg, float64": plain},
             plain,
             compared=lambda tables: tables.sum(1),

@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "common/loss.h"
+#include "common/margins.h"
 #include "common/program.h"
 #include "common/samples.h"
 #include "common/working_set.h"
@@ -208,7 +209,36 @@ template <class T>
 struct Span {
   Batch<T> batch;
   Index most_support;  // pairs with more rows that have weight are passed over
+  const bool* wanted;  // [batch.rows], or null for all; the others may be passed over too
   double* out;
+};
+
+// For each solved pair of hulls, the margins (margins.h) of its two classes' rows, with or without
+// weight. Given spans, they are those of each wanted row once it is left out. Tables are laid out
+// as batch.weights, and entries that belong to no pair are left as they are.
+template <class T>
+struct Margins {
+  Batch<T> batch;
+  const double* offsets;          // by slot, as a solve reports them
+  const double* spans_sq;         // or null, and then so are the next three
+  const bool* wanted;             // as in Span
+  const double* left_out_shares;  // [batch.rows], or null for all of each row's weight
+  double* shifts;                 // written for the wanted rows
+  double* margins;
+  Index* supports;  // by slot: how many rows have weight
+
+  VCFAST_SHARED bool is_wanted(Index row) const { return !wanted || wanted[row]; }
+
+  // `at` is the row's place in the tables, where its fitted margin stands.
+  VCFAST_SHARED void leave_out(const Problem<T>& problem, Index row, Index at,
+                               double total_pull) const {
+    if (!is_wanted(row)) return;
+    const LeftOutRow left{batch.weights[at] * multiplier_scale(batch.values[problem.slot]),
+                          spans_sq[at], problem.ridge[row],
+                          left_out_shares ? left_out_shares[row] : 1};
+    margins[at] -= left.fall();
+    shifts[at] = left.shift<T>(total_pull);
+  }
 };
 
 // Sorts rows by label, stably, leaving out those labelled ignore_index and, if there are more than
@@ -294,12 +324,48 @@ struct LossStep {
   T* grad_x;  // null if it is not wanted
 };
 
+// The next two are small and sequential, and their input is on the host. Only the CPU has them.
+
+// For each candidate, minimises the sum over rows of -targets . log softmax(biases - slope
+// margins), plus penalty |biases|^2 / 2. All is in float64, whatever T is.
+template <class T>
+struct Calibrate {
+  Index candidates, classes, rows;
+  Index parameters;       // 1, or 1 + classes with biases
+  const double* margins;  // [candidates, classes, rows]
+  const double* targets;  // [classes, rows]
+  const double* weights;  // [rows]: the targets' sums
+  double penalty;
+  bool is_fitted;  // or else the loss is only evaluated
+  double* points;  // [candidates, parameters]: the slope and the biases, which arrive as the start
+  double* losses;  // [candidates]
+};
+
+// For each sample of rows, learns a weight for each column in exp(-measure), by the evidence of a
+// Gaussian process on the indicators of the rows' classes.
+template <class T>
+struct LearnScales {
+  Measure measure;
+  Matrix<const T> x;
+  const Index* owners;    // [x.columns]: which of the `columns` each feature belongs to
+  const Index* codes;     // [x.rows]: the classes
+  const double* chances;  // [x.rows]: of being drawn, up to a factor
+  double unit;            // of the indicators
+  const Index* starts;    // [samples + 1]
+  Index samples, columns, steps, seed;
+  // [samples, columns + 3]: the logarithms of the weights, of a factor for them all, of the signal
+  // and of the noise. They arrive as the start.
+  double* logs;
+  double* gradients;  // as the logs: the last step's
+};
+
 // clang-format off
-#define VCFAST_FOR_EACH_OPERATION(X) \
+#define VCFAST_FOR_EACH_DEVICE_OPERATION(X) \
   X(Gram) X(ApplyProfile) X(Product) X(PreciseProduct) X(CombineRows) X(MultiplyRows) X(Gradient) \
   X(LinearGradient) X(Objective) X(CheckGram) X(Submatrix) X(SolveExact) X(SolveAdam) X(TakeGap) \
-  X(SelectWorkingSet) X(SolveWorkingSet) X(Span) X(GroupRows) X(UngroupGradient) X(LossValue) \
-  X(GramGradient) X(LossStep)
+  X(SelectWorkingSet) X(SolveWorkingSet) X(Span) X(Margins) X(GroupRows) X(UngroupGradient) \
+  X(LossValue) X(GramGradient) X(LossStep)
+#define VCFAST_FOR_EACH_OPERATION(X) VCFAST_FOR_EACH_DEVICE_OPERATION(X) X(Calibrate) X(LearnScales)
 // clang-format on
 
 #define VCFAST_BOTH_TYPES(Name) , Name<float>, Name<double>

@@ -17,8 +17,8 @@ from sklearn.model_selection import PredefinedSplit, RepeatedKFold, TimeSeriesSp
 
 from tests import reference
 from tests.helpers import real_devices
-from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, Laplacian
-from vcfast._columns import ard, proposals
+from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, Laplacian, _native
+from vcfast._columns import proposals
 from vcfast._columns.ranks import Ranks
 from vcfast._data.rows import dense
 
@@ -37,17 +37,34 @@ def chosen_scaling(selector):
     return selector.results_["scales"][selector.results_["rank"].argmin()]
 
 
-@pytest.mark.parametrize("family", [Gaussian(1.0), Laplacian(1.0)])
-def test_the_gradient_is_that_of_the_evidence(family):
-    x, codes = torch.randn(30, 4) / 3, torch.arange(30) % 3
-    logs = torch.tensor([0, 0, 0, 0, 0, 0.3, -1], dtype=torch.float64, requires_grad=True)
+@pytest.mark.parametrize("rows", [1, 30, 127, 128])
+@pytest.mark.parametrize(("family", "power"), [(Gaussian(1.0), 2), (Laplacian(1.0), 1)])
+def test_the_gradient_is_that_of_the_evidence(backend, dtype, family, power, rows):
+    x, codes, owners = (torch.randn(rows, 5) / 3).double(), torch.arange(rows) % 3, [0, 1, 2, 3, 1]
+    logs = torch.tensor([0.2, -0.4, 0, 0, 0.1, 0.3, -1], dtype=torch.float64, requires_grad=True)
     signal, noise = logs[-2:].exp()
-    matrix = signal * reference.gram(family, x * (logs[:4] + logs[4]).exp())
-    matrix = matrix + (noise + 1e-3 * signal.detach()) * torch.eye(30)
-    targets = (torch.eye(3).double()[codes] - 1 / 3) / (2 / 3) ** 0.5
-    (2**0.5 / 2 * (matrix.logdet() + (targets * (matrix.inverse() @ targets)).sum())).backward()
-    found = ard._evidence_gradient(x, targets.float(), family, signal.item(), noise.item())
-    torch.testing.assert_close(found.double(), logs.grad, rtol=1e-3, atol=1e-3)
+    matrix = signal * reference.gram(family, x * ((logs[owners] + logs[4]) / power).exp())
+    matrix = matrix + (noise + 1e-3 * signal.detach()) * torch.eye(rows)
+    targets = torch.eye(3).double()[codes]
+    targets = (targets - targets.mean(0)) / 0.8
+    evidence = (matrix.logdet() + (targets * (matrix.inverse() @ targets)).sum()) / 2
+    (min(max(rows - 1, 1), 2) ** 0.5 * evidence + logs[:4].square().sum() / 8).backward()
+    _native.run_on_host(
+        "LearnScales",
+        dtype,
+        measure=_native.Measure.MANHATTAN if power == 1 else _native.Measure.SQUARED_DISTANCE,
+        x=x.to(dtype),
+        owners=np.array(owners),
+        codes=codes,
+        chances=np.ones(rows),
+        unit=0.8,
+        starts=np.array([0, rows]),
+        steps=1,
+        seed=0,
+        logs=logs.detach()[None].clone(),
+        gradients=(found := torch.empty(1, 7, dtype=torch.float64)),
+    )
+    torch.testing.assert_close(found[0], logs.grad, rtol=1e-3, atol=1e-3)
 
 
 @real_devices
@@ -88,7 +105,7 @@ def test_learning_does_not_flatter_the_score_on_wide_noise(options):
 def test_no_row_or_group_that_shapes_scales_judges_them(monkeypatch, options):
     shaping, found, learn, learned = [], [], proposals.learn_scales, proposals.learned
     monkeypatch.setattr(
-        proposals, "learn_scales", lambda d, *a: shaping.append(d.index) or learn(d, *a)
+        proposals, "learn_scales", lambda ds, f: shaping.extend(d.index for d in ds) or learn(ds, f)
     )
     monkeypatch.setattr(
         "vcfast._search.automatic.learned", lambda *a: found.extend(learned(*a)) or found

@@ -20,7 +20,8 @@ from vcfast import Exact, Gaussian, Precomputed, SoftmaxAdam, _native
 CPU = torch.device("cpu")
 OPERATIONS = """Gram ApplyProfile Product PreciseProduct CombineRows Gradient Objective CheckGram
 MultiplyRows Submatrix SolveExact SolveAdam TakeGap SelectWorkingSet SolveWorkingSet Span GroupRows
-UngroupGradient LossValue GramGradient LinearGradient LossStep""".split()  # noqa: SIM905
+UngroupGradient LossValue GramGradient LinearGradient LossStep Margins Calibrate
+LearnScales""".split()  # noqa: SIM905
 GROUPS = {"kernel", "batch", "classes", "problem", "working_set", "x", "z"}
 
 
@@ -37,18 +38,18 @@ def snapshot(name, value):
 @pytest.fixture(scope="module")
 def sound_calls():
     """The arguments with which the public functions call each operation."""
-    calls, run = {}, _native.run
+    calls, queue = {}, _native._queue(CPU)
 
-    def record(operation, like, **arguments):
+    def record(operation, dtype, **arguments):
         named = {name: snapshot(name, value) for name, value in arguments.items()}
-        calls.setdefault(operation, {}).setdefault(str(type(named.get("x"))), (like.dtype, named))
-        run(operation, like, **arguments)
+        calls.setdefault(operation, {}).setdefault(str(type(named.get("x"))), (dtype, named))
+        queue.run(operation, dtype, **arguments)
 
     torch.manual_seed(0)
     x, labels = blobs(100, 50, classes=3)
     x.requires_grad_()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_native, "run", record)
+        patch.setattr(_native, "_cpu_queue", lambda *_: SimpleNamespace(run=record))
         kernel, small = Gaussian(0.01), Exact(memory=2**16)
         vcfast.vc_loss(x, labels, "ratio", kernel=kernel, max_classes=2).backward()
         vcfast.vc_loss(x, labels, "closest", max_classes=2).backward()
@@ -59,6 +60,7 @@ def sound_calls():
         for X in (x.detach().numpy(), sparse.csr_array((x - 1).relu().detach().numpy())):
             vcfast.KernelSelector([kernel], [1], solver=small).fit(X, labels > 0).predict(X)
         vcfast.HullClassifier(kernel, max_basis=30).fit(X, labels > 0)
+        vcfast.KernelSelector(probability=True).fit(x[:, :3].detach(), labels > 0)
     return {operation: list(variants.values()) for operation, variants in calls.items()}
 
 

@@ -54,7 +54,7 @@ def test_the_calibration_is_the_least_log_loss(classes):
     held_out = HeldOut.of_folds(
         data, [leave_one_out(data)], [FoldScores(pairs.margins(scores, y), None)]
     )
-    found = calibrate([held_out])[0].calibration
+    found = calibrate(held_out).calibration
     assert loss(np.r_[found.slope, found.biases]) < minimize(loss, np.ones(classes + 1)).fun + 0.02
 
 

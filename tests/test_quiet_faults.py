@@ -114,9 +114,9 @@ def test_folds_of_one_class(scoring, least):
 def test_scales_are_not_learned_from_the_future(monkeypatch):
     seen, judged, learn, propose = [], [], proposals.learn_scales, proposals.Proposal
 
-    def learn_scales(data, *rest):
-        seen.append(data.index)
-        return learn(data, *rest)
+    def learn_scales(samples, family):
+        seen.extend(sample.index for sample in samples)
+        return learn(samples, family)
 
     def proposal(name, columns, cross_fits=()):
         judged.extend(mask for _, mask in cross_fits)

@@ -35,6 +35,14 @@ def run(operation: str, like: Placed, /, **arguments: object) -> None:
     _queue(like.device).run(operation, like.dtype, **arguments)
 
 
+def run_on_host(operation: str, dtype: torch.dtype, /, **arguments: object) -> None:
+    """Runs an operation that only the CPU has. Arrays are read and written where they lie."""
+    for name, value in arguments.items():
+        if isinstance(value, np.ndarray):
+            arguments[name] = torch.from_numpy(value)
+    _cpu_queue(_INSTRUCTION_SET, torch.get_num_threads()).run(operation, dtype, **arguments)
+
+
 def build_info() -> dict[str, Any]:
     """Returns the version, the CPU instruction set in use, and the CUDA architectures built."""
     return {

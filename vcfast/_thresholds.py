@@ -102,6 +102,8 @@ MOST_RANKED_COLUMNS, MOST_ARD_COLUMNS = 1024, 8192
 UNEQUAL_SPREADS, SKEWED_CORRELATION = 3, 0.95
 # ARD finds only noise on fewer rows in each half. On more rows or values it has stopped gaining.
 LEAST_ARD_ROWS, MOST_ARD_ROWS, MOST_ARD_VALUES = 50, 2**16, 2**22
+# It takes a step for so many rows, which makes two passes, within these bounds.
+ARD_STEP_ROWS, LEAST_ARD_STEPS, MOST_ARD_STEPS = 64, 12, 150
 # Repeated splits would soon test every row, so a half takes their test rows up to this share.
 LARGEST_HALF = 0.7
 # ARD overshoots unless columns are plain noise, so the roots of its scales are tried first.

@@ -293,7 +293,57 @@ template <class T>
 void read(const Arguments& in, Span<T>& op) {
   const CheckedBatch<T> batch = read_batch<T>(in);
   require(batch.program == Program::hulls, "program", "has no spans");
-  op = {batch, in.integer("most_support", 0, batch.rows), batch.tables(in, "out")};
+  op = {batch, in.integer("most_support", 0, batch.rows),
+        in.optional<const bool>("wanted", Index(batch.rows)), batch.tables(in, "out")};
+}
+
+template <class T>
+void read(const Arguments& in, Margins<T>& op) {
+  const CheckedBatch<T> batch = read_batch<T>(in);
+  require(batch.program == Program::hulls, "program", "has no margins");
+  op.batch = batch;
+  op.offsets = in.array<const double>("offsets", batch.candidates, batch.slots());
+  op.margins = batch.tables(in, "margins");
+  op.supports = in.array<Index>("supports", batch.candidates, batch.slots());
+  if (!in.has("spans_sq")) return;
+  op.spans_sq = batch.tables(in, "spans_sq");
+  op.wanted = in.optional<const bool>("wanted", batch.rows);
+  op.left_out_shares = in.optional<const double>("left_out_shares", batch.rows);
+  op.shifts = batch.tables(in, "shifts");
+}
+
+template <class T>
+void read(const Arguments& in, Calibrate<T>& op) {
+  op.candidates = op.classes = op.rows = op.parameters = kAny;
+  op.margins = in.array<const double>("margins", op.candidates, op.classes, op.rows);
+  require(op.classes > 0, "margins", "has no classes");
+  op.targets = in.array<const double>("targets", op.classes, op.rows);
+  op.weights = in.array<const double>("weights", op.rows);
+  op.penalty = in.number<double>("penalty");
+  op.is_fitted = in.number<bool>("is_fitted");
+  op.points = in.array<double>("points", op.candidates, op.parameters);
+  require(op.parameters == 1 || op.parameters == 1 + op.classes, "points", "has another width");
+  op.losses = in.array<double>("losses", op.candidates);
+}
+
+template <class T>
+void read(const Arguments& in, LearnScales<T>& op) {
+  op.measure = in.choice("measure", Measure::manhattan);
+  op.x = in.matrix<const T>("x");
+  const Matrix<double> logs = in.matrix<double>("logs");
+  require(logs.columns > 3, "logs", "has no columns");
+  op.logs = logs.data;
+  op.samples = logs.rows;
+  op.columns = logs.columns - 3;
+  op.gradients = in.array<double>("gradients", logs.rows, logs.columns);
+  op.owners = in.indices("owners", op.x.columns, op.columns);
+  op.codes = in.array<const Index>("codes", op.x.rows);
+  op.chances = in.array<const double>("chances", op.x.rows);
+  op.unit = in.number<double>("unit");
+  Index bounds = op.samples + 1;
+  op.starts = in.indices("starts", bounds, op.x.rows + 1);
+  op.steps = in.integer("steps", 0, 1 << 20);
+  op.seed = in.integer("seed", 0);
 }
 
 inline LossForm read_loss_form(const Arguments& in) {

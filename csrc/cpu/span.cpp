@@ -22,18 +22,26 @@ class SpanSolver {
   Index list_support(const Span<T>& op, const Problem<T>& problem) {
     rows_.clear();
     places_.clear();
-    for (const Side& side : {problem.first, problem.second}) {
-      for (Index i = 0; i < side.size; ++i) {
-        if (!(op.batch.weights[side.weights_at + i] > 0)) continue;
-        rows_.push_back(side.begin + i);
-        places_.push_back(side.weights_at + i);
+    // The wanted rows come last, where their columns of the inverse are short.
+    for (const bool is_wanted : {false, true}) {
+      first_wanted_ = Index(rows_.size());
+      for (const Side& side : {problem.first, problem.second}) {
+        for (Index i = 0; i < side.size; ++i) {
+          if (!(op.batch.weights[side.weights_at + i] > 0)) continue;
+          if ((!op.wanted || op.wanted[side.begin + i]) != is_wanted) continue;
+          rows_.push_back(side.begin + i);
+          places_.push_back(side.weights_at + i);
+        }
       }
     }
-    for (std::size_t at = 0; at < rows_.size(); ++at) {
-      if (!(problem.ridge[rows_[at]] < problem.ridge[rows_.back()])) continue;
-      std::swap(rows_[at], rows_.back());
-      std::swap(places_[at], places_.back());
+    Index origin = Index(rows_.size()) - 1;
+    for (Index at = 0; at < Index(rows_.size()); ++at) {
+      if (problem.ridge[rows_[at]] < problem.ridge[rows_[origin]]) origin = at;
     }
+    if (origin < 0) return 0;
+    std::rotate(rows_.begin() + origin, rows_.begin() + origin + 1, rows_.end());
+    std::rotate(places_.begin() + origin, places_.begin() + origin + 1, places_.end());
+    first_wanted_ -= origin < first_wanted_;
     return Index(rows_.size());
   }
 
@@ -55,9 +63,10 @@ class SpanSolver {
       finished = p + 1;
     });
     // The row of ones takes a spare lane, or a panel of its own. That is the longest task.
-    const Index tasks = size / kWidth + 1;
+    const Index skipped = first_wanted_ / kWidth, tasks = size / kWidth + 1 - skipped;
     parallel_for_with<Buffer<T>>(threads, tasks, [&](Buffer<T>& sides, Index task) {
-      invert(op, (task + tasks - 1) % tasks * kWidth, sides.reserve(panels * kBlock));
+      const Index first = (skipped + (task + tasks - 1) % tasks) * kWidth;
+      invert(op, first, sides.reserve(panels * kBlock));
     });
   }
 
@@ -191,6 +200,7 @@ class SpanSolver {
 
   std::vector<Index> rows_;    // of the matrix
   std::vector<Index> places_;  // in the weights
+  Index first_wanted_ = 0;
   Buffer<T> factor_, inverse_diagonal_;
 };
 

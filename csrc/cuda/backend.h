@@ -5,7 +5,7 @@
 
 namespace vcfast::cuda {
 
-VCFAST_FOR_EACH_OPERATION(VCFAST_DECLARE)
+VCFAST_FOR_EACH_DEVICE_OPERATION(VCFAST_DECLARE)
 
 // Enqueues the operation on the context's device and stream.
 void dispatch(const Context& context, const Operation& operation);

@@ -27,7 +27,10 @@ class DeviceGuard {
   int previous_ = 0;
 };
 
-void run(const Context&, std::monostate) {}
+template <class HostOperation>
+void run(const Context&, const HostOperation&) {
+  throw std::invalid_argument("only the CPU has this operation");
+}
 
 }  // namespace
 

@@ -393,8 +393,35 @@ def test_span(run, dtype, sizes):
     batch.weights[1, :, 3::5] = 0
     for most_support in (max(sizes), sum(sorted(sizes)[-2:])):
         out = torch.zeros_like(batch.weights)
-        found = compare(run, dtype, "Span", batch=batch, most_support=most_support, out=out)
+        found = compare(
+            run, dtype, "Span", batch=batch, most_support=most_support, wanted=None, out=out
+        )
     assert found.out[0, 1, 0] > 0
+    wanted = torch.rand(sum(sizes) + 2) < 0.4
+    some = on_cpu("Span", dtype, batch=batch, most_support=most_support, wanted=wanted, out=out)
+    torch.testing.assert_close(some.out[..., wanted], found.out[..., wanted], rtol=1e-3, atol=0)
+
+
+@pytest.mark.parametrize("left_out", ["none", "all", "some"])
+@pytest.mark.parametrize("sizes", [[1, 1], [33, 32], [70, 3, 61], [2, 3] * 6], ids=str)
+def test_margins(run, dtype, sizes, left_out):
+    batch = make_batch(HULLS, sizes, dtype, candidates=2)
+    batch.weights.uniform_()[1, :, 3::5] = 0
+    batch.values.uniform_(1, 2)
+    rows, is_some = sum(sizes) + 2, left_out == "some"
+    compare(
+        run,
+        dtype,
+        "Margins",
+        batch=batch,
+        offsets=torch.randn_like(batch.values),
+        spans_sq=None if left_out == "none" else 2 * batch.weights.sqrt(),
+        wanted=torch.rand(rows) < 0.5 if is_some else None,
+        left_out_shares=(2 * torch.rand(rows).double()).clamp(max=1) if is_some else None,
+        shifts=torch.zeros_like(batch.weights),
+        margins=torch.zeros_like(batch.weights),
+        supports=torch.zeros_like(batch.n_iter),
+    )
 
 
 def solve_adam(run, batch, tol=0.0):

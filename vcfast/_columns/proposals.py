@@ -113,11 +113,12 @@ def learned(
     most = min(thresholds.MOST_ARD_ROWS, thresholds.MOST_ARD_VALUES // data.rows.columns)
     if not (is_enough and 1 < count <= thresholds.MOST_ARD_COLUMNS):
         return []
-    masks, logs = np.zeros((len(halves), len(data.y)), bool), []
+    mapped = data.mapped(start)
+    masks, samples = np.zeros((len(halves), len(data.y)), bool), []
     for (half, others), mask in zip(halves, masks, strict=True):
         mask[data.index[half]] = True
-        sample = data.at(np.sort(random.permutation(np.flatnonzero(others))[:most]))
-        logs.append(np.log(learn_scales(sample.mapped(start), family, random)))
+        samples.append(mapped.at(np.sort(random.permutation(np.flatnonzero(others))[:most])))
+    logs = np.log(learn_scales(samples, family))
     base = start or ColumnMap(np.ones(count), None, data.names)
 
     def scaled(by_logs: np.ndarray) -> ColumnMap:

@@ -108,12 +108,6 @@ class Dataset:
         return self.classes_by_row.slots_of_weights(self.own_class)
 
     @cached_property
-    def signs(self) -> Tensor:
-        """[c, i] is 1 if row i's class comes first in its pair with c, and -1 if second."""
-        rivals = torch.arange(len(self.sizes), dtype=torch.float64, device=self.device)
-        return (rivals[:, None] - self.own_class).sign_()
-
-    @cached_property
     def can_be_left_out(self) -> np.ndarray:
         """Marks the rows whose class would still have weight."""
         has_others, shares = np.array(self.sizes)[self.codes] > 1, self.left_out_shares

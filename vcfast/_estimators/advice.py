@@ -134,7 +134,7 @@ def on_a_basis(data: Dataset, size: int) -> None:
 
 def _on_missed_classes(held_out: HeldOut, is_calibrated: bool) -> None:
     data, codes = held_out.data, held_out.codes
-    errors = held_out.errors(calibrate([held_out])[0].calibration if is_calibrated else None)
+    errors = held_out.errors(calibrate(held_out).calibration if is_calibrated else None)
     missed = data.classes[np.setdiff1d(codes[data.can_be_left_out[held_out.rows]], codes[~errors])]
     if len(missed) == 0:
         return

@@ -187,7 +187,7 @@ class HullClassifier(KernelEstimator):
             advice.on_a_basis(data, planner.basis_size(data))
         if is_calibrated:
             held_out = held_out or hold_out(data, candidate, weights, planner, workers)
-            model = model.calibrated(calibrate([held_out])[0].calibration, data.class_weights)
+            model = model.calibrated(calibrate(held_out).calibration, data.class_weights)
         self._model = model
 
     def __sklearn_is_fitted__(self) -> bool:

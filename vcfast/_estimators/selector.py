@@ -326,7 +326,7 @@ class KernelSelector(KernelEstimator):
 def _beats_guessing(winner: Entry) -> bool:
     if (held_out := winner.result.held_out) is None:
         return False
-    _, loss, of_guessing = calibrate([held_out])[0]
+    _, loss, of_guessing = calibrate(held_out)
     least = (
         thresholds.LEAST_SOURCE_GAIN / len(held_out.rows) + thresholds.SOURCE_SHARE * of_guessing
     )

@@ -14,7 +14,7 @@ from torch import Tensor
 from .._data.dataset import Dataset
 from .._data.splitter import Fold
 from .._functions.kernels import Kernel
-from .._matrix import KernelMatrix, RowSums, class_ranges
+from .._matrix import KernelMatrix, is_gpu
 from .._model.model import Candidate, Model
 from .._solver import Exact, Hyperplanes, MatrixStack, Problem, Solution, Solver
 from .held_out import FoldScores
@@ -68,9 +68,17 @@ class StoredCriterion(Criterion):
     is_limited_by_support = False
 
     def __init__(
-        self, data: Dataset, folds: list[Fold], solver: Solver, max_support: float, room: int
+        self,
+        data: Dataset,
+        folds: list[Fold],
+        judged: np.ndarray,
+        solver: Solver,
+        max_support: float,
+        room: int,
     ) -> None:
-        """`room` is how many matrices it may hold. With none to spare it keeps no distances."""
+        """`judged` marks the rows whose scores will be read. `room` is how many matrices it may
+        hold. With none to spare it keeps no distances."""
+        self.judged = judged
         self.data, self.folds, self.solver, self.max_support = data, folds, solver, max_support
         self.kernels_at_once = max((room - 1) // self.matrices_per_kernel, 1)
         self._keeps_distances = room > self.matrices_per_kernel
@@ -109,38 +117,25 @@ class StoredCriterion(Criterion):
         ridges = data.ridges([candidate.C for candidate in batch.candidates])
         return Problem(stack, data.classes_by_row, ridges, self.solver, batch_size=batch.size)
 
-    def margins(self, stack: MatrixStack, planes: Hyperplanes) -> Tensor:
-        """Returns [candidate, c, row]: the fitted score for a row's own class against class c. That
-        reads each matrix about twice, however many classes there are."""
-        data, multipliers = self.data, planes.multipliers
-        (count, k, n), arange = multipliers.shape, partial(torch.arange, device=data.device)
-        assert stack.matrix_of is not None
-        matrices, rows = stack.matrices.flatten(0, 1), n * stack.matrix_of[:, None] + arange(n)
-        by_rival = (n * arange(count + 1)[:, None] + data.classes_by_row.starts[:-1]).flatten()
-        by_rival, sums = by_rival[: count * k + 1], arange(count * k + 1)
-        all_rows, rows = rows.flatten(), rows[:, None].expand(-1, k, -1)
-        margins = planes.offsets[:, data.slots] * data.signs
-        for own, part in enumerate(class_ranges(data.sizes)):
-            of_own = RowSums(
-                _flat(rows[..., part]), _flat(multipliers[..., part]), data.sizes[own] * sums
-            )
-            of_rivals = RowSums(all_rows, _flat(multipliers[:, own]), by_rival)
-            columns = matrices[:, part]
-            margins[..., part].add_(
-                of_own.of(columns).sub_(of_rivals.of(columns)).view(count, k, -1)
-            )
-        return margins
-
-    def model_of(self, kernel: Kernel, planes: Hyperplanes, candidate: int) -> Callable[[], Model]:
-        return partial(_model, self.data, kernel, *(part[candidate].clone() for part in planes))
+    def model_of(self, kernel: Kernel, hulls: Solution, candidate: int) -> Callable[[], Model]:
+        return partial(_model, self.data, kernel, hulls, candidate)
 
 
-def _flat(tensor: Tensor) -> Tensor:
-    return tensor.contiguous().view(-1)
+def _model(data: Dataset, kernel: Kernel, hulls: Solution, candidate: int) -> Model:
+    values, weights, offsets = (
+        part[candidate, None] for part in (hulls.values, hulls.weights, hulls.offsets)
+    )
+    planes = Hyperplanes.of(Solution(values, weights, offsets=offsets), data.slots)
+    return Model.of(data, kernel, *(part[0] for part in on_host(*planes)))
 
 
-def _model(data: Dataset, kernel: Kernel, multipliers: Tensor, offsets: Tensor) -> Model:
-    return Model.of(data, kernel, multipliers.cpu().numpy(), offsets.cpu().numpy())
+def on_host(*tensors: Any) -> list[np.ndarray]:
+    """Waits for a device once."""
+    if not is_gpu(tensors[0].device):
+        return [tensor.numpy() for tensor in tensors]
+    joined = torch.cat([tensor.flatten().double() for tensor in tensors]).cpu()
+    parts = joined.split([tensor.numel() for tensor in tensors])
+    return [part.view(t.shape).to(t.dtype).numpy() for part, t in zip(parts, tensors, strict=True)]
 
 
 def solve_from(

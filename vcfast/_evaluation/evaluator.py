@@ -74,7 +74,8 @@ class Evaluator:
             mapped = self.data.mapped(start.columns)
             basis = self.planner.basis(mapped, start.kernel, start.C, stage.basis_share)
         for columns, counts in cross_fits:
-            data, own = stage.data.mapped(columns), parts_of(stage.folds, counts[stage.data.index])
+            data, judged = stage.data.mapped(columns), counts[stage.data.index]
+            own = parts_of(stage.folds, judged)
             parts += [part for part in own if len(part.places)]
             folds = [fold for fold, part in zip(stage.folds, own, strict=True) if len(part.places)]
             if folds and stage.basis_share:
@@ -82,7 +83,8 @@ class Evaluator:
                 criteria.append(PrimalFolds(primal, folds, memory.within_free_memory(self.solver)))
             elif folds:
                 jobs, room = self._jobs_and_room(data, len(cross_fits), size)
-                criteria.append(self.criterion(data, folds, self.solver, self.max_support, room))
+                limits = self.solver, self.max_support, room
+                criteria.append(self.criterion(data, folds, judged, *limits))
         return Trial(stage, criteria, parts, self.workers, jobs, size)
 
     def _jobs_and_room(self, data: Dataset, maps: int, batch: int) -> tuple[int, int]:

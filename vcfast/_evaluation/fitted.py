@@ -34,7 +34,7 @@ def hold_out(
     ):
         memory.require_free(2 * memory.matrix_bytes(data), data, "Lower Exact(memory=...).")
         fold = leave_one_out(data)
-        span = Span(data, [fold], planner.solver, math.inf, room=1)
+        span = Span(data, [fold], fold.train > 0, planner.solver, math.inf, room=1)
         (outcome,) = span.run(Batch([candidate], [{Program.HULLS: weights}], None, 1))
         return HeldOut.of_folds(data, [fold], outcome.scores)
 

@@ -1,7 +1,7 @@
 """Cross-validation on one shared kernel matrix, in which each fold starts from the one before."""
 
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -9,7 +9,8 @@ from torch import Tensor
 
 from .._data.dataset import Dataset
 from .._data.splitter import Fold
-from .._solver import Classes, Hyperplanes, Problem, Program, Solution, pairs_of, slot_of
+from .._solver import Classes, Problem, Program, Solution, pairs_of, slot_of
+from .._solver.span import margins_of
 from .criterion import Batch, Outcome, StoredCriterion, solve_from, stacked
 from .held_out import FoldScores
 
@@ -31,17 +32,16 @@ class Folds(StoredCriterion):
         for fold, train in zip(self.folds, self._training_rows, strict=True):
             init = None if weights is None else train.of_weights(weights)
             hulls = solve_from(train.of_problem(problem), Program.HULLS, init)
-            planes = train.among_all(hulls, len(self.data.sizes), len(self.data))
             usable &= hulls.values.amin(1) > 0
-            margins = self.margins(problem.stack, planes).cpu().numpy()
+            hulls = train.among_all(hulls, len(self.data.sizes), len(self.data))
+            margins = margins_of(problem, hulls).margins.cpu().numpy()
             if self._is_pooled:
                 centres.append(self._centres(margins, fold))
             models = (
-                self.model_of(each.kernel, planes, i) for i, each in enumerate(batch.candidates)
+                self.model_of(each.kernel, hulls, i) for i, each in enumerate(batch.candidates)
             )
             by_fold.append([*map(FoldScores, margins[..., fold.test], models)])
-            # Multipliers are the weights up to a factor, which the next start takes out.
-            weights = planes.multipliers.nan_to_num(nan=0.0, posinf=1.0)
+            weights = hulls.weights.nan_to_num(nan=0.0, posinf=1.0)
         assert weights is not None
         if centres:
             by_fold = self._with_shifts(by_fold, np.array(centres))
@@ -70,7 +70,7 @@ class Folds(StoredCriterion):
         shifts = _SHIFT_REMOVED * np.nan_to_num(usual - centres)
         return [
             [
-                scores._replace(shifts=partial(table.take, self.data.codes[fold.test], 1))
+                scores._replace(shifts=table[:, self.data.codes[fold.test]])
                 for scores, table in zip(own, tables, strict=True)
             ]
             for fold, own, tables in zip(self.folds, by_fold, shifts, strict=True)
@@ -99,14 +99,15 @@ class _TrainingRows:
         is_rival = own != torch.arange(len(self.members), device=own.device)[:, None]
         return ((kept / totals).where(totals > 0, equal) * is_rival).contiguous()
 
-    def among_all(self, hulls: Solution, n_classes: int, rows: int) -> Hyperplanes:
-        """Lays the fold's classifiers out for all rows. A class without rows loses every pair."""
-        own = Hyperplanes.of(hulls, self.classes.slots_of_weights(self.own_class))
-        multipliers = own.multipliers.new_zeros(len(hulls.values), n_classes, rows)
-        multipliers[:, self.members[:, None], self.rows] = own.multipliers
-        present = multipliers.new_zeros(n_classes).index_fill_(0, self.members, 1)
+    def among_all(self, own: Solution, n_classes: int, rows: int) -> Solution:
+        """Lays the fold's hulls out for all rows. A class without rows loses every pair, by 1."""
+        weights = own.weights.new_zeros(len(own.values), n_classes, rows)
+        weights[:, self.members[:, None], self.rows] = own.weights
+        present = weights.new_zeros(n_classes).index_fill_(0, self.members, 1)
         first, second = pairs_of(n_classes, present.device)
-        offsets = (present[first] - present[second]).repeat(len(multipliers), 1)
+        offsets = (present[second] - present[first]).repeat(len(weights), 1)
+        values = torch.ones_like(offsets)
         first, second = pairs_of(len(self.members), present.device)
-        offsets[:, slot_of(self.members[first], self.members[second])] = own.offsets
-        return Hyperplanes(multipliers, offsets)
+        slots = slot_of(self.members[first], self.members[second])
+        values[:, slots], offsets[:, slots] = own.values, own.offsets
+        return Solution(values, weights, offsets=offsets)

@@ -23,7 +23,7 @@ class FoldScores(NamedTuple):
     """[c, row]: the score for the row's own class against class c, or 0 against itself."""
     model: Callable[[], Model]
     """Gives a row's scores in the pairs of other classes, which are many and seldom needed."""
-    shifts: Callable[[], np.ndarray] | None = None
+    shifts: np.ndarray | None = None
     """Leaving out one class alone moves all scores against it. Adding these takes that back."""
 
 
@@ -56,7 +56,11 @@ class HeldOut:
         """Returns [c, row]. If rows `are_compared`, and not only the signs count, then the shift of
         leaving one out must go: it would make a useless model look reversed, and a cautious one
         poor."""
-        return self._unshifted_margins if are_compared and self.scores[0].shifts else self._margins
+        return self._unshifted_margins if are_compared and self._has_shifts else self._margins
+
+    @property
+    def _has_shifts(self) -> bool:
+        return self.scores[0].shifts is not None
 
     @cached_property
     def _margins(self) -> np.ndarray:
@@ -64,11 +68,11 @@ class HeldOut:
 
     @cached_property
     def _unshifted_margins(self) -> np.ndarray:
-        return self._joined(
-            [own.margins + (own.shifts() if own.shifts else 0) for own in self.scores]
-        )
+        return self._joined([own.margins + own.shifts for own in self.scores])  # type: ignore
 
     def _joined(self, by_fold: list[np.ndarray]) -> np.ndarray:
+        if len(by_fold) == 1 and by_fold[0].shape[1] == len(self.rows):
+            return by_fold[0]
         joined = np.empty((len(self.data.sizes), len(self.rows)))
         for (in_fold, places), own in zip(self.parts, by_fold, strict=True):
             joined[:, places] = own[:, in_fold]
@@ -84,11 +88,11 @@ class HeldOut:
 
     @property
     def _is_by_span(self) -> bool:
-        return bool(self.scores[0].shifts) and self.scores[0].margins.shape[1] == len(self.data)
+        return self._has_shifts and self.scores[0].margins.shape[1] == len(self.data)
 
     def pooled_labels(self, calibration: Calibration | None) -> np.ndarray:
         """Returns `labels`, without the shifts of folds that hold out a single class."""
-        if self.scores[0].shifts is None or self._is_by_span:
+        if not self._has_shifts or self._is_by_span:
             return self.labels(calibration)
         return winners(self.decisions(calibration, are_compared=True))
 

@@ -10,7 +10,7 @@ from .._data.dataset import Dataset
 from .._data.splitter import Fold
 from .._model.calibration import Calibration
 from .held_out import HeldOut
-from .log_loss import Calibrated, calibrate
+from .log_loss import Calibrated, LogLoss, calibrate
 from .scorers import Scorer
 
 
@@ -42,6 +42,7 @@ class Metric:
         """`is_calibrated` says that the classifier will predict the likeliest class."""
         self.scoring, self.data, self.is_calibrated = scoring, data, is_calibrated
         self.rows = np.concatenate([fold.test for fold in folds])
+        self.log_loss = LogLoss(data, self.rows, with_biases=is_calibrated)
         weights = data.weights if scoring is None else data.sample_weights
         by_fold = [weights[fold.test] / weights[fold.test].sum() for fold in folds]
         self.shares = np.concatenate(by_fold) / len(folds)
@@ -54,7 +55,7 @@ class Metric:
     def judge(self, held_outs: list[HeldOut]) -> list[Result]:
         size = max(thresholds.VALUES_PER_BLOCK // (len(self.rows) * len(self.data.sizes)), 1)
         blocks = (held_outs[at : at + size] for at in range(0, len(held_outs), size))
-        calibrated = (each for block in blocks for each in calibrate(block, self.is_calibrated))
+        calibrated = (each for block in blocks for each in self.log_loss.minimise(block))
         return [*map(self._result, held_outs, calibrated)]
 
     def error_rate(self, held_out: HeldOut, calibration: Calibration | None) -> float:
@@ -87,6 +88,6 @@ class Metric:
         those of a calibration predict clearly better."""
         if self.scorer is None or self.scorer.reads_labels:
             return False
-        own, moved = (held_out.errors(c) for c in (None, calibrate([held_out])[0].calibration))
+        own, moved = (held_out.errors(c) for c in (None, calibrate(held_out).calibration))
         gains = self.data.weights[self.rows] * (own.astype(float) - moved)
         return bool(gains.sum() > thresholds.OFFSET_GAIN * math.sqrt(np.square(gains).sum()))

@@ -42,7 +42,7 @@ class _HeldOutAnswers:
 
     @cached_property
     def probabilities(self) -> np.ndarray:
-        calibration = self.deciding or calibrate([self.held_out])[0].calibration
+        calibration = self.deciding or calibrate(self.held_out).calibration
         return np.exp(self.held_out.log_probabilities(calibration))
 
 

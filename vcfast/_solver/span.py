@@ -1,4 +1,6 @@
-"""Vapnik and Chapelle's spans, on stored matrices."""
+"""Margins on stored matrices, and what Vapnik and Chapelle's spans make of them."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -7,6 +9,15 @@ from .. import _native
 from .._native import Program
 from .problem import Problem
 from .solution import Solution
+
+
+class Margins(NamedTuple):
+    """The first two are laid out as the weights. csrc/common/margins.h explains them."""
+
+    margins: Tensor
+    shifts: Tensor | None
+    supports: Tensor
+    """[candidates, pairs]: how many rows have weight."""
 
 
 def supports_of(weights: Tensor, slots: Tensor) -> Tensor:
@@ -18,13 +29,41 @@ def supports_of(weights: Tensor, slots: Tensor) -> Tensor:
     )
 
 
-def spans_sq(problem: Problem, weights: Tensor, most_support: int) -> Tensor:
+def spans_sq(
+    problem: Problem, hulls: Solution, most_support: int, wanted: Tensor | None = None
+) -> Tensor:
     """Returns each support vector's squared distance to the affine hull of its pair's others.
 
     The result is laid out as the weights. It is 0 for other rows, and in pairs with more support.
+    Rows that are not `wanted` may get 0 too.
     """
-    blank = Solution.blank(Program.HULLS, problem.classes.capacity, problem.ridges, reports=False)
-    batch = problem.batch(Program.HULLS, blank._replace(weights=weights))
-    out = torch.zeros_like(weights)
-    _native.run("Span", batch.matrices, batch=batch, most_support=most_support, out=out)
+    batch, out = problem.batch(Program.HULLS, hulls), torch.zeros_like(hulls.weights)
+    options = {"most_support": most_support, "wanted": wanted}
+    _native.run("Span", batch.matrices, batch=batch, out=out, **options)
     return out
+
+
+def margins_of(
+    problem: Problem,
+    hulls: Solution,
+    spans_sq: Tensor | None = None,
+    wanted: Tensor | None = None,
+    left_out_shares: Tensor | None = None,
+) -> Margins:
+    """With spans, each `wanted` row gets the margin that it would have if it were left out."""
+    found = Margins(
+        torch.zeros_like(hulls.weights),
+        None if spans_sq is None else torch.zeros_like(spans_sq),
+        torch.empty_like(hulls.values, dtype=torch.int64),
+    )
+    _native.run(
+        "Margins",
+        problem.stack.matrices,
+        batch=problem.batch(Program.HULLS, hulls),
+        offsets=hulls.offsets,
+        spans_sq=spans_sq,
+        wanted=wanted,
+        left_out_shares=left_out_shares,
+        **found._asdict(),
+    )
+    return found
