@@ -23,7 +23,7 @@ WITHOUT: dict[str, Record] = {
     "ARD": {"LEAST_ARD_ROWS": inf},
     "ARD's roots": {"ARD_POWERS": {"learned": 1}},
     "ARD's full scales": {"ARD_POWERS": {"half learned": 0.5}},
-    "the scan of a plateau": {"UNINFORMATIVE_SHARE": inf},
+    "the scan of a plateau": {"WEAK_SHARE": inf},
     "a first stage on fewer rows": {"FIRST_ROWS": inf},
     "dropping a grid at its start": {"START_ERRORS": inf},
     "the least gain of a move": {"LEAST_GAIN": 0},

@@ -136,6 +136,7 @@ void define(py::module_& module) {
                           {"ASYMMETRIC", kAsymmetric},
                           {"NEGATIVE_MINOR", kNegativeMinor}});
   module.attr("MOST_STEPS_PER_ROW") = kMostStepsPerRow;
+  module.attr("MOST_SHAPLEY_NODES") = kMostShapleyNodes;
   module.attr("WIDE_COLUMNS") = kWideColumns;
 
   py::dict backends;

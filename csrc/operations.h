@@ -324,7 +324,43 @@ struct LossStep {
   T* grad_x;  // null if it is not wanted
 };
 
-// The next two are small and sequential, and their input is on the host. Only the CPU has them.
+inline constexpr int kMostShapleyNodes = 12;
+
+// Shapley values of each row's score for one class against another, under a kernel that is a
+// product of decays, one for each column of features. With k_ij support vector i's factor for
+// column j, m_ij its mean over the values that an absent column is drawn from, and a_i its signed
+// multiplier,
+//
+//   out_j = sum_i a_i (k_ij - m_ij) integral from 0 to 1 of product_{l != j} (m_il + t (k_il -
+//   m_il)).
+template <class T>
+struct Shapley {
+  Kernel kernel;
+  Matrix<const T> x;
+  const Index* pairs;           // [x.rows, 2]: the class, and its rival
+  const Index* feature_starts;  // [columns + 1]
+  const Index* starts;          // [classes + 1]: the support vectors are sorted by class
+  Index columns, classes, count, nodes;
+  const T* vectors;      // [x.columns, count]
+  const T* absent;       // [columns, count]: m
+  const T* multipliers;  // [classes, count]: against each class
+  const T* places;       // [nodes], as are the weights: the quadrature for t, inside (0, 1)
+  const T* weights;
+  double* out;  // [x.rows, columns]
+};
+
+// The rest take many small steps in turn, which would not suit a GPU. Only the CPU has them.
+
+// For each row of kernel values, the class that wins all of its pairs, or -1 if none does.
+template <class T>
+struct Knockout {
+  Matrix<const T> values;  // [rows, support vectors]
+  Index classes;
+  const Index* starts;  // these two are as in Shapley
+  const double* multipliers;
+  const double* offsets;  // [classes, classes]: the constant in the score of one against another
+  Index* winners;
+};
 
 // For each candidate, minimises the sum over rows of -targets . log softmax(biases - slope
 // margins), plus penalty |biases|^2 / 2. All is in float64, whatever T is.
@@ -364,8 +400,9 @@ struct LearnScales {
   X(Gram) X(ApplyProfile) X(Product) X(PreciseProduct) X(CombineRows) X(MultiplyRows) X(Gradient) \
   X(LinearGradient) X(Objective) X(CheckGram) X(Submatrix) X(SolveExact) X(SolveAdam) X(TakeGap) \
   X(SelectWorkingSet) X(SolveWorkingSet) X(Span) X(Margins) X(GroupRows) X(UngroupGradient) \
-  X(LossValue) X(GramGradient) X(LossStep)
-#define VCFAST_FOR_EACH_OPERATION(X) VCFAST_FOR_EACH_DEVICE_OPERATION(X) X(Calibrate) X(LearnScales)
+  X(LossValue) X(GramGradient) X(LossStep) X(Shapley)
+#define VCFAST_FOR_EACH_OPERATION(X) \
+  VCFAST_FOR_EACH_DEVICE_OPERATION(X) X(Knockout) X(Calibrate) X(LearnScales)
 // clang-format on
 
 #define VCFAST_BOTH_TYPES(Name) , Name<float>, Name<double>

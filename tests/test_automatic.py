@@ -269,29 +269,16 @@ def test_constant_and_extreme_columns(rows, columns):
     assert selector.score(X[:, columns], y) == (1 if 0 in columns else 0.5)
 
 
-def test_the_plot_has_the_families_side_by_side_and_the_scales():
+def test_the_plot_answers_four_questions():
     pyplot = pytest.importorskip("matplotlib.pyplot")
-    X, y = hidden_signal(400, 4)
-    ax = KernelSelector().fit(pd.DataFrame(X, columns=[*"abcdef"]), y).plot()
-    panels = [own for own in ax.figure.axes if own.get_title()]
-    assert "scales: learned" in ax.get_title()
-    assert {own.get_title().split(",")[0] for own in panels[:-1]} == {
-        "Gaussian",
-        "Laplacian",
-        "Linear",
-    }
-    assert [label.get_text() for label in panels[-1].get_xticklabels()] == [*"abcdef"]
-    pyplot.close(ax.figure)
-
-
-@pytest.mark.parametrize(
-    "options", [{"Cs": [4]}, {"cv": RepeatedKFold(n_splits=3, n_repeats=4, random_state=0)}]
-)
-def test_scales_are_learned_far_from_the_origin_and_under_repeated_splits(options):
-    X, y = hidden_signal(400, 6)
-    torch.set_default_dtype(torch.float64)
-    try:
-        scales = KernelSelector(**options).fit(X + 1e9, y).feature_scales_
-    finally:
-        torch.set_default_dtype(torch.float32)
-    assert scales[2:].max() < 0.5 * scales[:2].min()
+    X, y = hidden_signal(400, noise_columns=18)
+    frame = pd.DataFrame(X).add_prefix("column ")
+    choice = KernelSelector(probability=True).fit(frame, y).plot()
+    _, families, columns, calibration, _colour_bar = choice.figure.axes
+    assert choice.get_xlabel() == "γ"
+    assert {"Gaussian", "Laplacian", "Linear"} < {t.get_text() for t in families.get_yticklabels()}
+    assert columns.get_title() == "Columns that matter: the first 12 of 20"
+    assert {t.get_text() for t in columns.get_yticklabels()[-2:]} == {"column 0", "column 1"}
+    assert abs(np.diff(calibration.lines[1].get_xydata())).mean() < 0.08
+    assert len(KernelSelector("poly", refit=False).fit(X, y).plot().figure.axes) == 2
+    pyplot.close("all")

@@ -21,7 +21,7 @@ CPU = torch.device("cpu")
 OPERATIONS = """Gram ApplyProfile Product PreciseProduct CombineRows Gradient Objective CheckGram
 MultiplyRows Submatrix SolveExact SolveAdam TakeGap SelectWorkingSet SolveWorkingSet Span GroupRows
 UngroupGradient LossValue GramGradient LinearGradient LossStep Margins Calibrate
-LearnScales""".split()  # noqa: SIM905
+LearnScales Knockout Shapley""".split()  # noqa: SIM905
 GROUPS = {"kernel", "batch", "classes", "problem", "working_set", "x", "z"}
 
 
@@ -61,6 +61,8 @@ def sound_calls():
             vcfast.KernelSelector([kernel], [1], solver=small).fit(X, labels > 0).predict(X)
         vcfast.HullClassifier(kernel, max_basis=30).fit(X, labels > 0)
         vcfast.KernelSelector(probability=True).fit(x[:, :3].detach(), labels > 0)
+        vcfast.HullClassifier().fit(X := x[:, :3].detach(), np.arange(100) % 5).predict(X)
+        assert vcfast.HullClassifier().fit(X, labels).feature_importances_.all()
     return {operation: list(variants.values()) for operation, variants in calls.items()}
 
 

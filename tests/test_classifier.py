@@ -182,3 +182,15 @@ def test_many_classes_score_as_their_pairs_alone(backend, rows_each):
         rows = (y == a) | (y == b)
         pair = HullClassifier(**options).fit(x[rows], y[rows], weights[rows])
         assert model.offsets_[a, b] == pytest.approx(pair.offsets_[0, 1], abs=1e-8)
+
+
+@pytest.mark.parametrize("store", [np.asarray, np.float32, sparse.csr_array])
+@pytest.mark.parametrize("options", [{}, {"kernel": "poly"}, {"max_basis": 60}], ids=str)
+def test_the_knockout_gives_the_vote(backend, store, options):
+    """On noise, many rows have no class that wins all of its pairs."""
+    random = np.random.default_rng(0)
+    X, new = (random.normal(size=(240, 6)) * (random.random((240, 6)) < 0.4) for _ in range(2))
+    model = HullClassifier(device=backend, **options).fit(store(X), np.arange(240) % 9)
+    votes = model.decision_function(store(new))
+    assert 0 < np.mean(votes.max(1) > 7.5) < 1
+    assert np.array_equal(model.predict(store(new)), votes.argmax(1))

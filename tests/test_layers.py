@@ -29,7 +29,7 @@ MAY_IMPORT = {
     },
     "_search": {"_evaluation", "_model", "_columns", "_data", "_functions"},
     "_evaluation": {"_model", "_columns", "_data", "_functions", "_solver", "_matrix", "_native"},
-    "_model": {"_columns", "_data", "_functions", "_solver", "_matrix"},
+    "_model": {"_columns", "_data", "_functions", "_solver", "_matrix", "_native"},
     "_columns": {"_data", "_functions", "_native"},
     "_data": {"_functions", "_solver", "_matrix"},
     "_training": {"_functions", "_operators", "_solver"},

@@ -52,6 +52,7 @@ class Queue:
     def run(self, operation: str, dtype: torch.dtype, /, **arguments: object) -> None: ...
 
 MOST_STEPS_PER_ROW: int
+MOST_SHAPLEY_NODES: int
 WIDE_COLUMNS: int
 backends: dict[str, Backend]
 cuda_absent_because: str

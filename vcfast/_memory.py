@@ -29,7 +29,7 @@ MACHINE_BYTES = min(
 
 def free_bytes() -> int:
     """Leaves out what this process holds, but for mapped files, which the system can drop."""
-    with suppress(OSError):
-        _, resident, mapped, *_ = map(int, Path("/proc/self/statm").read_text().split())
+    with suppress(OSError), open("/proc/self/statm", "rb", buffering=0) as file:
+        _, resident, mapped, *_ = map(int, file.read(256).split())
         return MACHINE_BYTES - (resident - mapped) * _PAGE_BYTES
     return MACHINE_BYTES

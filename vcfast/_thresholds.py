@@ -15,8 +15,8 @@ LEAST_CLASS_ROWS, RARE_CLASS_SHARE = 5, 0.25
 # Rows are copied in blocks of so many values, which the allocator can hand out again.
 VALUES_PER_BLOCK, SCORES_PER_BLOCK = 2**20, 2**22
 # So many rows are enough for a column's median, spread or quantiles, and so many for a median
-# distance.
-COLUMN_SAMPLE_ROWS, DISTANCE_SAMPLE_ROWS = 4096, 256
+# distance. An origin to measure from need only lie amid the rows.
+COLUMN_SAMPLE_ROWS, DISTANCE_SAMPLE_ROWS, ORIGIN_ROWS = 4096, 256, 64
 # Features that vary by less have no squared distances, even in float64.
 LEAST_SPREAD = 1e-154
 # A kernel's default gamma passes over rows that lie so many times as far out as all but this share.
@@ -132,6 +132,17 @@ COPY_SHARE = 0.25
 # Of the free memory. The rest is for the allocator and the caller.
 USABLE_SHARE = 0.7
 
+# From so many classes on, `predict` first looks for one that wins all of its pairs.
+KNOCKOUT_CLASSES = 5
+
+# A model keeps so many training rows to explain by, but of wide ones fewer, down to the second, so
+# that they have at most so many values. The mean of a column is then right to 4% of its spread.
+SAMPLE_ROWS, LEAST_SAMPLE_ROWS, SAMPLE_VALUES = 512, 64, 2**17
+# Explaining a product kernel keeps two doubles for each support vector and column: 1 GiB.
+MOST_EXPLAINED_VALUES = 2**26
+# A row's Shapley values are refined until they add up to its score within this.
+EXPLAINED_ERROR = 1e-8
+
 # Evaluation
 
 # A gap of this share moves a held-out count by a row or so, and takes a third of the steps.
@@ -139,9 +150,15 @@ RANKING_TOL = 1e-2
 # Well-conditioned candidates are ranked in float32, if the largest centred feature lies here, so
 # that squared distances and gamma stay in range.
 FLOAT32_FEATURES = 1e-10, 1e12
-# Spans cost the cube of a pair's support vectors, and so many take half a second. A candidate with
+# Spans cost the cube of a pair's support vectors, and so many take 40 ms. A candidate with
 # this many times more is dropped. Under the least, a subset could not keep a few rows a class.
-MAX_SUPPORT, SUPPORT_SLACK, LEAST_MAX_SUPPORT = 4096, 1.5, 20
+MAX_SUPPORT, SUPPORT_SLACK, LEAST_MAX_SUPPORT = 2048, 1.5, 20
+# When all rows' held-out probabilities are asked for, spans are quicker than refits up to so many.
+MOST_ASKED_SUPPORT = 4096
+# In a refit, the rows of a class that a fold would lack keep next to no weight.
+MISSING_CLASS_WEIGHT = 1e-3
+# A plot of the calibration has up to so many bins, of at least about so many rows.
+MOST_BINS, LEAST_BIN_ROWS = 10, 40
 # A multiprocessor solves one problem, so an idle one solves another at no cost. But its span takes
 # rows cubed, and past this many rows a span for each multiprocessor would outlast the solves.
 FREE_SPAN_ROWS = 1024
@@ -152,8 +169,9 @@ BIAS_PENALTY, FEW_ROWS_BIAS_PENALTY, FEW_ROWS_PER_CLASS = 2.0, 100.0, 3
 LOG_LOSS_SHARE = 0.25
 # A scorer that takes no weights gets rows repeated in proportion, up to so many.
 MOST_REPEATED_ROWS = 2**18
-# A candidate with this share of the loss of guessing has learned too little to steer by.
-UNINFORMATIVE_SHARE = 0.9
+# A candidate with this share of the loss of guessing may have missed structure at another scale. It
+# has learned enough to steer other grids by if it gains this log likelihood on all its rows.
+WEAK_SHARE, INFORMATIVE_GAIN = 0.9, 8
 # In standard errors. Under a metric that ignores offsets, they move if held-out accuracy gains so
 # much. Else the classifier stays the plain SVM.
 OFFSET_GAIN = 1.64

@@ -313,6 +313,37 @@ void read(const Arguments& in, Margins<T>& op) {
 }
 
 template <class T>
+void read(const Arguments& in, Shapley<T>& op) {
+  op.kernel = read_kernel(in);
+  const Measure measure = op.kernel.measure;
+  require(measure == Measure::squared_distance || measure == Measure::manhattan, "measure",
+          "is no distance");
+  op.x = in.matrix<const T>("x");
+  op.columns = op.classes = op.count = op.nodes = kAny;
+  op.vectors = in.array<const T>("vectors", op.x.columns, op.count);
+  op.absent = in.array<const T>("absent", op.columns, op.count);
+  op.multipliers = in.array<const T>("multipliers", op.classes, op.count);
+  Index sides = 2 * op.x.rows, feature_bounds = op.columns + 1, bounds = op.classes + 1;
+  op.pairs = in.indices("pairs", sides, op.classes);
+  op.feature_starts = in.indices("feature_starts", feature_bounds, op.x.columns + 1);
+  op.starts = in.indices("starts", bounds, op.count + 1);
+  op.places = in.array<const T>("places", op.nodes);
+  require(op.nodes <= kMostShapleyNodes, "places", "has too many nodes");
+  op.weights = in.array<const T>("weights", op.nodes);
+  op.out = in.array<double>("out", op.x.rows, op.columns);
+}
+
+template <class T>
+void read(const Arguments& in, Knockout<T>& op) {
+  op.values = in.matrix<const T>("values");
+  op.multipliers = in.array<const double>("multipliers", op.classes = kAny, op.values.columns);
+  op.offsets = in.array<const double>("offsets", op.classes, op.classes);
+  Index bounds = op.classes + 1;
+  op.starts = in.indices("starts", bounds, op.values.columns + 1);
+  op.winners = in.array<Index>("winners", op.values.rows);
+}
+
+template <class T>
 void read(const Arguments& in, Calibrate<T>& op) {
   op.candidates = op.classes = op.rows = op.parameters = kAny;
   op.margins = in.array<const double>("margins", op.candidates, op.classes, op.rows);

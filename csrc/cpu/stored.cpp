@@ -20,9 +20,17 @@ std::int32_t faults_in_block(Matrix<const T> matrix, const T* roots, T slack, In
                              T* mirror) {
   const Index height = std::min(kBlock, matrix.rows - top);
   const Index width = std::min(kBlock, matrix.rows - left);
-  for (Index c = 0; c < width; ++c) {
-    const T* row = matrix.row(left + c) + top;
-    for (Index r = 0; r < height; ++r) mirror[r * kMirrorStride<T> + c] = row[r];
+  for (Index c = 0; c < width; c += kLanes<T>) {
+    for (Index r = 0; r < height; r += kLanes<T>) {
+      Vec<T> square[kLanes<T>];
+      VCFAST_UNROLL
+      for (int k = 0; k < kLanes<T>; ++k) {
+        square[k] = load_up_to(matrix.row(left + std::min(c + k, width - 1)) + top + r, height - r);
+      }
+      transpose<T>(square);
+      VCFAST_UNROLL
+      for (int k = 0; k < kLanes<T>; ++k) store(mirror + (r + k) * kMirrorStride<T> + c, square[k]);
+    }
   }
 
   Vec<T> zero_if_finite{}, asymmetry{}, overshoot{};

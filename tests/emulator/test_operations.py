@@ -424,6 +424,34 @@ def test_margins(run, dtype, sizes, left_out):
     )
 
 
+@pytest.mark.parametrize("name", ["gaussian", "laplacian"])
+@pytest.mark.parametrize(
+    ("rows", "sizes", "nodes"),
+    [(1, [1, 1], 1), (3, [31, 33, 2], 5), (2, [200, 65], 12), (0, [2, 2], 2)],
+)
+def test_shapley(run, dtype, name, rows, sizes, nodes):
+    k, count, own = len(sizes), sum(sizes), torch.arange(rows) % len(sizes)
+    vectors = torch.randn(7, count, dtype=dtype)
+    absent = torch.rand(4, count, dtype=dtype)
+    vectors[0, 0], absent[0, 0] = 1e4, 0  # a factor that is zero at every node
+    compare(
+        run,
+        dtype,
+        "Shapley",
+        kernel=kernel(name, 0.3),
+        x=torch.randn(rows, 7, dtype=dtype),
+        pairs=torch.stack([own, (own + 1) % k], 1).flatten(),
+        feature_starts=torch.tensor([0, 1, 4, 5, 7]),
+        starts=torch.tensor([0, *sizes]).cumsum(0),
+        vectors=vectors,
+        absent=absent,
+        multipliers=torch.rand(k, count, dtype=dtype).relu_(),
+        places=torch.rand(nodes, dtype=dtype) / 2 + 0.25,
+        weights=torch.rand(nodes, dtype=dtype),
+        out=blank(rows, 4),
+    )
+
+
 def solve_adam(run, batch, tol=0.0):
     state = {name: torch.zeros_like(batch.weights) for name in ("logits", "means", "squares")}
     return run("SolveAdam", batch.matrices.dtype, batch=batch, lr=0.05, tol=tol, **state).batch

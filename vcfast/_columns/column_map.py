@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array
+from sklearn.utils import assert_all_finite, check_array
 
 from .._data.cells import Cells, by_name, cells_of
 from .._data.rows import dense
@@ -141,8 +141,6 @@ class ColumnMap:
 
 
 def _frozen(values: Any, name: str) -> np.ndarray:
-    array = check_array(
-        values, dtype=np.float64, copy=True, ensure_2d=False, allow_nd=True, input_name=name
-    )
+    assert_all_finite(array := np.array(values, float), input_name=name)
     array.flags.writeable = False
     return array

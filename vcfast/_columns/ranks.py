@@ -30,7 +30,9 @@ class Ranks:
     @classmethod
     def among(cls, sample: np.ndarray) -> "Ranks":
         """Each map keeps its column's spread, so that scales keep their unit, and takes 0 to 0."""
-        return cls(np.stack([_knots_of_column(column) for column in sample.T]))
+        knots = _knots_of(sample)
+        knots[:, 1] -= cls(knots)(np.zeros((1, len(knots)))).T
+        return cls(knots)
 
     def __call__(self, X: Any) -> Any:
         if not sparse.issparse(X):
@@ -59,12 +61,19 @@ class Ranks:
         return bool(((values * ranks).mean(0) < least).any())
 
 
-def _knots_of_column(column: np.ndarray) -> np.ndarray:
-    places, counts = np.unique(column, return_counts=True)
+def _knots_of(sample: np.ndarray) -> np.ndarray:
+    places = np.sort(sample.T.copy())
+    (columns, rows), steps = places.shape, np.diff(places) > 0
+    # Equal values share the mean of the first and the last of their positions.
+    firsts = np.maximum.accumulate(np.c_[np.zeros(columns), steps * np.arange(1, rows)], 1)
+    lasts = np.c_[np.where(steps, np.arange(rows - 1), rows - 1), np.full(columns, rows - 1)]
+    ranks = (firsts + np.minimum.accumulate(lasts[:, ::-1], 1)[:, ::-1]) / (2 * rows)
     # Among the rows alone, a value that most of them have would leave the others no room.
-    ranks = (counts.cumsum() - counts / 2) / len(column) + np.linspace(0, 1, len(places))
-    if span := places[-1] - places[0]:
-        ranks *= span * ((column - places[0]) / span).std() / ranks.repeat(counts).std()
-    chosen = ranks.searchsorted(np.linspace(ranks[0], ranks[-1], _PIECES + 1))
-    places, ranks = places[chosen], ranks[chosen]
-    return np.stack([places, ranks - np.interp(0, places, ranks)])
+    ranks[:, 1:] += steps.cumsum(1) / steps.sum(1, keepdims=True).clip(1)
+    ranks -= ranks[:, :1]
+    goals = np.linspace(0, 1, _PIECES + 1) * ranks[:, -1:]
+    chosen = np.array([*map(np.ndarray.searchsorted, ranks, goals)])
+    spans = np.maximum(places[:, -1:] - places[:, :1], np.finfo(float).tiny)
+    spreads = ((places - places[:, :1]) / spans).std(1, keepdims=True)
+    ranks *= spans * (spreads / ranks.std(1, keepdims=True).clip(1e-9))
+    return np.stack([np.take_along_axis(part, chosen, 1) for part in (places, ranks)], 1)

@@ -60,6 +60,15 @@ def _first_in_gram(data: Dataset) -> np.ndarray:
     return _first_of(firsts)
 
 
+def _first_equal(data: Dataset) -> np.ndarray:
+    return _first_in_gram(data) if data.is_precomputed else _first_of(hashes_of(data.rows))
+
+
+def representatives(data: Dataset) -> np.ndarray:
+    """Returns for each row the user's number of the one that it is merged into."""
+    return data.index[_first_of(_first_equal(data.mapped(None)) + len(data) * data.codes)]
+
+
 def merged(data: Dataset) -> Dataset:
     """Returns one row with the summed weight for equal rows of one label. The fit is the same."""
     if data.is_merged:  # it no longer shows how often its rows came
@@ -67,7 +76,7 @@ def merged(data: Dataset) -> Dataset:
     if (columns := data.rows.column_map) is not None:
         distinct = merged(unmapped := data.mapped(None))
         return data if distinct is unmapped else distinct.mapped(columns)
-    firsts = _first_in_gram(data) if data.is_precomputed else _first_of(hashes_of(data.rows))
+    firsts = _first_equal(data)
     if np.array_equal(firsts, np.arange(len(data))):
         shares = _shares_of_heavy_rows(data)
         return data if shares is None else replace(data, left_out_shares=shares)

@@ -186,6 +186,12 @@ class Dataset:
         ]
         return self.at(np.concatenate(parts), np.repeat(due / sizes, sizes))
 
+    def spread_out(self) -> np.ndarray:
+        """Returns the positions of a few rows that stand for all."""
+        fitting = int(thresholds.SAMPLE_VALUES * self.rows.X.shape[0] / (self.rows.X.size + 1))
+        count = min(max(fitting, thresholds.LEAST_SAMPLE_ROWS), thresholds.SAMPLE_ROWS, len(self))
+        return (2 * np.arange(count) + 1) * len(self) // (2 * count)
+
     def at(self, kept: np.ndarray, factors: np.ndarray | float = 1.0) -> "Dataset":
         """Returns the rows at some positions, which are sorted by class, with scaled weights."""
         return replace(

@@ -74,9 +74,12 @@ class Rows:
         """Returns the rows less their medians, which changes no distance and keeps more digits."""
         if self.origin is not None:
             return self
+        return replace(self, origin=self.medians(thresholds.ORIGIN_ROWS))
+
+    def medians(self, most_rows: int) -> Any:
         fitting = max(8 * thresholds.VALUES_PER_BLOCK / (self.values_a_row + 1), 64)
-        stride = int(len(self) / min(thresholds.COLUMN_SAMPLE_ROWS, fitting)) + 1
-        return replace(self, origin=medians_of(self[::stride].on_host()))
+        stride = int(len(self) / min(most_rows, fitting)) + 1
+        return medians_of(self[::stride].on_host())
 
 
 def for_the_kernel(X: Any, column_map: Any, origin: Any, dtype: Any) -> Any:

@@ -30,6 +30,8 @@ class Splitter:
     splits: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
     """The user's numbers of each split's training and test rows. Without any, rows are independent
     once their copies are merged."""
+    groups: int | None = None
+    """How many the user gave."""
 
     @classmethod
     def of(cls, cv: Any, groups: Any, data: Dataset) -> "Splitter":
@@ -39,6 +41,7 @@ class Splitter:
         if groups is not None:
             require_present(groups, "groups")
             groups = column_or_1d(groups)
+        given = None if groups is None else len(np.unique(groups))
         if groups is not None and (cv is None or isinstance(cv, Integral)):
             groups = np.unique(groups, return_inverse=True)[1] % thresholds.MOST_GROUPS
             if (count := groups.max() + 1) < 2:
@@ -47,7 +50,7 @@ class Splitter:
             cv = StratifiedGroupKFold(most if cv is None else cv)
         splits = check_cv(cv, data.y, classifier=True).split(data.rows.X, data.y, groups)
         rows = np.arange(len(data.y))
-        splitter = cls(tuple((rows[train], rows[test]) for train, test in splits))
+        splitter = cls(tuple((rows[train], rows[test]) for train, test in splits), given)
         if not (folds := splitter._users_folds(data)):
             raise ValueError("cv gave no split with both training and test rows")
         if not all(_has_two_classes(fold, data) for fold in folds):

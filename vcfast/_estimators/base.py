@@ -2,7 +2,8 @@
 
 import dataclasses
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,30 +14,24 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from .._columns.column_map import ColumnMap
+from .._data.cells import by_name
 from .._data.rows import dense
 from .._data.validation import new_rows, on_host
 from .._functions.kernels import Gaussian, Linear
 from .._inputs import check_choice
 from .._model.families import FAMILIES
 from .._model.model import Model
-from .._model.pairs import winners
 from .._model.planner import Planner
+from .._model.shapley import explainer_of
 from .._solver import Exact, check_solver
 from . import stored
+from .explanation import explanation, shapley_values
+from .held_out_rows import HeldOutRows
+from .torch_settings import plain_torch
 
 # What a parameter of None stands for, when one of its fields is set.
 _DEFAULT_TYPES = {"kernel": Gaussian, "solver": Exact}
-
-
-def plain_torch() -> ExitStack:
-    """Sets the caller's autocast and default device aside. Each context takes time, so only those
-    that are needed are entered."""
-    stack = ExitStack()
-    for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
-        stack.enter_context(torch.autocast(kind, enabled=False))
-    if torch.empty(0).device.type != "cpu":
-        stack.enter_context(torch.device("cpu"))
-    return stack
+_COMPUTED_WHEN_ASKED = {"feature_importances_", "held_out_proba_"}
 
 
 def _predicts(estimator: "KernelEstimator") -> bool:
@@ -58,11 +53,29 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(stored.loaded(state, type(self)().get_params(deep=False)))
 
+    def __dir__(self) -> list[str]:
+        """scikit-learn's would compute what is only computed when asked."""
+        names = object.__dir__(self)
+        return [name for name in names if name in _COMPUTED_WHEN_ASKED or hasattr(self, name)]
+
     def _is_precomputed(self) -> bool:
         raise NotImplementedError
 
     def _fitted_model(self) -> Model:
         raise NotImplementedError
+
+    def _classifier(self) -> Any:
+        return self
+
+    def _held_out_rows(self) -> HeldOutRows:
+        self._fitted_model()
+        if (found := getattr(self._classifier(), "_held_out", None)) is None:
+            raise NotFittedError("the fit kept no held-out rows; fit again with probability=True")
+        return found
+
+    def _column_names(self) -> list[str]:
+        numbered = (f"x{at}" for at in range(self.n_features_in_))
+        return list(getattr(self, "feature_names_in_", numbered))
 
     def _fitted_columns(self) -> ColumnMap | None:
         return self._fitted_model().columns
@@ -99,7 +112,9 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
         Args:
             X: The features, or with Precomputed() the kernel's values against the training rows.
         """
-        return self._fitted_model().classes[winners(self.decision_function(X))]
+        with plain_torch():
+            model = self._fitted_model()
+            return model.classes[model.winners(self._new_rows(X), self.device)]
 
     @available_if(_predicts)
     def decision_function(self, X: Any) -> np.ndarray:
@@ -135,6 +150,60 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
             raise NotFittedError("probability was False during the fit; fit again with it True")
         with plain_torch():
             return model.log_probabilities(self._new_rows(X), self.device)
+
+    @available_if(_has_probabilities)
+    def predict_set(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Returns [rows, classes]: the classes that a row may have, as booleans.
+
+        These are conformal sets. Over many new rows, about `coverage` of them hold the true class.
+        A set may be empty, if no class is as likely as the true one usually is.
+
+        Args:
+            X: The features, or with Precomputed() the kernel's values against the training rows.
+            coverage: The share of rows whose set should hold their class, between 0 and 1.
+        """
+        if not (isinstance(coverage, Real) and 0 < float(coverage) < 1):
+            raise ValueError(f"coverage must be a number between 0 and 1, not {coverage!r}")
+        return self.predict_proba(X) >= self._held_out_rows().conformal().least_probability(
+            coverage
+        )
+
+    @property
+    def held_out_proba_(self) -> np.ndarray:
+        """Each training row's probabilities had it been left out, in the order of X."""
+        _has_probabilities(self)
+        return self._held_out_rows().probabilities()
+
+    @available_if(_predicts)
+    def explain(self, X: Any) -> Any:
+        """Returns exact Shapley values: `values`, `base_values`, `data` and `feature_names`.
+
+        For two classes, a row's values and its base value add up to `decision_function`. For more,
+        they add up to the score for its predicted class against its runner-up. If shap is
+        installed, the result is a `shap.Explanation`, which its plots take.
+
+        Args:
+            X: The rows to explain.
+        """
+        with torch.inference_mode(), plain_torch():
+            values, bases = shapley_values(self._fitted_model(), self._new_rows(X), self.device)
+        X = by_name(on_host(X), getattr(self, "feature_names_in_", None))
+        return explanation(values, bases, X, self._column_names())
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's mean absolute Shapley value, on a sample of the training rows."""
+        if "importances" not in (model := self._fitted_model()).cache:
+            try:
+                with plain_torch():
+                    explainer_of(model, self.device)
+            except (ValueError, MemoryError) as error:
+                raise AttributeError(f"there is no feature_importances_: {error}") from None
+            assert model.sample is not None
+            with torch.inference_mode(), plain_torch():
+                values = shapley_values(model, model.sample.rows, self.device)[0]
+            model.cache["importances"] = np.average(abs(values), 0, model.sample.weights)
+        return model.cache["importances"].copy()
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Returns the accuracy of `predict`.

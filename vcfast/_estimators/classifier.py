@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 
+from .. import _thresholds as thresholds
 from .._columns.column_map import ColumnMap
 from .._columns.tables import Table
 from .._data.cells import by_name
@@ -19,15 +20,19 @@ from .._data.validation import check_C, on_host, prepare
 from .._evaluation.fitted import hold_out
 from .._evaluation.held_out import HeldOut
 from .._evaluation.log_loss import calibrate
+from .._evaluation.training_rows import TrainingRows
 from .._functions.kernels import Kernel
 from .._inputs import check_choice
 from .._model.families import FAMILIES, is_precomputed, kernel_or_name, scaled_to
 from .._model.fitting import fit_model
-from .._model.model import Candidate, Model
+from .._model.model import Candidate, Model, Sample
 from .._solver import Solver
 from .._workers import Workers
 from . import advice
 from .base import KernelEstimator
+from .held_out_rows import HeldOutRows
+
+_NO_SPLITS = Splitter()
 
 
 class _View:
@@ -90,6 +95,7 @@ class HullClassifier(KernelEstimator):
 
     __module__ = "vcfast"
     _model: Model
+    _held_out: HeldOutRows | None
     classes_, kernel_ = _View("classes"), _View("kernel")
     support_, n_support_ = _View("support", "expansion"), _View("sizes", "expansion")
     support_vectors_ = _View("vectors", "expansion")
@@ -159,7 +165,7 @@ class HullClassifier(KernelEstimator):
     def _filling_gaps(self, data: Dataset) -> "HullClassifier":
         """Lets a model of plain numbers take a gap for its column's median."""
         if not (self._model.reads_tables or data.is_precomputed or data.rows.is_sparse):
-            fills = replace(data.rows, column_map=None).centred().origin[0]
+            fills = replace(data.rows, column_map=None).medians(thresholds.COLUMN_SAMPLE_ROWS)[0]
             self._model = replace(self._model, fills=fills.astype(float))
         return self
 
@@ -169,7 +175,7 @@ class HullClassifier(KernelEstimator):
         workers: Workers,
         held_out: HeldOut | None = None,
         on_progress: Callable[[str], None] = lambda _: None,
-        follows_groups: bool = False,
+        splitter: Splitter = _NO_SPLITS,
     ) -> None:
         """`held_out` are this classifier's scores from a search, which spare it finding its own."""
         self._check_flags("probability")
@@ -178,17 +184,27 @@ class HullClassifier(KernelEstimator):
         kernel = kernel_or_name("rbf" if self.kernel is None else self.kernel, "kernel")
         kernel = scaled_to(data, FAMILIES[kernel]) if isinstance(kernel, str) else kernel
         candidate = Candidate(data.rows.column_map, kernel, check_C(self.C, "C"))
+        given, positions = data, data.spread_out()
         if is_calibrated := self.probability or self.offsets == "held_out":
             data = merged(data)  # copies are held out together
         model, weights = fit_model(data, kernel, candidate.C, planner, workers, on_progress)
-        if planner.outgrew_basis and not follows_groups:
+        if planner.outgrew_basis and not splitter.splits:
             held_out = None  # they are of a basis, which is far less sure
         if not (model.expansion.is_exact or planner.outgrew_basis):
             advice.on_a_basis(data, planner.basis_size(data))
+        if not data.is_precomputed:
+            rows = given.rows.X[given.rows.index[positions]]
+            model = replace(model, sample=Sample(rows, given.sample_weights[positions]))
+        self._model, self._held_out = model, None
         if is_calibrated:
             held_out = held_out or hold_out(data, candidate, weights, planner, workers)
-            model = model.calibrated(calibrate(held_out).calibration, data.class_weights)
-        self._model = model
+            calibration = calibrate(held_out).calibration
+            self._model = model = model.calibrated(calibration, data.class_weights)
+            if self.probability:
+                fit = model, candidate.C, self._planner(), weights
+                self._held_out = HeldOutRows(
+                    TrainingRows(given, splitter, *fit, held_out, calibration)
+                )
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)

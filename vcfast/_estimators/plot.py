@@ -1,6 +1,6 @@
-"""Draws a search: a panel for each family and column map, and one for the columns' scales."""
+"""Draws how the families compare, how gamma and C matter, which columns do, and the calibration."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -9,54 +9,74 @@ from .._model.families import family_of
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_PANELS_ACROSS, _PANEL_INCHES = 3, (5.6, 4.6)
-_MOST_NAMED_COLUMNS = 30
+_PANEL_INCHES = 5.8, 4.4
+_MOST_COLUMNS, _MOST_LETTERS = 12, 24
 
 
-def plot_search(
-    results: dict[str, Any], column: str, label: str, scales: dict[str, float], ax: "Axes | None"
+class Search(NamedTuple):
+    results: dict[str, Any]
+    column: str
+    """Of the results, which is drawn."""
+    label: str
+
+
+def plot_selection(
+    search: Search,
+    first_losses: dict[str, float],
+    importances: dict[str, float],
+    reliability: np.ndarray | None,
 ) -> "Axes":
-    """Returns the panel of the choice, which is all that a given `ax` gets."""
+    """Leaves out the panels that have nothing to show, and returns that of the choice."""
     from matplotlib import pyplot  # optional
 
-    panel_of = list(zip(map(family_of, results["param_kernel"]), results["scales"], strict=True))
-    panels = list(dict.fromkeys(panel_of[at] for at in results["rank"].argsort(kind="stable")))
-    if ax is None:
-        count = len(panels) + bool(scales)
-        across, down = min(count, _PANELS_ACROSS), -(-count // _PANELS_ACROSS)
-        size = None if count == 1 else np.multiply(_PANEL_INCHES, (across, down))
-        figure = pyplot.figure(figsize=size, layout="constrained")
-        axes = [figure.add_subplot(down, across, at + 1) for at in range(count)]
-    else:
-        axes, panels = [ax], panels[:1]
-    for own, panel in zip(axes, panels, strict=False):
-        shown = np.array([each == panel for each in panel_of])
-        _draw_grid(own, results, shown, column, label)
-        if len(set(panel_of)) > 1:  # some may have been dropped early
-            scaled = "" if panel[1] == "none" else f", scales: {panel[1]}"
-            own.set_title(f"{own.get_title()}\n{results['n_rows'][shown].max():,} rows{scaled}")
-    if len(axes) > len(panels):
-        _draw_scales(axes[-1], scales)
+    panels: list[Any] = [(draw_choice, search)]
+    panels += [(_draw_families, first_losses)] * (len(first_losses) > 1)
+    panels += [(_draw_importances, importances)] * bool(importances)
+    panels += [(_draw_calibration, reliability)] * (reliability is not None)
+    across, down = min(len(panels), 2), (len(panels) + 1) // 2
+    figure = pyplot.figure(figsize=np.multiply(_PANEL_INCHES, (across, down)), layout="constrained")
+    axes = [figure.add_subplot(down, across, at + 1) for at in range(len(panels))]
+    for ax, (draw, shown) in zip(axes, panels, strict=True):
+        draw(ax, shown)
     return axes[0]
 
 
-def _draw_scales(ax: "Axes", scales: dict[str, float]) -> None:
-    ax.bar(range(len(scales)), list(scales.values()), log=True)
-    ax.set(xlabel="column", title="feature_scales_")
-    if len(scales) <= _MOST_NAMED_COLUMNS:
-        ax.set_xticks(range(len(scales)), list(scales), rotation=90)
+def _draw_families(ax: "Axes", losses: dict[str, float]) -> None:
+    names = sorted(losses, key=losses.__getitem__, reverse=True)
+    ax.plot([losses[name] for name in names], names, "o")
+    ax.grid(axis="y", color="0.9")
+    ax.locator_params(axis="x", nbins=5)
+    ax.set(title="Families and column maps", xlabel="criterion on the same rows (lower is better)")
+    ax.margins(0.1)
 
 
-def _draw_grid(
-    ax: "Axes", results: dict[str, Any], shown: np.ndarray, column: str, label: str
-) -> None:
-    best = np.flatnonzero(shown)[results["rank"][shown].argmin()]
+def _draw_importances(ax: "Axes", importances: dict[str, float]) -> None:
+    names = sorted(importances, key=importances.__getitem__)[-_MOST_COLUMNS:]
+    labels = [name[: _MOST_LETTERS - 1] + "…" if name[_MOST_LETTERS:] else name for name in names]
+    ax.barh(range(len(names)), [importances[name] for name in names], tick_label=labels)
+    some = f": the first {len(names)} of {len(importances)}" * (len(names) < len(importances))
+    ax.set(title=f"Columns that matter{some}", xlabel="mean absolute Shapley value")
+
+
+def _draw_calibration(ax: "Axes", reliability: np.ndarray) -> None:
+    ax.plot([0, 1], [0, 1], color="0.7", label="calibrated")
+    ax.plot(*reliability, "o-", label="held-out rows")
+    ax.set(title="Probabilities", xlabel="predicted probability", ylabel="share that came true")
+    ax.legend(frameon=False)
+
+
+def draw_choice(ax: "Axes", search: Search) -> "Axes":
+    """Draws the score over gamma and C, for the family and the column map that were chosen."""
+    results, column, label = search
+    best = results["rank"].argmin()
+    shown = results["scales"] == results["scales"][best]
+    shown &= [
+        family_of(each) == family_of(results["param_kernel"][best])
+        for each in results["param_kernel"]
+    ]
     kernel, gammas, Cs = results["param_kernel"][best], results["param_gamma"], results["param_C"]
     values = results[column]
     scored = shown & np.isfinite(values)
-    if not scored.any():
-        ax.set_title(f"{type(kernel).__name__}, no score")
-        return
     final = scored & (results["n_rows"] == results["n_rows"][best])
     C_values = np.unique(Cs[shown])
     C_places, C_labels = np.searchsorted(C_values, Cs), [f"{C:.4g}" for C in C_values]
@@ -85,8 +105,10 @@ def _draw_grid(
         )
         ax.set_yticks(range(len(C_values)), C_labels)
         ax.set(xscale="log", xlabel="γ", ylabel="C", ymargin=0.1)
-    face, name = ("red", "choice") if results["rank"][best] == 1 else ("grey", "its best")
-    ax.scatter(x[best], y[best], 200, face, marker="*", edgecolors="white", label=name, zorder=3)
+    ax.scatter(
+        x[best], y[best], 200, "red", marker="*", edgecolors="white", label="choice", zorder=3
+    )
     ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=3, frameon=False)
     gamma = f", γ = {gammas[best]:.3g}" if hasattr(kernel, "gamma") else ""
     ax.set_title(f"{type(kernel).__name__}{gamma}, C = {Cs[best]:.4g}")
+    return ax

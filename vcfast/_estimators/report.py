@@ -53,6 +53,13 @@ def progress(verbose: int) -> Iterator[Progress]:
         yield shown
 
 
+def name_of(grid: Grid) -> str:
+    """Names a family and its column map."""
+    degree = f" of degree {grid.family.degree}" if hasattr(grid.family, "degree") else ""
+    columns = "" if grid.proposal.name == "none" else f", {grid.proposal.name}"
+    return f"{type(grid.family).__name__}{degree}{columns}"
+
+
 def params_of(candidate: Candidate) -> dict[str, Any]:
     columns, kernel, C = candidate
     return {"kernel": kernel, "C": C} | ({} if columns is None else {"columns": columns})

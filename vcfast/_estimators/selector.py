@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -39,8 +40,8 @@ from .._workers import Workers
 from . import advice
 from .base import KernelEstimator
 from .classifier import HullClassifier
-from .plot import plot_search
-from .report import Progress, params_of, progress, results_of
+from .plot import Search, draw_choice, plot_selection
+from .report import Progress, name_of, params_of, progress, results_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -135,6 +136,9 @@ class KernelSelector(KernelEstimator):
     def _fitted_model(self) -> Model:
         check_is_fitted(self, "best_estimator_")
         return self.best_estimator_._fitted_model()
+
+    def _classifier(self) -> HullClassifier:
+        return self.best_estimator_
 
     def _fitted_columns(self) -> ColumnMap | None:
         check_is_fitted(self, "best_params_")
@@ -271,6 +275,11 @@ class KernelSelector(KernelEstimator):
             )
         self.classes_, self.best_score_ = data.classes, winner.result.score
         self.results_ = results_of(search.entries, copies=len(data) / len(search.evaluator.data))
+        self._first_criteria = {
+            name_of(grid): value
+            for grid, value in search.first_criteria.items()
+            if value < math.inf
+        }
         self.best_params_ = params_of(winner.candidate)
         held_out = winner.result.held_out
         if self.probability or (held_out and winner.stage.metric.gains_by_offsets(held_out)):
@@ -289,9 +298,8 @@ class KernelSelector(KernelEstimator):
         )
         held_out = winner.result.held_out if serves else None
         shown.fitting(f"{len(data)} rows")
-        follows_groups = bool(evaluator.splitter.splits)
         data = data.mapped(winner.candidate.columns)
-        best._fit(data, evaluator.workers, held_out, shown.fitting, follows_groups)
+        best._fit(data, evaluator.workers, held_out, shown.fitting, evaluator.splitter)
         self.best_estimator_ = best._filling_gaps(data)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -308,19 +316,27 @@ class KernelSelector(KernelEstimator):
         return get_scorer(self.scoring)(self, X, on_host(y), **weights)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draws the score over gamma and C for each family, and any scales. Returns the axes of
-        the choice.
+        """Draws the score over gamma and C, how the families compare, which columns matter, and how
+        well any probabilities are calibrated. Returns the first of those axes.
 
         Args:
-            ax: The matplotlib axes to draw the chosen family alone on. By default a new figure.
+            ax: The matplotlib axes to draw the first alone on. By default a new figure.
         """
-        columns = self._fitted_columns()
-        scales: Any = [] if columns is None else columns.scales
-        names = getattr(self, "feature_names_in_", map(str, range(len(scales))))
+        check_is_fitted(self, "results_")
         name = getattr(self.scoring, "__name__", self.scoring or "accuracy")
-        is_ratio = self.criterion == "radius_margin"
-        column, label = ("criterion", "4R²/D²") if is_ratio else ("score", f"held-out {name}")
-        return plot_search(self.results_, column, label, dict(zip(names, scales, strict=False)), ax)
+        search = Search(self.results_, "score", f"held-out {name}")
+        if self.criterion == "radius_margin":
+            search = Search(self.results_, "criterion", "4R²/D²")
+        if ax is not None:
+            return draw_choice(ax, search)
+        importances, reliability = {}, None
+        with suppress(AttributeError):  # the model has none to show
+            importances = dict(zip(self._column_names(), self.feature_importances_, strict=True))
+        with suppress(AttributeError):
+            reliability = self._held_out_rows().conformal().reliability
+        return plot_selection(
+            search, getattr(self, "_first_criteria", {}), importances, reliability
+        )
 
 
 def _beats_guessing(winner: Entry) -> bool:

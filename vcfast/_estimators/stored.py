@@ -12,7 +12,8 @@ from scipy import sparse
 from .._columns.column_map import ColumnMap
 from .._model.calibration import Calibration
 from .._model.expansion import Expansion
-from .._model.model import Model
+from .._model.model import Model, Sample
+from .held_out_rows import HeldOutRows
 
 State = dict[str, Any]
 
@@ -31,7 +32,10 @@ def saved(state: State) -> State:
             "calibration": model.calibration and asdict(model.calibration),
             "decides_by_votes": model.decides_by_votes,
             "fills": model.fills,
+            "sample": model.sample and (_plain(model.sample.rows), model.sample.weights),
         }
+    if (held_out := state.get("_held_out")) is not None:
+        state["_held_out"] = held_out.plain()
     return state
 
 
@@ -49,9 +53,12 @@ def loaded(state: State, defaults: State) -> State:
             name: _rows(value, model["n_features"]) for name, value in model["expansion"].items()
         }
         calibration = model["calibration"] and Calibration(**model["calibration"])
-        state["_model"] = Model(
-            **model | {"expansion": Expansion(**parts), "calibration": calibration}
-        )
+        if sample := model.get("sample"):
+            sample = Sample(_rows(sample[0], model["n_features"]), sample[1])
+        parts = {"expansion": Expansion(**parts), "calibration": calibration, "sample": sample}
+        state["_model"] = Model(**model | parts)
+    if (held_out := state.get("_held_out")) is not None:
+        state["_held_out"] = HeldOutRows(None, *held_out)
     return state
 
 

@@ -4,6 +4,7 @@ import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -83,9 +84,14 @@ class StoredCriterion(Criterion):
         self.kernels_at_once = max((room - 1) // self.matrices_per_kernel, 1)
         self._keeps_distances = room > self.matrices_per_kernel
         self._distances: tuple[KernelMatrix, Tensor] | None = None
+        self.spare: list[Tensor] = []
+        """Memory for matrices, which is kept since fresh pages cost more than filling them."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_distances": None}  # they are quicker to compute than to send
+        return vars(self) | {
+            "_distances": None,
+            "spare": [],
+        }  # they are quicker to compute than to send
 
     @abstractmethod
     def solve(self, problem: Problem, batch: Batch) -> list[Outcome]: ...
@@ -100,10 +106,21 @@ class StoredCriterion(Criterion):
                 i for i, candidate in enumerate(batch.candidates) if candidate.kernel in group
             ]
             part = batch.at(places)
-            outcomes.update(zip(places, self.solve(self._problem(group, part), part), strict=True))
+            problem = self._problem(group, part, room := self._room_for(len(group)))
+            outcomes.update(zip(places, self.solve(problem, part), strict=True))
+            self.spare.append(room)
+            del problem, room
         return [outcomes[at] for at in range(len(outcomes))]
 
-    def _problem(self, kernels: list[Kernel], batch: Batch) -> Problem:
+    def _room_for(self, count: int) -> Tensor:
+        data = self.data
+        with suppress(IndexError):  # threads share the list
+            if len(room := self.spare.pop()) >= count:
+                return room
+            del room
+        return torch.empty(count, len(data), len(data), dtype=data.dtype, device=data.device)
+
+    def _problem(self, kernels: list[Kernel], batch: Batch, room: Tensor) -> Problem:
         data = self.data
         with _DISTANCES_LOCK:
             if (found := self._distances) is None:
@@ -113,7 +130,7 @@ class StoredCriterion(Criterion):
             np.array([getattr(kernel, "gamma", 1) for kernel in kernels], float)
         )
         matrix_of = data.on_device([kernels.index(each.kernel) for each in batch.candidates])
-        stack = MatrixStack(found[0].blocks_at(gammas, found[1]), matrix_of)
+        stack = MatrixStack(found[0].blocks_at(gammas, found[1], room[: len(kernels)]), matrix_of)
         ridges = data.ridges([candidate.C for candidate in batch.candidates])
         return Problem(stack, data.classes_by_row, ridges, self.solver, batch_size=batch.size)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,6 +67,7 @@ class Evaluator:
         cross_fits = proposal.cross_fits or ((proposal.columns, np.ones(len(self.data.y), bool)),)
         criteria: list[Criterion] = []
         parts, basis, jobs = [], None, 1
+        spare: list[Any] = []
         size = memory.batch_size(
             stage.data, self.solver, 0 if stage.basis_share else self._matrices
         )
@@ -84,7 +85,8 @@ class Evaluator:
             elif folds:
                 jobs, room = self._jobs_and_room(data, len(cross_fits), size)
                 limits = self.solver, self.max_support, room
-                criteria.append(self.criterion(data, folds, judged, *limits))
+                criteria.append(criterion := self.criterion(data, folds, judged, *limits))
+                criterion.spare = spare
         return Trial(stage, criteria, parts, self.workers, jobs, size)
 
     def _jobs_and_room(self, data: Dataset, maps: int, batch: int) -> tuple[int, int]:

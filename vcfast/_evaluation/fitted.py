@@ -26,28 +26,39 @@ def hold_out(
     data: Dataset, candidate: Candidate, weights: Tensor | None, planner: Planner, workers: Workers
 ) -> HeldOut:
     """Takes the spans of a fit's `weights` where those are cheap, and else refits on some folds."""
-    is_stored = memory.most_stored_rows(data, planner.solver, 2) == len(data)
-    if (
-        is_stored
-        and weights is not None
-        and supports_of(weights[None], data.slots) <= thresholds.MAX_SUPPORT
-    ):
-        memory.require_free(2 * memory.matrix_bytes(data), data, "Lower Exact(memory=...).")
-        fold = leave_one_out(data)
-        span = Span(data, [fold], fold.train > 0, planner.solver, math.inf, room=1)
-        (outcome,) = span.run(Batch([candidate], [{Program.HULLS: weights}], None, 1))
-        return HeldOut.of_folds(data, [fold], outcome.scores)
+    if found := by_spans(data, weights, candidate, planner, thresholds.MAX_SUPPORT):
+        return found
+    folds = Splitter().folds(data, thresholds.ROWS_TO_CALIBRATE)
+    return by_refits(data, folds, candidate, planner, workers)
 
+
+def by_spans(
+    data: Dataset, weights: Tensor | None, candidate: Candidate, planner: Planner, most_support: int
+) -> HeldOut | None:
+    if weights is None or memory.most_stored_rows(data, planner.solver, 2) < len(data):
+        return None
+    if supports_of(weights[None], data.slots) > most_support:
+        return None
+    memory.require_free(2 * memory.matrix_bytes(data), data, "Lower Exact(memory=...).")
+    fold = leave_one_out(data)
+    span = Span(data, [fold], fold.train > 0, planner.solver, math.inf, room=1)
+    (outcome,) = span.run(Batch([candidate], [{Program.HULLS: weights}], None, 1))
+    return HeldOut.of_folds(data, [fold], outcome.scores)
+
+
+def by_refits(
+    data: Dataset, folds: list[Fold], candidate: Candidate, planner: Planner, workers: Workers
+) -> HeldOut:
     if isinstance(solver := planner.solver, Exact):
         planner = Planner(
             planner.max_basis, replace(solver, tol=max(solver.tol, thresholds.RANKING_TOL))
         )
 
     def refitted(fold: Fold) -> FoldScores:
-        train = np.where(data.can_be_left_out, fold.train, 1)  # so that no class goes missing
+        is_missing = np.bincount(data.codes, fold.train) == 0  # a model must know every class
+        train = np.where(is_missing[data.codes], thresholds.MISSING_CLASS_WEIGHT, fold.train)
         rows = data.at(np.flatnonzero(train), train[train > 0])
         model = fit_model(rows, candidate.kernel, candidate.C, planner, workers)[0]
         return FoldScores(model.margins(data, fold.test), lambda: model)
 
-    folds = Splitter().folds(data, thresholds.ROWS_TO_CALIBRATE)
     return HeldOut.of_folds(data, folds, [*map(refitted, folds)])

@@ -68,7 +68,7 @@ class HeldOut:
 
     @cached_property
     def _unshifted_margins(self) -> np.ndarray:
-        return self._joined([own.margins + own.shifts for own in self.scores])  # type: ignore
+        return self._joined([own.margins + own.shifts for own in self.scores])
 
     def _joined(self, by_fold: list[np.ndarray]) -> np.ndarray:
         if len(by_fold) == 1 and by_fold[0].shape[1] == len(self.rows):

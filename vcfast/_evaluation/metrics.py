@@ -25,6 +25,7 @@ class Result(NamedTuple):
     """What a search follows. It falls with the criterion, but has no plateaus."""
     standard_error: float = 0.0
     """Of the loss."""
+    is_weak: bool = False
     is_informative: bool = True
     rows: int = 0
     support: int = 0
@@ -80,8 +81,12 @@ class Metric:
             shortfall *= loss_of_guessing / (spread if 0 < spread < math.inf else 1)
             loss = shortfall + thresholds.LOG_LOSS_SHARE * (loss - shortfall)
         standard_error = math.sqrt(abs(loss) / len(self.data))
-        is_informative = loss < thresholds.UNINFORMATIVE_SHARE * loss_of_guessing
-        return Result(score, criterion, loss, standard_error, is_informative, held_out=held_out)
+        is_weak = loss >= thresholds.WEAK_SHARE * loss_of_guessing
+        gain = (loss_of_guessing - loss) * len(self.rows)
+        is_informative = not is_weak or gain > thresholds.INFORMATIVE_GAIN
+        return Result(
+            score, criterion, loss, standard_error, is_weak, is_informative, held_out=held_out
+        )
 
     def gains_by_offsets(self, held_out: HeldOut) -> bool:
         """Returns whether the metric left the classifier's offsets unjudged, as a ranking does, and

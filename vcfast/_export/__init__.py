@@ -1,1 +1,1 @@
-"""Writes a fitted classifier as an ONNX graph, which computes in double."""
+"""Writes a fitted classifier as an ONNX graph."""

@@ -64,7 +64,7 @@ def _declare(scope: Any, estimator: Any, inputs: list[Any], custom_parsers: Any 
     if zipmap and options["output_class_labels"]:
         raise ValueError("the option output_class_labels needs zipmap=False")
 
-    is_double = any(isinstance(x.type, types.DoubleTensorType) for x in inputs)
+    is_double = _has_double(inputs)
     label, real = (
         _label_type(labels),
         types.DoubleTensorType if is_double else types.FloatTensorType,
@@ -105,7 +105,9 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
         raise ValueError(f"vcfast needs a target_opset of at least {LEAST_OPSET}, not {opset}")
     model, options = _exportable(estimator), _options(container, estimator)
     # skl2onnx takes the file's opset from its nodes, and does not look inside loops.
-    g = Graph(partial(container.add_node, op_version=opset), scope.get_unique_variable_name, opset)
+    add_node = partial(container.add_node, op_version=opset)
+    is_single = model.expansion.vectors.dtype == np.float32 and not _has_double(operator.inputs)
+    g = Graph(add_node, scope.get_unique_variable_name, opset, is_single)
 
     def of_block(g: Graph, x: str) -> list[str]:
         # A kernel can take an infinity to a finite score, but zero times it is NaN.
@@ -169,6 +171,10 @@ def input_types(estimator: Any) -> list[tuple[str, Any]]:
 def _encodings(estimator: Any) -> Any:
     columns = _exportable(estimator).columns
     return (columns and columns.encodings) or [Number()] * estimator.n_features_in_
+
+
+def _has_double(inputs: list[Any]) -> bool:
+    return any(isinstance(x.type, types.DoubleTensorType) for x in inputs)
 
 
 def _is_string(variable: Any) -> bool:

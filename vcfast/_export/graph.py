@@ -16,6 +16,8 @@ class Graph:
     add_node: Callable[..., None]
     unique_name: Callable[[str], str]
     opset: int
+    is_single: bool = False
+    """Whether the input and the model are float32, so that no more digits are expected."""
 
     def __call__(self, op: str, *inputs: Any, **attributes: Any) -> str:
         """Adds a node, and returns its output. Inputs that are not names become constants."""
@@ -30,6 +32,9 @@ class Graph:
     def constant(self, value: Any) -> str:
         return self("Constant", value=numpy_helper.from_array(np.asarray(value)))
 
+    def cast(self, x: str, dtype: Any) -> str:
+        return self("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
     def sum(self, x: str, axis: int, keepdims: bool = False) -> str:
         return self("ReduceSum", x, [axis], keepdims=int(keepdims))
 
@@ -43,13 +48,15 @@ class Graph:
         x: str,
         body: Callable[["Graph", str], Sequence[str]],
         rank: int = 1,
+        dtype: Any = np.float64,
     ) -> list[str]:
-        """Applies `body` to each x[i], and stacks the results. All have the given rank."""
+        """Applies `body` to each x[i], and stacks the results. All have the given rank and type."""
         nodes: list[NodeProto] = []
         inner = replace(self, add_node=lambda *a, **kw: nodes.append(helper.make_node(*a, **kw)))
         item, shape = self.unique_name("vcfast_item"), [None] * rank
-        inputs = [helper.make_tensor_value_info(item, DOUBLE, shape)]
-        outputs = [helper.make_tensor_value_info(name, DOUBLE, shape) for name in body(inner, item)]
+        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        inputs = [helper.make_tensor_value_info(item, kind, shape)]
+        outputs = [helper.make_tensor_value_info(name, kind, shape) for name in body(inner, item)]
         loop = helper.make_graph(nodes, item, inputs, outputs)
         return self.several("Scan", len(outputs), x, body=loop, num_scan_inputs=1)
 

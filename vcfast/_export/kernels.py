@@ -1,4 +1,4 @@
-"""The kernel's relative form between a block of rows and the support vectors: [rows, support]."""
+"""The kernel between a block of rows and the support vectors: [rows, support]."""
 
 from typing import Any
 
@@ -10,13 +10,13 @@ from .._columns.encodings import Encodings
 from .._columns.ranks import Ranks
 from .._data.rows import dense as as_dense
 from .._data.rows import medians_of, shifted
-from .._functions.kernels import Laplacian, Linear, Polynomial
+from .._functions.kernels import Gaussian, Laplacian, Linear, Polynomial
 from .._model.model import Model
 from . import dense, sparse
 from .graph import DOUBLE, Graph
 
-# Distances come from a matrix product if that moves a score by no more than about this.
-_HARMLESS = 1e-9
+# A quicker form is taken if it moves a score by no more than about this, in double and in float.
+_HARMLESS, _HARMLESS_IN_FLOAT = 1e-9, 1e-3
 
 
 def mapped(g: Graph, x: str, columns: ColumnMap | None) -> str:
@@ -43,8 +43,32 @@ def _features(g: Graph, numbers: str, slots: str, encodings: Encodings) -> str:
     return g("Concat", *parts, axis=1)
 
 
-def kernel_values(g: Graph, x: str, model: Model) -> str:
-    """`x` is mapped already."""
+def kernel_values(g: Graph, x: str, model: Model) -> tuple[str, Any]:
+    """Returns the values and their type. `x` is mapped already."""
+    return _quick_decay(g, x, model) or (_relative_form(g, x, model), np.float64)
+
+
+def _quick_decay(g: Graph, x: str, model: Model) -> tuple[str, Any] | None:
+    """Takes the plain exponential, which differs from the relative form by a constant."""
+    kernel, vectors = model.kernel, model.mapped_expansion.vectors
+    if issparse(vectors) or not isinstance(kernel, Gaussian | Laplacian):
+        return None
+    is_gaussian, origin = isinstance(kernel, Gaussian), medians_of(vectors)
+    unit = float(kernel.gamma) ** (0.5 if is_gaussian else 1)
+    vectors = (vectors - origin) * unit
+    reach = 1 + (abs(vectors) ** (1 + is_gaussian)).sum(1).max()
+    gain = reach * np.linalg.norm(model.expansion.multipliers, axis=1).max()
+    is_single = g.is_single and gain * np.finfo(np.float32).eps < _HARMLESS_IN_FLOAT
+    if not (is_single or gain * np.finfo(np.float64).eps < _HARMLESS):
+        return None
+    x = g("Mul", g("Sub", x, origin), unit)
+    vectors = vectors.astype(np.float32 if is_single else np.float64)
+    if is_gaussian:
+        return g("Exp", dense.minus_squared_distances(g, x, vectors)), vectors.dtype
+    return g("Exp", g("Neg", dense.manhattan_distances(g, x, vectors))), vectors.dtype
+
+
+def _relative_form(g: Graph, x: str, model: Model) -> str:
     kernel: Any = model.kernel
     vectors = model.mapped_expansion.vectors.copy()
     if issparse(vectors):

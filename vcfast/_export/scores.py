@@ -10,7 +10,7 @@ from .._model.model import Model
 from .graph import Graph
 from .kernels import kernel_values, mapped, products
 
-_NUMBERS_PER_BLOCK = 2**21
+_NUMBERS_PER_BLOCK = 2**19
 
 
 def rows_per_block(model: Model) -> int:
@@ -27,12 +27,16 @@ def pair_table(g: Graph, x: str, model: Model) -> str:
     in_vectors = expansion.vectors.size + expansion.multipliers.size
     if isinstance(model.kernel, Linear) and (k == 2 or in_normals <= in_vectors):
         return _from_normals(g, x, expansion)
-    values = g.several("Split", k, kernel_values(g, x, model), expansion.sizes, axis=1)
-    multipliers = np.split(
-        expansion.multipliers.T.astype(np.float64), expansion.sizes.cumsum()[:-1]
-    )
-    by_class = [g("MatMul", *factors) for factors in zip(values, multipliers, strict=True)]
-    sums = g("Reshape", g("Concat", *by_class, axis=1), [-1, k, k])
+    values, dtype = kernel_values(g, x, model)
+    multipliers = expansion.multipliers.T.astype(dtype)
+    if k == 2:
+        signed = (multipliers[:, :1] - multipliers[:, 1:]).copy()
+        by_pair = g("Add", g.cast(g("MatMul", values, signed), float), expansion.intercepts())
+        return _as_table(g, by_pair, k)
+    parts = g.several("Split", k, values, expansion.sizes, axis=1)
+    factors = zip(parts, np.split(multipliers, expansion.sizes.cumsum()[:-1]), strict=True)
+    by_class = g("Concat", *(g("MatMul", *both) for both in factors), axis=1)
+    sums = g("Reshape", g.cast(by_class, float), [-1, k, k])
     differences = g("Sub", sums, g("Transpose", sums, perm=[0, 2, 1]))
     return g("Add", differences, expansion.offsets.astype(np.float64))
 

@@ -86,8 +86,8 @@ class KernelMatrix(ABC):
         """Returns the matrix that K is a function of, such as the squared distances."""
 
     @abstractmethod
-    def blocks_at(self, gammas: Tensor, measures: Tensor) -> Tensor:
-        """Returns K at each of the gammas, stacked."""
+    def blocks_at(self, gammas: Tensor, measures: Tensor, out: Tensor) -> Tensor:
+        """Returns K at each of the gammas, stacked, for which it may use `out`."""
 
     @abstractmethod
     def times(self, rows: Tensor, weights: Tensor, at: Tensor | None = None) -> Tensor:

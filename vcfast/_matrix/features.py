@@ -129,9 +129,8 @@ class FeatureMatrix(KernelMatrix):
         kernel = self._relative_kernel._replace(profile=Profile.IDENTITY)
         return gram(kernel, self.features, self.features, self.centre)
 
-    def blocks_at(self, gammas: Tensor, measures: Tensor) -> Tensor:
+    def blocks_at(self, gammas: Tensor, measures: Tensor, out: Tensor) -> Tensor:
         kernel = self._relative_kernel._replace(gamma=gammas)
-        out = measures.new_empty(len(gammas), *measures.shape)
         _native.run("ApplyProfile", out, kernel=kernel, measures=measures, out=out)
         return out
 
@@ -152,10 +151,14 @@ class FeatureMatrix(KernelMatrix):
     def _relative_kernel(self) -> KernelSpec:
         return self.kernel.relative()
 
+    def rows_of_new(self, new: Samples) -> Tensor:
+        """Returns K(new rows, these rows)."""
+        return gram(self._relative_kernel, new, self.features, self.centre)
+
     def _against(self, new: Samples) -> Tensor:
         # Vector lanes run along the second operand, and one row would leave them empty.
         if isinstance(new, Tensor) and new.shape[0] == 1:
-            return gram(self._relative_kernel, new, self.features, self.centre).view(-1, 1)
+            return self.rows_of_new(new).view(-1, 1)
         return gram(self._relative_kernel, self.features, new, self.centre)
 
     def _multiply(self, name: str, x: Samples, z: Samples, weights: Tensor) -> Tensor:

@@ -37,8 +37,8 @@ class PrecomputedMatrix(KernelMatrix):
     def measures(self) -> Tensor:
         return self.block()
 
-    def blocks_at(self, gammas: Tensor, measures: Tensor) -> Tensor:
-        return measures.expand(len(gammas), -1, -1).contiguous()
+    def blocks_at(self, gammas: Tensor, measures: Tensor, out: Tensor) -> Tensor:
+        return measures[None] if len(gammas) == 1 else out.copy_(measures)
 
     def rows(self, rows: Tensor, out: Tensor | None = None) -> Tensor:
         chosen = self.x.index_select(0, self._in_x(rows))[:, self._in_use]

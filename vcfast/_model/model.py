@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from .. import _thresholds as thresholds
 from .._columns.column_map import ColumnMap
 from .._data.dataset import Dataset
 from .._data.rows import for_the_kernel, working_type
 from .._functions.kernels import Kernel, Precomputed
 from .calibration import Calibration
 from .expansion import Expansion
-from .pairs import Pairs
+from .pairs import Pairs, winners
 from .predictor import KernelPredictor, LinearPredictor
 
 
@@ -24,6 +25,13 @@ class Candidate(NamedTuple):
     columns: ColumnMap | None
     kernel: Kernel
     C: float
+
+
+class Sample(NamedTuple):
+    """A few training rows, as the model scores them."""
+
+    rows: Any
+    weights: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +47,9 @@ class Model:
     """Or else it predicts the class that is likeliest after the class weights."""
     fills: np.ndarray | None = None
     """What stands in a gap among plain numbers. Without these, a gap is an error."""
-    _predictors: dict[Any, Any] = field(default_factory=dict, init=False)
+    sample: Sample | None = None
+    cache: dict[Any, Any] = field(default_factory=dict, init=False)
+    """What is derived from the rest, to predict or to explain."""
 
     @classmethod
     def of(
@@ -97,13 +107,24 @@ class Model:
         """Scores the rows of X that `index` lists, or all. Yields one block of them after another,
         as [pairs, rows]."""
         predictor = self._predictor(working_type(X), device)
-        size = predictor.pairs.rows_per_block(
-            predictor.values_per_row(X) + self.width * self.reads_tables
-        )
+        size = predictor.pairs.rows_per_block(self._values_per_row(predictor, X))
         for at in range(0, X.shape[0] if index is None else len(index), size):
             block = slice(at, at + size)
             rows = X[index[block]] if index is not None else X if size >= X.shape[0] else X[block]
             yield block, predictor.pairs, predictor(rows)
+
+    def winners(self, X: Any, device: Any) -> np.ndarray:
+        """Returns the place of each row's predicted class."""
+        predictor = self._predictor(working_type(X), device)
+        has_knockout = isinstance(predictor, KernelPredictor) and predictor.features is not None
+        if not (has_knockout and self.decides_by_votes):
+            return winners(self.decisions(X, device))
+        size = max(thresholds.SCORES_PER_BLOCK // self._values_per_row(predictor, X), 1)
+        blocks = (X[at : at + size] for at in range(0, X.shape[0], size))
+        found = np.concatenate([*map(predictor.outright_winners, blocks)])
+        if (is_open := found < 0).any():
+            found[is_open] = winners(self.decisions(X[is_open], device))
+        return found
 
     def decisions(self, X: Any, device: Any) -> np.ndarray:
         return self._by_row(X, device, self._decide)
@@ -125,16 +146,19 @@ class Model:
             raise ValueError("the kernel's values on X overflow; scale X down")
         return found
 
-    def _predictor(self, dtype: type, device: Any) -> KernelPredictor | LinearPredictor:
-        if (dtype, device) not in self._predictors:
+    def _values_per_row(self, predictor: Any, X: Any) -> int:
+        return predictor.values_per_row(X) + self.width * self.reads_tables
+
+    def _predictor(self, dtype: type, device: Any) -> Any:
+        if (dtype, device) not in self.cache:
             expansion, is_precomputed = self.expansion, isinstance(self.kernel, Precomputed)
             expansion.check(len(self.classes), 0 if is_precomputed else self.n_features, self.width)
-            self._predictors[dtype, device] = (
+            self.cache[dtype, device] = (
                 KernelPredictor(expansion, self.columns, self.kernel, dtype, device)
                 if expansion.normals is None
                 else LinearPredictor(expansion, self.columns)
             )
-        return self._predictors[dtype, device]
+        return self.cache[dtype, device]
 
     def margins(self, data: Dataset, positions: np.ndarray) -> np.ndarray:
         """Returns [c, row]: the score for the own class of some of the rows against class c."""

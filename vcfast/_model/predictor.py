@@ -7,11 +7,13 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from .. import _native
+from .. import _thresholds as thresholds
 from .._columns.column_map import ColumnMap
 from .._data.dataset import needs_centring
 from .._data.rows import as_features, dense, for_the_kernel, medians_of
 from .._functions.kernels import Kernel, Precomputed, spec_of
-from .._matrix import Samples, kernel_matrix
+from .._matrix import FeatureMatrix, Samples, is_gpu, kernel_matrix
 from .._solver import pair_sums
 from .expansion import Expansion, to_slots
 from .pairs import pairs_among
@@ -65,7 +67,16 @@ class KernelPredictor:
             )
         )
         index_in_x = index if isinstance(kernel, Precomputed) else None
-        self.sums = kernel_matrix(spec_of(kernel, x.device), x, index_in_x).sums_for_new_rows(
+        matrix = kernel_matrix(spec_of(kernel, x.device), x, index_in_x)
+        # With a few classes, all of their pairs cost no more.
+        has_many = len(expansion.sizes) >= thresholds.KNOCKOUT_CLASSES and not is_gpu(x.device)
+        self.features = matrix if has_many and type(matrix) is FeatureMatrix else None
+        self.tables = {
+            "starts": np.cumsum([0, *expansion.sizes]),
+            "multipliers": multipliers.double().contiguous(),
+            "offsets": offsets.double().contiguous(),
+        }
+        self.sums = matrix.sums_for_new_rows(
             pair_sums(multipliers, codes), may_cancel=not expansion.is_exact
         )
         self.offsets = offsets[pairs.first, pairs.second, None]
@@ -79,6 +90,13 @@ class KernelPredictor:
 
     def values_per_row(self, X: Any) -> int:
         return self.kernel_values + (0 if self.is_sparse and sparse.issparse(X) else X.shape[1])
+
+    def outright_winners(self, X: Any) -> np.ndarray:
+        """Returns the class that wins all of its pairs, or -1, without scoring most pairs."""
+        assert self.features is not None
+        values, winners = self.features.rows_of_new(self._on_device(X)), np.empty(X.shape[0], int)
+        _native.run_on_host("Knockout", values.dtype, values=values, winners=winners, **self.tables)
+        return winners
 
     def __call__(self, X: Any) -> Tensor:
         return self.sums(self._on_device(X)).add_(self.offsets)

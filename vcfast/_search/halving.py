@@ -37,6 +37,8 @@ class SuccessiveHalving:
     on_scored: Callable[[int, int], None]
     """It is told of some candidates, and of the rows that they were tried on."""
     entries: dict[Grid, dict[Point, Entry]] = field(default_factory=dict)
+    first_criteria: dict[Grid, float] = field(default_factory=dict)
+    """Each grid's best in the first stage, which is the one that all have in common."""
 
     def run(self, grids: Iterable[Grid]) -> Entry:
         """Returns the winner. The grids may be proposed as the results of earlier ones come in."""
@@ -46,6 +48,7 @@ class SuccessiveHalving:
                 found = self._search(grid, stage, number, leader)
                 best = min(found.values(), key=lambda entry: entry.rank).result
                 leader = min(leader or best, best, key=lambda result: result.loss)
+                self.first_criteria.setdefault(grid, best.criterion)
                 # A subset can understate the support, and then the stage before it stands.
                 if not number or best.loss < math.inf:
                     self.entries.setdefault(grid, {}).update(found)

@@ -60,7 +60,7 @@ class PatternSearch:
             return self._descend(self._scan(grid.Cs.centre))
         here = self._descend(grid.centre)
         others = [(at, grid.Cs.centre) for at in grid.gammas.other_starts]
-        if not (leader or self.results[here].is_informative):
+        if self.results[here].is_weak and not leader:
             # A plateau gives no direction, yet the structure may lie at quite another scale.
             others.append(self._scan(grid.large_C))
         lowest = self._lowest([here, *others])
