@@ -59,7 +59,8 @@ def _draw_importances(ax: "Axes", importances: dict[str, float]) -> None:
 
 
 def _draw_calibration(ax: "Axes", reliability: np.ndarray) -> None:
-    ax.plot([0, 1], [0, 1], color="0.7", label="calibrated")
+    ends = reliability.min(), reliability.max()
+    ax.plot(ends, ends, color="0.7", label="calibrated")
     ax.plot(*reliability, "o-", label="held-out rows")
     ax.set(title="Probabilities", xlabel="predicted probability", ylabel="share that came true")
     ax.legend(frameon=False)

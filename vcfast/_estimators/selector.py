@@ -323,10 +323,13 @@ class KernelSelector(KernelEstimator):
             ax: The matplotlib axes to draw the first alone on. By default a new figure.
         """
         check_is_fitted(self, "results_")
-        name = getattr(self.scoring, "__name__", self.scoring or "accuracy")
+        name = getattr(self.scoring, "__name__", self.scoring)
         search = Search(self.results_, "score", f"held-out {name}")
-        if self.criterion == "radius_margin":
-            search = Search(self.results_, "criterion", "4R²/D²")
+        if self.scoring is None:
+            is_ratio = self.criterion == "radius_margin"
+            search = Search(
+                self.results_, "criterion", "4R²/D²" if is_ratio else "held-out log loss"
+            )
         if ax is not None:
             return draw_choice(ax, search)
         importances, reliability = {}, None

@@ -5,7 +5,7 @@ import numpy as np
 from .graph import Graph
 
 _FEW_VALUES = 16  # so many terms of a matrix product take as long as one difference
-_FAR = 1e6  # a Gaussian is zero there, and squares do not overflow yet
+_FAR = 1e6  # a decay is zero there, and squares do not overflow yet
 
 
 def products(g: Graph, x: str, vectors: np.ndarray) -> str:
@@ -24,14 +24,27 @@ def minus_squared_distances(g: Graph, x: str, vectors: np.ndarray) -> str:
 def manhattan_distances(g: Graph, x: str, vectors: np.ndarray) -> str:
     """A column of few values, such as an indicator, is a product: of the row's distance to each
     value, and whether a vector has it."""
-    x, values = g.cast(x, vectors.dtype), [np.unique(column) for column in vectors.T]
+    x, values = (
+        g.cast(g("Clip", x, -_FAR, _FAR), vectors.dtype),
+        [np.unique(column) for column in vectors.T],
+    )
     counts, parts = np.array([*map(len, values)]), []
     if len(few := np.flatnonzero(counts <= _FEW_VALUES)):
         columns, places = few.repeat(counts[few]), np.concatenate([values[at] for at in few])
         gaps = g("Abs", g("Sub", g("Gather", x, columns, axis=1), places))
         parts.append(products(g, gaps, (vectors[:, columns] == places).astype(vectors.dtype)))
     if len(many := np.flatnonzero(counts > _FEW_VALUES)):
-        parts.append(distances(g, g("Gather", x, many, axis=1), vectors[:, many], 1))
+        # |x - z| is 2 max(x, z) - x - z, which saves a pass over the differences.
+        x, vectors = g("Gather", x, many, axis=1), vectors[:, many]
+
+        def of_row(g: Graph, row: str) -> list[str]:
+            larger = g("Max", g("Unsqueeze", row, [1]), vectors.T)
+            return [g("MatMul", np.full(len(many), 2, vectors.dtype), larger)]
+
+        own = g("Neg", g.sum(x, 1, keepdims=True))
+        parts.append(
+            g("Add", g("Sub", g.scan(x, of_row, dtype=vectors.dtype)[0], vectors.sum(1)), own)
+        )
     return g("Sum", *parts)
 
 
@@ -42,7 +55,7 @@ def distances(g: Graph, x: str, vectors: np.ndarray, power: int) -> str:
         differences = g("Sub", g("Unsqueeze", row, [1]), vectors.T)
         return [g.sum(magnitudes(g, differences, power), 0)]
 
-    return g.scan(x, of_row, dtype=vectors.dtype)[0]
+    return g.scan(x, of_row)[0]
 
 
 def magnitudes(g: Graph, x: str, power: int) -> str:

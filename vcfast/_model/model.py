@@ -116,8 +116,7 @@ class Model:
     def winners(self, X: Any, device: Any) -> np.ndarray:
         """Returns the place of each row's predicted class."""
         predictor = self._predictor(working_type(X), device)
-        has_knockout = isinstance(predictor, KernelPredictor) and predictor.features is not None
-        if not (has_knockout and self.decides_by_votes):
+        if not (predictor.has_knockout and self.decides_by_votes):
             return winners(self.decisions(X, device))
         size = max(thresholds.SCORES_PER_BLOCK // self._values_per_row(predictor, X), 1)
         blocks = (X[at : at + size] for at in range(0, X.shape[0], size))

@@ -1,5 +1,7 @@
 """An expansion in the form that scores rows quickly, down to one row at a time."""
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,8 @@ from .pairs import pairs_among
 
 class LinearPredictor:
     """A product with the weight vectors takes less than sending the rows to a device would."""
+
+    has_knockout = False
 
     def __init__(self, expansion: Expansion, columns: ColumnMap | None) -> None:
         k, self.columns = len(expansion.sizes), columns
@@ -52,34 +56,32 @@ class KernelPredictor:
         )
         if needs_centring(vectors, kernel):
             self.origin = medians_of(for_the_kernel(vectors, columns, None, self.dtype))
-        x = self._on_device(vectors)
-        self.pairs = pairs = pairs_among(len(expansion.sizes), x.device)
+        self.expansion, x = expansion, self._on_device(vectors)
+        self.pairs = pairs_among(len(expansion.sizes), x.device)
         # One sum of an exact model's weights is taken without storing the kernel's values.
-        self.kernel_values = len(x) * (len(pairs) > 1 or not expansion.is_exact)
-
-        index, codes, multipliers, offsets = (
-            torch.tensor(array, device=x.device)
-            for array in (
-                expansion.support,
-                expansion.codes,
-                expansion.multipliers,
-                expansion.offsets,
-            )
-        )
-        index_in_x = index if isinstance(kernel, Precomputed) else None
-        matrix = kernel_matrix(spec_of(kernel, x.device), x, index_in_x)
+        self.kernel_values = len(x) * (len(self.pairs) > 1 or not expansion.is_exact)
+        is_stored = isinstance(kernel, Precomputed)
+        index = torch.tensor(expansion.support, device=x.device) if is_stored else None
+        self.matrix = kernel_matrix(spec_of(kernel, x.device), x, index)
         # With a few classes, all of their pairs cost no more.
         has_many = len(expansion.sizes) >= thresholds.KNOCKOUT_CLASSES and not is_gpu(x.device)
-        self.features = matrix if has_many and type(matrix) is FeatureMatrix else None
-        self.tables = {
-            "starts": np.cumsum([0, *expansion.sizes]),
-            "multipliers": multipliers.double().contiguous(),
-            "offsets": offsets.double().contiguous(),
-        }
-        self.sums = matrix.sums_for_new_rows(
-            pair_sums(multipliers, codes), may_cancel=not expansion.is_exact
+        self.has_knockout = has_many and type(self.matrix) is FeatureMatrix
+
+    @cached_property
+    def _sums_and_offsets(self) -> tuple[Callable[[Samples], Tensor], Tensor]:
+        expansion, pairs = self.expansion, self.pairs
+        codes, multipliers, offsets = (
+            torch.tensor(array, device=self.matrix.device)
+            for array in (expansion.codes, expansion.multipliers, expansion.offsets)
         )
-        self.offsets = offsets[pairs.first, pairs.second, None]
+        sums = self.matrix.sums_for_new_rows(pair_sums(multipliers, codes), not expansion.is_exact)
+        return sums, offsets[pairs.first, pairs.second, None]
+
+    @cached_property
+    def _tables(self) -> dict[str, np.ndarray]:
+        names, expansion = ("multipliers", "offsets"), self.expansion
+        tables = {name: np.require(getattr(expansion, name), float, "CW") for name in names}
+        return tables | {"starts": np.cumsum([0, *expansion.sizes])}
 
     def _on_device(self, rows: Any) -> Samples:
         """Returns rows in the support vectors' form."""
@@ -93,10 +95,13 @@ class KernelPredictor:
 
     def outright_winners(self, X: Any) -> np.ndarray:
         """Returns the class that wins all of its pairs, or -1, without scoring most pairs."""
-        assert self.features is not None
-        values, winners = self.features.rows_of_new(self._on_device(X)), np.empty(X.shape[0], int)
-        _native.run_on_host("Knockout", values.dtype, values=values, winners=winners, **self.tables)
+        assert isinstance(self.matrix, FeatureMatrix)
+        values, winners = self.matrix.rows_of_new(self._on_device(X)), np.empty(X.shape[0], int)
+        _native.run_on_host(
+            "Knockout", values.dtype, values=values, winners=winners, **self._tables
+        )
         return winners
 
     def __call__(self, X: Any) -> Tensor:
-        return self.sums(self._on_device(X)).add_(self.offsets)
+        sums, offsets = self._sums_and_offsets
+        return sums(self._on_device(X)).add_(offsets)
