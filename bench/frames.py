@@ -129,7 +129,9 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--rows", type=int, nargs="+", default=[SMALL_ROWS, 10_000])
     parser.add_argument("--splits", type=int, default=3)
-    parser.add_argument("--without", nargs="*", default=["soybean"], help="tables to leave out")
+    parser.add_argument(
+        "--without", nargs="*", default=["soybean"], help="CatBoost is slow on that"
+    )
     parser.add_argument("--out", type=Path, default="bench/results/frames.jsonl")
     arguments = parser.parse_args()
     torch.set_num_threads(CORES)

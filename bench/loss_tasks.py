@@ -59,7 +59,7 @@ def _cifar_features(data: Path) -> Rows:
     return Rows(_kept(Path("bench/results/cifar10-resnet18.pt"), compute), labels)
 
 
-def _banking(data: Path, about: str | None = None) -> Rows:
+def banking(data: Path, about: str | None = None) -> Rows:
     """The label is the intent, or whether its name says what it is `about`."""
     import pandas as pd
 
@@ -114,9 +114,9 @@ TASKS = {
     "pendigits": _on_table("pendigits", 4),
     "letter": _on_table("letter", 32),
     "generated, 1,000 classes": Task(_many_classes, partial(_hidden_layer, 64), 8000, 200, 512),
-    "Banking77, 10 rows a class": _on_text(_banking, rows=770),
-    "Banking77, 100 rows a class": _on_text(_banking, rows=7700, batch=128),
-    "Banking77, card or not": _on_text(partial(_banking, about="card"), rows=2000, batch=128),
+    "Banking77, 10 rows a class": _on_text(banking, rows=770),
+    "Banking77, 100 rows a class": _on_text(banking, rows=7700, batch=128),
+    "Banking77, card or not": _on_text(partial(banking, about="card"), rows=2000, batch=128),
     "MNIST, 10 a class": Task(partial(_images, "mnist"), lenet, 100, 100, 100),
     "MNIST, 40, augmented": Task(partial(_images, "mnist"), lenet, 400, 300, 64, 3e-3, True),
     "CIFAR-10, 50 a class": Task(_cifar_features, partial(_hidden_layer, 128), 500, 150, 100, 1e-3),

@@ -1,19 +1,23 @@
-"""One row's latency, and probabilities of 77 classes: python -m bench.serving --data FOLDER
+"""Predictions beside SVC's: python -m bench.serving --data FOLDER
 
-It needs pandas.
+It needs pandas, skl2onnx and onnxruntime.
 """
 
 import argparse
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import onnxruntime
 import torch
+from skl2onnx import to_onnx
 from sklearn.decomposition import TruncatedSVD
-from sklearn.metrics import log_loss
 from sklearn.preprocessing import normalize
 from sklearn.svm import SVC
 
+import vcfast.onnx  # noqa: F401
 from bench import measure
 from bench.classifier import text
 from bench.data import Split, split_table
@@ -21,7 +25,7 @@ from bench.measure import format_ratio, format_seconds
 from vcfast import KernelSelector
 
 CPU = torch.device("cpu")
-ROWS, DENSE_COLUMNS = 4000, 384
+ROWS, BATCH_ROWS, DENSE_COLUMNS = 4000, 500, 384
 
 
 def splits(data: Path) -> Iterator[tuple[str, Split]]:
@@ -34,23 +38,32 @@ def splits(data: Path) -> Iterator[tuple[str, Split]]:
     yield "Banking77, dense", Split(*dense, words.y, words.y_test)
 
 
-def compare(name: str, split: Split) -> list[str]:
-    """The peer gets the gamma and the C that the selector chose."""
-    ours = KernelSelector("rbf", probability=True).fit(split.x, split.y)
-    peer = SVC(gamma=ours.best_params_["kernel"].gamma, C=ours.best_params_["C"])
-    models = {"ours": ours, "peer": peer.fit(split.x, split.y)}
-    works = {key: partial(model.predict, split.x_test[:1]) for key, model in models.items()}
+def _speed_up(ours: measure.Work, peer: measure.Work) -> str:
+    works = {"ours": ours, "peer": peer}
     for work in works.values():
         work()
-    ours_seconds, peer_seconds = (q[1] for q in measure.quantiles(works, CPU, 1.0).values())
-    probabilities = ours.predict_proba(split.x_test)
+    seconds, peer_seconds = (q[1] for q in measure.quantiles(works, CPU, 0.5).values())
+    return f"{format_ratio(peer_seconds / seconds)} ({format_seconds(seconds)})"
+
+
+def _served(model: Any, x: np.ndarray) -> measure.Work:
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # they share the cores
+    session = onnxruntime.InferenceSession(to_onnx(model, x[:1]).SerializeToString(), options)
+    return partial(session.run, None, {"X": x})
+
+
+def compare(name: str, split: Split) -> list[str]:
+    """The peer gets the gamma and the C that the selector chose."""
+    ours = KernelSelector("rbf").fit(split.x, split.y)
+    peer = SVC(gamma=ours.best_params_["kernel"].gamma, C=ours.best_params_["C"])
+    models, batch = (ours, peer.fit(split.x, split.y)), split.x_test[:BATCH_ROWS]
+    is_dense = isinstance(batch, np.ndarray)
     return [
         "{}, {:,} × {:,}".format(name, *split.x.shape),
         str(len(ours.classes_)),
-        f"{format_seconds(ours_seconds)} / {format_seconds(peer_seconds)}",
-        format_ratio(peer_seconds / ours_seconds),
-        f"{ours.score(split.x_test, split.y_test):.1%}",
-        f"{log_loss(split.y_test, probabilities):.3f}",
+        *(_speed_up(*(partial(m.predict, x) for m in models)) for x in (batch[:1], batch)),
+        _speed_up(*(_served(model, batch) for model in models)) if is_dense else "",
     ]
 
 
@@ -58,8 +71,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     rows = [compare(*named) for named in splits(parser.parse_args().data)]
-    header = ["Data", "Classes", "One row, ours / `SVC`'s", "Speed-up"]
-    header += ["Accuracy", "Log loss"]
+    header = ["Data", "Classes", "One row", "A batch", "A batch in onnxruntime"]
     print(measure.markdown_table(header, rows))
 
 

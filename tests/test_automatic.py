@@ -13,7 +13,7 @@ from joblib import parallel_config
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.metrics import log_loss
-from sklearn.model_selection import PredefinedSplit, RepeatedKFold, TimeSeriesSplit
+from sklearn.model_selection import PredefinedSplit, TimeSeriesSplit
 
 from tests import reference
 from tests.helpers import real_devices
