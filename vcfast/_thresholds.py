@@ -87,7 +87,7 @@ MOST_GAP_WORDS = 3
 MOST_INDICATORS, LEAST_AVERAGED_LEVELS = 32, 12
 # In standard deviations of a number: the height of an indicator and of a gap's flag, and the spread
 # of level means. For the last a rank, which spans 1, has so many.
-INDICATOR_SPREADS, GAP_SPREADS, LEVEL_MEAN_SPREADS, RANK_SPREADS = 1.2, 1.2, 0.7, 12**0.5
+INDICATOR_SPREADS, GAP_SPREADS, LEVEL_MEAN_SPREADS, RANK_SPREADS = 0.5, 1.0, 0.7, 12**0.5
 # Level means are kept if they predict the labels by so many standard errors. They are shrunk as if
 # by one of these numbers of rows, and have at most so many features.
 LEVEL_ERRORS, PRIOR_ROWS, MOST_CONTRASTS = 2.5, (1, 3, 9, 27, 81), 8
