@@ -2,10 +2,11 @@ PYTHON ?= python3
 LOGS ?= build/gpu-check
 DEV := .venv/bin
 DEMO := .venv-demo/bin
+REHEARSAL := .venv-rehearsal/bin
 # The builds look for ninja on PATH.
 IN_DEV := PATH="$(CURDIR)/$(DEV):$$PATH"
 
-.PHONY: demo test build sanitize lint gpu-check package-check
+.PHONY: demo test build sanitize lint gpu-check gpu-rehearsal wheel package-check
 
 # Installs the package as a user would.
 demo: $(DEMO)/.installed
@@ -33,6 +34,13 @@ lint: $(DEV)/.installed
 gpu-check:
 	$(PYTHON) tools/gpu_check.py --logs "$(LOGS)"
 
+# The same script on the emulator, with only the packages that it is said to need.
+gpu-rehearsal: build $(REHEARSAL)/.installed
+	PATH="$(CURDIR)/$(REHEARSAL):$$PATH" python tools/gpu_check.py --rehearse --logs "$(LOGS)"
+
+wheel:
+	PYTHON="$(PYTHON)" tools/wheel.sh
+
 # Installs the last commit by every route, into fresh environments.
 package-check:
 	$(PYTHON) tools/package_check.py
@@ -40,6 +48,11 @@ package-check:
 $(DEV)/.installed: requirements-dev.txt
 	$(PYTHON) -m venv .venv
 	$(DEV)/pip install --quiet --requirement requirements-dev.txt
+	touch $@
+
+$(REHEARSAL)/.installed: requirements-gpu.txt requirements-dev.txt
+	$(PYTHON) -m venv .venv-rehearsal
+	$(REHEARSAL)/pip install --quiet --constraint requirements-dev.txt --requirement requirements-gpu.txt
 	touch $@
 
 $(DEMO)/.installed: setup.py setup_cuda.py pyproject.toml $(shell find csrc vcfast -type f -not -name '*.pyc' -not -name '*.so')

@@ -3,8 +3,8 @@
 Environment:
     CXX                        the C++ compiler
     NVCC                       nvcc's path; empty to build without CUDA (default: search for it)
-    VCFAST_CUDA_ARCHITECTURES  such as "8.0;9.0+PTX" or "80 90" (default: TORCH_CUDA_ARCH_LIST, or
-                               else the cards present, or else every generation that nvcc knows)
+    VCFAST_CUDA_ARCHITECTURES  such as "8.0;9.0+PTX", "80 90" or "all" (default:
+                               TORCH_CUDA_ARCH_LIST, or else the cards present, or else all)
     VCFAST_OPENMP              0 to use plain threads (default: OpenMP if the compiler has it)
     VCFAST_STRICT              1 to make warnings, spills and local memory errors
     MAX_JOBS                   how many files are compiled at once
@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pybind11
+from joblib import cpu_count  # which heeds the process's affinity and a container's quota
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
@@ -121,6 +122,8 @@ def ninja_plan(module: Path, cuda: Cuda | str, jobs: int) -> str:
     link = [*CXX, "-shared", "-pthread", *openmp]
     if sys.platform == "darwin":
         link += ["-undefined", "dynamic_lookup"]
+    else:  # the symbols of static runtimes must not mix with those of torch's copies
+        link.append("-Wl,--exclude-libs,ALL")
 
     # ninja starts jobs in this order, which has the long ones first.
     steps, libraries = {}, []
@@ -158,7 +161,7 @@ class BuildWithNinja(build_ext):
             (folder / name).mkdir(parents=True, exist_ok=True)
             shutil.copy2(PRECOMPILED, folder / name)
         module = Path(self.get_ext_fullpath(ext.name)).resolve()
-        jobs = int(os.environ.get("MAX_JOBS", os.cpu_count() or 1))
+        jobs = int(os.environ.get("MAX_JOBS") or cpu_count())
         (folder / "build.ninja").write_text(ninja_plan(module, cuda, jobs))
         subprocess.run(["ninja", "-C", folder, "-j", str(jobs)], check=True)
 

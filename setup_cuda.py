@@ -66,7 +66,10 @@ def output_of(*command: str) -> str:
 def read_list(variable: str, known: list[int]) -> Targets:
     words = re.findall(r"[^\s;,]+", os.environ.get(variable, ""))
     entries = [
-        entry for word in words if word != "native" for entry in NAMES.get(word, word).split()
+        entry
+        for word in words
+        if word not in ("native", "all")
+        for entry in NAMES.get(word, word).split()
     ]
     targets = Targets({}, [])
     for entry in entries:
@@ -95,7 +98,7 @@ def choose_targets(known: list[int]) -> Targets:
     listed = read_list(ours if os.environ.get(ours) else "TORCH_CUDA_ARCH_LIST", known)
     if listed.binaries:
         return listed
-    if cards := cards_present():
+    if os.environ.get(ours) != "all" and (cards := cards_present()):
         # A card that is newer than nvcc compiles the PTX of an older one.
         nearest = {max(n for n in known if n <= card) for card in cards if card >= known[0]}
         if not nearest:
@@ -136,8 +139,7 @@ class Cuda:
         # nvcc may be a wrapper script, so its own path says nothing of where its libraries are.
         plan = output_of(*self.command, "--dryrun", "probe.cu")
         folders = shlex.split(" ".join(re.findall(r"^#\$ LIBRARIES=(.*)$", plan, re.MULTILINE)))
-        # The runtime's symbols stay private, so that they cannot mix with those of torch's copy.
-        self.link_flags = [*folders, "-lcudart_static", "-ldl", "-lrt", "-Wl,--exclude-libs,ALL"]
+        self.link_flags = [*folders, "-lcudart_static", "-ldl", "-lrt"]
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder, "probe.cu")
             source.write_text(PROBE)

@@ -1,4 +1,4 @@
-"""Reads and writes the data folder that docs/benchmarks.md describes."""
+"""Reads and writes the data folder that docs/development/measurements.md describes."""
 
 import zlib
 from pathlib import Path

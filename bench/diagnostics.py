@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
 from sklearn.model_selection import StratifiedKFold, train_test_split
@@ -69,6 +70,20 @@ def wrong_labels(X: Any, _: Any, y: np.ndarray, __: Any, is_ours: bool) -> Recor
     return {"figure": average_precision_score(is_flipped, doubts), "seconds": seconds}
 
 
+class _Probabilities(ClassifierMixin, BaseEstimator):
+    """Takes probabilities for rows, since MAPIE would try CatBoost on numbers for categories."""
+
+    def fit(self, _: Any, y: np.ndarray) -> "_Probabilities":
+        self.classes_ = np.unique(y)
+        return self
+
+    def predict_proba(self, X: np.ndarray) -> np.ndarray:
+        return X
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return X.argmax(1)
+
+
 def sets(X: Any, X_test: Any, y: np.ndarray, y_test: np.ndarray, is_ours: bool) -> Record:
     if is_ours:
         found = KernelSelector(probability=True).fit(X, y).predict_set(X_test, COVERAGE)
@@ -77,8 +92,9 @@ def sets(X: Any, X_test: Any, y: np.ndarray, y_test: np.ndarray, is_ours: bool) 
 
         model, encode = _peer(X)
         X, aside, y, y_aside = train_test_split(encode(X), y, stratify=y, random_state=0)
-        conformal = SplitConformalClassifier(model.fit(X, y), COVERAGE).conformalize(aside, y_aside)
-        found = conformal.predict_set(encode(X_test))[1][..., 0]
+        aside, tested = map(model.fit(X, y).predict_proba, (aside, encode(X_test)))
+        conformal = SplitConformalClassifier(_Probabilities().fit(X, y), COVERAGE)
+        found = conformal.conformalize(aside, y_aside).predict_set(tested)[1][..., 0]
     covered = found[np.arange(len(y_test)), y_test].mean()
     return {"figure": found.sum(1).mean(), "coverage": 100 * covered, "tested": len(y_test)}
 

@@ -21,6 +21,8 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
+# tools/gpu_check.py rehearses with "emulated".
+GPU_BACKEND = os.environ.get("VCFAST_GPU_BACKEND", "cuda")
 # Of those that this machine can run. "cpu" is the best.
 LESSER_INSTRUCTION_SETS = [name for name in _native._C.backends if name != "cuda"][1:]
 
@@ -40,7 +42,7 @@ def emulator():
 @pytest.hookimpl(tryfirst=True)  # before `-m gpu` is applied
 def pytest_collection_modifyitems(items):
     for item in items:
-        if hasattr(item, "callspec") and item.callspec.params.get("backend") == "cuda":
+        if hasattr(item, "callspec") and item.callspec.params.get("backend") == GPU_BACKEND:
             item.add_marker("gpu")
 
 

@@ -1,6 +1,7 @@
 import math
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -14,12 +15,12 @@ WITH_LABELS = {
     "hull_distance": vcfast.hull_distance,
     "radius_margin": vcfast.radius_margin,
     "pairwise": vcfast.pairwise_hull_distances,
-    "simplex_quadratic": lambda x, y, **o: vcfast.simplex_quadratic(x, y, torch.zeros(len(x)), **o),
+    "simplex_quadratic": lambda x, y, **o: vcfast.simplex_quadratic(x, y, np.zeros(len(x)), **o),
 }
 ALL = {
     **WITH_LABELS,
     "enclosing_ball": lambda x, y, **o: vcfast.enclosing_ball(x, **o),
-    "radius_objective": lambda x, y, **o: vcfast.radius_objective(x, torch.zeros(len(x)), **o),
+    "radius_objective": lambda x, y, **o: vcfast.radius_objective(x, np.zeros(len(x)), **o),
 }
 every_function = pytest.mark.parametrize("function", ALL.values(), ids=ALL)
 

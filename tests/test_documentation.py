@@ -17,6 +17,7 @@ BLOCKS = {
 @pytest.mark.parametrize("block", BLOCKS.values(), ids=BLOCKS)
 def test_code_in_the_pages_runs_and_prints(block, capsys, monkeypatch):
     monkeypatch.chdir(ROOT)
+    monkeypatch.setenv("MPLBACKEND", "agg")
     exec(block, {})
     printed = capsys.readouterr().out
     assert printed
@@ -38,3 +39,13 @@ def test_demo(capsys):
     accuracies = re.findall(r"([\d.]+)%", capsys.readouterr().out)
     assert len(accuracies) == 6
     assert min(map(float, accuracies)) > 85
+
+
+def test_links_lead_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
+        for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
+            slugs = [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+            assert anchor in slugs, (page, path, anchor)

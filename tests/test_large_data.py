@@ -3,11 +3,13 @@
 import os
 import signal
 import tracemalloc
+from types import SimpleNamespace
 
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.metrics import log_loss
@@ -168,8 +170,13 @@ def test_a_fit_beyond_the_container_is_refused_at_once(monkeypatch, estimator, f
 
 def test_the_budget_shrinks_to_what_is_free(monkeypatch):
     monkeypatch.setattr(memory, "free_bytes", lambda: 10**9)
-    assert memory.within_free_memory(Exact()).memory == 7 * 10**8
-    assert memory.within_free_memory(Exact(memory=10**6)).memory == 10**6
+    on_host, on_card = (SimpleNamespace(device=torch.device(kind)) for kind in ("cpu", "cuda"))
+    assert memory.within_free_memory(Exact(), on_host).memory == 7 * 10**8
+    assert memory.within_free_memory(Exact(memory=10**6), on_host).memory == 10**6
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (6 * 10**7, 10**10))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 5 * 10**7)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 10**7)
+    assert memory.within_free_memory(Exact(), on_card).memory == 7 * 10**7
 
 
 def test_container_limits_of_both_versions(tmp_path):

@@ -1,4 +1,4 @@
-"""The package's shape, as docs/architecture.md draws it, and what `help()` shows of it."""
+"""The package's shape, as docs/development/architecture.md draws it, and what `help()` shows of it."""
 
 import ast
 import inspect
@@ -26,6 +26,7 @@ MAY_IMPORT = {
         "_data",
         "_functions",
         "_solver",
+        "_native",
     },
     "_search": {"_evaluation", "_model", "_columns", "_data", "_functions"},
     "_evaluation": {"_model", "_columns", "_data", "_functions", "_solver", "_matrix", "_native"},

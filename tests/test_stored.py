@@ -95,3 +95,28 @@ def test_pickles_name_no_private_module():
 def test_functions_that_were_pickled_under_private_names():
     assert pickle.loads(b"cvcfast._loss\nvc_loss\n.") is vcfast.vc_loss
     assert pickle.loads(b"cvcfast._programs\nhull_distance\n.") is vcfast.hull_distance
+
+
+@pytest.mark.parametrize("device", ["cuda", torch.device("cuda", 1)])
+def test_a_model_from_a_gpu_predicts_without_one(device, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    x, y = torch.eye(6).numpy(), [0, 1] * 3
+    selector = vcfast.KernelSelector().fit(x, y)
+    expected = selector.decision_function(x)
+    for model in (selector, selector.best_estimator_):
+        with pytest.raises(ValueError, match="the input is on meta"):  # so it reaches prediction
+            model.set_params(device="meta").predict(x)
+        loaded = pickle.loads(pickle.dumps(model.set_params(device=device)))
+        assert loaded.decision_function(x) == pytest.approx(expected)
+
+
+def test_a_table():
+    stored = pickle.loads((FOLDER / "tables" / "0.5.0.pickle").read_bytes())
+    model, x = stored["selector"], stored["x"]
+    assert model.predict_proba(x) == pytest.approx(stored["probabilities"], abs=1e-9)
+    assert model.explain(x[:2]).values == pytest.approx(stored["values"], abs=1e-7)
+    assert (model.predict_set(x) == stored["sets"]).all()
+    assert model.held_out_proba_ == pytest.approx(stored["held_out"])
+    assert (
+        vcfast.HullClassifier(**model.best_params_).fit(x, stored["y"]).score(x, stored["y"]) > 0.7
+    )

@@ -1,6 +1,7 @@
 """Build vcfast for this machine's GPU, test it there, and print a short table.
 
 Needs no network, and ends within ten minutes. Exits with 0 only if every step passed.
+requirements-gpu.txt lists what it needs. With --rehearse, the emulator stands in for the card.
 """
 
 import argparse
@@ -20,6 +21,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
 PYTEST += ["-o", "faulthandler_timeout=100", "--durations=5"]  # a test that hangs shows where
+# These have no test for a GPU, and need packages that a machine with one may lack.
+PYTEST += [f"--ignore=tests/test_{name}.py" for name in ("onnx", "tables", "metric_learning")]
 # pytest also exits with 0 if tests were skipped.
 ALL_PASSED = r"(?m)^\d+ passed(?!.*skipped)"
 
@@ -27,6 +30,7 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1"}  # the processes fill the cores already
 
 # Seconds. The sanitizers run beside the tests and under their limit, so these add up to the whole.
 BUILD_LIMIT, TEST_LIMIT, BENCHMARK_LIMIT, GRACE = 150, 270, 120, 10
+REHEARSAL_LIMIT = 1200
 
 
 @dataclass(frozen=True)
@@ -93,7 +97,13 @@ def end(process: subprocess.Popen[bytes]) -> None:
 
 
 def tests_on(cores_each: int, marks: str) -> list[str]:
-    return [*PYTEST, "-n", str(max((os.cpu_count() or 1) // cores_each, 1)), "-m", marks]
+    return [*PYTEST, "-n", str(max(len(os.sched_getaffinity(0)) // cores_each, 1)), "-m", marks]
+
+
+SANITIZED_TESTS = [
+    *tests_on(8, "gpu and not heavy and not slow"),
+    "tests/emulator/test_operations.py",
+]
 
 
 def build_step(architecture: str) -> Step:
@@ -109,8 +119,8 @@ def sanitizer_step(tool: str) -> Step:
         *("--kernel-name", "kns=vcfast"),  # only our kernels, which is much faster
         *("--report-api-errors", "no"),  # ours raise, and libraries provoke some in order to probe
         *("--target-processes", "all"),
-        *tests_on(8, "gpu and not heavy and not slow"),
-        "tests/emulator/test_operations.py",
+        *("--launch-timeout", "0"),  # importing torch outlasts its wait for a first call
+        *SANITIZED_TESTS,
     ]
     # Within one of the caching allocator's large blocks, an overrun would go unseen.
     environment = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"} if tool == "memcheck" else {}
@@ -119,17 +129,42 @@ def sanitizer_step(tool: str) -> Step:
     )
 
 
-def check(architecture: str, logs: Path) -> list[Outcome]:
-    built = run(logs, build_step(architecture))
-    if not built.passed:
-        return [built]
-    tests = Step("tests", tests_on(2, "gpu"), TEST_LIMIT, ONE_THREAD, (ALL_PASSED,))
-    steps = [tests, *map(sanitizer_step, ["memcheck", "racecheck"])]
-    with ThreadPoolExecutor(len(steps)) as pool:
-        tested = list(pool.map(partial(run, logs), steps))
+def steps_on(architecture: str, logs: Path) -> list[list[Step]]:
+    """Those of one list run side by side."""
+    # A mark that is given replaces the default, which leaves the slow tests out.
+    tests = Step("tests", tests_on(2, "gpu and not slow"), TEST_LIMIT, ONE_THREAD, (ALL_PASSED,))
     benchmark = [sys.executable, "-m", "bench.micro", "--device", "cuda", "--quick"]
     benchmark += ["--out", str(logs / "benchmarks.json")]
-    return [built, *tested, run(logs, Step("benchmarks", benchmark, BENCHMARK_LIMIT))]
+    return [
+        [build_step(architecture)],
+        [tests, *map(sanitizer_step, ["memcheck", "racecheck"])],
+        [Step("benchmarks", benchmark, BENCHMARK_LIMIT)],
+    ]
+
+
+def rehearsed(step: Step) -> Step:
+    """A sanitizer cannot start without a card, so its tests are only collected."""
+    command, evidence = step.command, step.evidence
+    if step.name == "build":
+        command = [sys.executable, "tests/emulator/build.py"]
+    elif step.name == "tests":
+        command = tests_on(1, command[-1])
+    elif step.name == "benchmarks":
+        command = ["cpu" if word == "cuda" else word for word in command]
+    else:
+        command, evidence = [*SANITIZED_TESTS, "--collect-only"], (r"\d+/\d+ tests collected",)
+    environment = step.environment | {"VCFAST_GPU_BACKEND": "emulated"}
+    return Step(step.name, command, REHEARSAL_LIMIT, environment, evidence)
+
+
+def check(stages: list[list[Step]], logs: Path) -> list[Outcome]:
+    outcomes: list[Outcome] = []
+    for steps in stages:
+        with ThreadPoolExecutor(len(steps)) as pool:
+            outcomes += pool.map(partial(run, logs), steps)
+        if not outcomes[0].passed:  # the build
+            break
+    return outcomes
 
 
 def report(heading: str, outcomes: list[Outcome]) -> str:
@@ -146,10 +181,8 @@ def report(heading: str, outcomes: list[Outcome]) -> str:
     return "\n".join(lines)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--logs", type=Path, default=ROOT / "build" / "gpu-check")
-    logs = parser.parse_args().logs.resolve()
+def find_card() -> tuple[str, str]:
+    """Returns its architecture, and a line that describes it."""
     try:
         import torch
     except ImportError:
@@ -157,10 +190,25 @@ def main() -> int:
     if not torch.cuda.is_available():
         sys.exit(f"gpu-check needs a GPU, and torch {torch.__version__} finds none")
     architecture = "{}{}".format(*torch.cuda.get_device_capability())
-    heading = f"{torch.cuda.get_device_name()}, sm_{architecture}, torch {torch.__version__}"
+    return (
+        architecture,
+        f"{torch.cuda.get_device_name()}, sm_{architecture}, torch {torch.__version__}",
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--logs", type=Path, default=ROOT / "build" / "gpu-check")
+    parser.add_argument("--rehearse", action="store_true")
+    arguments = parser.parse_args()
+    logs = arguments.logs.resolve()
+    architecture, heading = ("", "the emulator") if arguments.rehearse else find_card()
+    stages = steps_on(architecture, logs)
+    if arguments.rehearse:
+        stages = [[*map(rehearsed, steps)] for steps in stages]
     print(f"Checking on {heading}", flush=True)
     logs.mkdir(parents=True, exist_ok=True)
-    outcomes = check(architecture, logs)
+    outcomes = check(stages, logs)
     print(report(heading, outcomes), f"Full logs: {logs}", sep="\n")
     return 0 if all(outcome.passed for outcome in outcomes) else 1
 

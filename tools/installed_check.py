@@ -30,7 +30,7 @@ def check_answers() -> None:
     torch.testing.assert_close(vcfast.gaussian_gram(x, gamma=0.1), expected)
     # Orthogonal unit rows in classes of 50: D² = 1/50 + 1/50 for every pair.
     rows = torch.eye(500, requires_grad=True)
-    loss = torch.compile(vcfast.VCLoss(), backend="aot_eager", fullgraph=True)(
+    loss = torch.compile(vcfast.VCLoss("margin"), backend="aot_eager", fullgraph=True)(
         rows, torch.arange(500) % 10
     )
     loss.backward()
@@ -41,7 +41,15 @@ def check_answers() -> None:
     assert accuracy > 0.9, f"the selector's accuracy is {accuracy}"
 
 
+def check_threads() -> None:
+    """Before scikit-learn is imported, which brings an OpenMP runtime of its own."""
+    mapped = {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
+    runtimes = [path for path in mapped if "libgomp" in path]
+    assert len(runtimes) == 1, f"torch's OpenMP runtime is not the only one: {runtimes}"
+
+
 if __name__ == "__main__":
     check_build(sys.argv[1], *(flag == "1" for flag in sys.argv[2:]))
+    check_threads()
     check_answers()
     print(f"torch {torch.__version__}, {vcfast.build_info()}")

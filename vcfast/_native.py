@@ -92,9 +92,10 @@ def multiprocessors(gpu: torch.device) -> int:
     return torch.cuda.get_device_properties(gpu).multi_processor_count
 
 
-def upload(array: np.ndarray, device: torch.device) -> Tensor:
-    """Returns the array as a tensor, without waiting for a device. On the CPU it is no copy."""
-    return torch.from_numpy(array).to(device, non_blocking=True)
+def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """Returns the values on a device, without waiting for a GPU. On the CPU they are no copy."""
+    tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values
+    return tensor.to(device, non_blocking=is_gpu(device))  # a copy to the host must be waited for
 
 
 def new_matrix(like: Placed, rows: int, columns: int) -> Tensor:

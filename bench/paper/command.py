@@ -14,7 +14,7 @@ def parse(
     parser: argparse.ArgumentParser, quick: dict[str, object], needs_data: bool = True
 ) -> argparse.Namespace:
     """`quick` is the defaults under --quick."""
-    parser.add_argument("--data", type=Path, help="the folder that docs/benchmarks.md describes")
+    parser.add_argument("--data", type=Path, help="the folder that bench.fetch writes")
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--out", type=Path, default="bench/results/paper", help="a folder")
     parser.add_argument(

@@ -7,6 +7,8 @@
 
 #ifdef __SSE2__
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include "common/types.h"
@@ -52,6 +54,9 @@ VCFAST_INLINE Vec<T> multiply_add(T a, Vec<T> b, Vec<T> sum) {
 #elif defined(__AVX2__)
   if constexpr (sizeof(T) == 4) return _mm256_fmadd_ps(splat(a), b, sum);
   if constexpr (sizeof(T) == 8) return _mm256_fmadd_pd(splat(a), b, sum);
+#elif defined(__aarch64__)
+  if constexpr (sizeof(T) == 4) return vfmaq_n_f32(sum, b, a);
+  if constexpr (sizeof(T) == 8) return vfmaq_n_f64(sum, b, a);
 #else
   return a * b + sum;
 #endif

@@ -57,7 +57,7 @@ template <class T, class Body>
 VCFAST_DEVICE void for_each_row_of_lane(const Problem<T>& problem, Body body) {
   for (Index p = lane(); p < problem.size(); p += kWarpSize) {
     const bool is_second = p >= problem.first.size;
-    const Side side = is_second ? problem.second : problem.first;
+    const Side side = is_second ? Side(problem.second) : Side(problem.first);
     const Index i = is_second ? p - problem.first.size : p;
     body(side.begin + i, side.weights_at + i);
   }

@@ -39,7 +39,7 @@ def launches(backend, monkeypatch):
 
 class HostReads(TorchFunctionMode):
     """Counts the calls that would wait for a device, taking all tensors to be on one except what
-    came from `cpu`."""
+    came from `cpu`. A blocking upload waits too."""
 
     WAITING = frozenset(
         {"cpu", "item", "tolist", "__int__", "__float__", "__bool__", "__index__"}
@@ -51,12 +51,17 @@ class HostReads(TorchFunctionMode):
         self.found = []
 
     def __torch_function__(self, function, types, arguments=(), named=None):
-        result, name = function(*arguments, **named or {}), function.__name__
+        named = named or {}
+        result, name = function(*arguments, **named), function.__name__
         tensors = [t for t in tree_leaves(arguments) if isinstance(t, torch.Tensor)]
         is_on_host = tensors and all(hasattr(t, "is_on_host") for t in tensors)
         is_masked = "etitem" in name and any(t.dtype == torch.bool for t in tensors[1:])
         if (name in self.WAITING or is_masked) and not is_on_host:
             self.found.append(name)
+        is_moved = name == "to" and [type(part) for part in arguments[1:]] == [torch.device]
+        is_made_there = name in ("tensor", "as_tensor") and "device" in named
+        if is_made_there or (is_moved and not named.get("non_blocking")):
+            self.found.append("upload")
         if isinstance(result, torch.Tensor) and (name == "cpu" or (is_on_host and name != "to")):
             result = result.detach()
             result.is_on_host = True
@@ -78,7 +83,8 @@ def test_reads_are_seen(backend):
     x = torch.ones(3)
     with HostReads() as reads:
         assert int(x.sum()) == len(x[x > 0]) == x.cpu().sum().item()
-    assert reads.found == ["__int__", "__getitem__", "cpu"]
+        x.to(x.device), torch.tensor([1], device=x.device), _native.upload(x, x.device)
+    assert reads.found == ["__int__", "__getitem__", "cpu", "upload", "upload"]
 
 
 @pytest.mark.parametrize(("objective", "ours"), [("margin", 5), ("closest", 5), ("ratio", 6)])
@@ -104,6 +110,24 @@ def test_a_selection_of_one_family(launches):
     assert np.median(launches["Span"]) >= MULTIPROCESSORS
     *search, _final_fit = launches["SolveExact"]
     assert min(search) >= MULTIPROCESSORS
+
+
+@pytest.mark.heavy
+def test_a_default_selection(launches):
+    with HostReads() as reads:
+        KernelSelector().fit(*noisy_table(200))
+    assert "upload" not in reads.found
+    assert len(reads.found) <= 0, reads.found
+
+
+@pytest.mark.heavy
+def test_a_fit_on_a_basis(launches):
+    """Its steps are taken on the host, so only the copies count."""
+    X, y = noisy_table(600)
+    with HostReads() as reads:
+        HullClassifier(max_basis=50).fit(X, y).predict(X)
+    assert "upload" not in reads.found
+    assert reads.found.count("cpu") <= 0, reads.found.count("cpu")
 
 
 @pytest.mark.heavy

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from .. import _thresholds as thresholds
 from .._inputs import as_matrix
-from .._matrix import Samples, SparseRows
+from .._matrix import Samples, SparseRows, upload
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,10 @@ def working_type(X: Any) -> type:
 
 
 def as_features(X: Any, device: Any) -> Samples:
-    return (SparseRows.from_csr(X) if sparse.issparse(X) else as_matrix(X, "X")).to(device)
+    device = torch.device(device or "cpu")
+    if sparse.issparse(X):
+        return SparseRows.from_csr(X).to(device)
+    return upload(as_matrix(X, "X"), device)
 
 
 def dense(X: Any) -> np.ndarray:

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from .. import _thresholds as thresholds
 from .._inputs import as_matrix, check_supported, require_samples
+from .._matrix import upload
 from .cells import by_name, cells_of, is_missing, names_of
 from .dataset import Dataset
 from .rows import Rows, shifted, working_type
@@ -200,7 +201,7 @@ def prepare(
     dtype, gram = working_type(X), None
     if estimator._is_precomputed():
         gram = as_matrix(X.astype(dtype, copy=False), "X")
-        X, gram = gram.numpy(), gram.to(device)
+        X, gram = gram.numpy(), upload(gram, device)
         require_samples(gram, is_precomputed=True, name="X")
     elif sparse.issparse(X):
         X = sparse.csr_array(X)  # the check may change its object, and a matrix's * is a product

@@ -7,12 +7,14 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import torch
 from scipy import sparse
 
 from .._columns.column_map import ColumnMap
 from .._model.calibration import Calibration
 from .._model.expansion import Expansion
 from .._model.model import Model, Sample
+from .._native import build_info
 from .held_out_rows import HeldOutRows
 
 State = dict[str, Any]
@@ -48,6 +50,8 @@ def loaded(state: State, defaults: State) -> State:
         raise ValueError(
             "this estimator was stored by a later release of vcfast; upgrade to load it"
         )
+    if not _is_present(state["device"]):
+        state["device"] = None
     if (model := state.get("_model")) is not None:
         parts = {
             name: _rows(value, model["n_features"]) for name, value in model["expansion"].items()
@@ -60,6 +64,13 @@ def loaded(state: State, defaults: State) -> State:
     if (held_out := state.get("_held_out")) is not None:
         state["_held_out"] = HeldOutRows(None, *held_out)
     return state
+
+
+def _is_present(device: Any) -> bool:
+    """A model that was fitted on a GPU predicts on the CPU where it finds none."""
+    if not str(device).startswith("cuda"):
+        return True
+    return build_info()["cuda"] and (torch.device(device).index or 0) < torch.cuda.device_count()
 
 
 def _plain(rows: Any) -> Any:

@@ -81,7 +81,9 @@ class Evaluator:
             folds = [fold for fold, part in zip(stage.folds, own, strict=True) if len(part.places)]
             if folds and stage.basis_share:
                 primal = Primal(data, basis, start.kernel, self.workers)
-                criteria.append(PrimalFolds(primal, folds, memory.within_free_memory(self.solver)))
+                criteria.append(
+                    PrimalFolds(primal, folds, memory.within_free_memory(self.solver, data))
+                )
             elif folds:
                 jobs, room = self._jobs_and_room(data, len(cross_fits), size)
                 limits = self.solver, self.max_support, room
@@ -95,7 +97,9 @@ class Evaluator:
         memory.require_free(
             least * size, data, "A smaller Exact(memory=...) searches on fewer rows."
         )
-        room = memory.within_free_memory(self.solver)._budget - memory.search_bytes(data, batch)
+        room = memory.within_free_memory(self.solver, data)._budget - memory.search_bytes(
+            data, batch
+        )
         matrices = max(room // size, least)
         most = 1 if data.is_on_gpu else self.workers.count  # jobs would split a GPU's launches
         jobs = max(min(most, matrices // (least + maps - 1)), 1)

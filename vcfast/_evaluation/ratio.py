@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from .._matrix import upload
 from .._solver import Exact, Problem, Program, Status
 from .criterion import Batch, Outcome, StoredCriterion, solve_from, stacked
 
@@ -36,7 +37,7 @@ class Ratio(StoredCriterion):
         hulls = solve_from(
             problem, Program.HULLS, stacked(batch.starts, Program.HULLS), is_hopeless
         )
-        unfinished = (hulls.status == Status.STOPPED).any(1).to(hulls.values.device) & is_exact
+        unfinished = upload((hulls.status == Status.STOPPED).any(1) & is_exact, hulls.values.device)
         dropped = unfinished & (ratios(hulls.values) > to_beat)
         # A candidate that ran out of steps must not win on a value that it has not proved.
         values = ratios(hulls.values - hulls.gaps * (unfinished & ~dropped)[:, None]).tolist()

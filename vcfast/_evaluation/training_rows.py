@@ -1,6 +1,7 @@
 """Every training row's held-out probabilities, and the scores that prediction sets need."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +78,7 @@ class TrainingRows:
         return len(self.data) <= thresholds.EXACT_ROWS
 
     def conformal(self) -> Conformal:
-        return Conformal.of(self.held_out, self._of(self.held_out), self.splitter.groups)
+        return Conformal.of(self.held_out, self._of_calibration_rows, self.splitter.groups)
 
     def probabilities(self) -> np.ndarray:
         """Returns [the user's rows, classes]."""
@@ -85,9 +86,10 @@ class TrainingRows:
         found = np.full((len(data.y), len(data.sizes)), np.nan)
 
         def take(held_out: HeldOut) -> None:
+            own = self._of_calibration_rows if held_out is self.held_out else self._of(held_out)
             rows, first = np.unique(held_out.data.index[held_out.rows], return_index=True)
             is_new = np.isnan(found[rows, 0])
-            found[rows[is_new]] = self._of(held_out)[first[is_new]]
+            found[rows[is_new]] = own[first[is_new]]
             if held_out.data.is_merged:
                 is_copy = np.isnan(found[data.index, 0])
                 found[data.index[is_copy]] = found[representatives(data)[is_copy]]
@@ -108,6 +110,10 @@ class TrainingRows:
             rows = data.rows.X[unweighted]
             found[unweighted] = np.exp(self.model.log_probabilities(rows, data.device))
         return found
+
+    @cached_property
+    def _of_calibration_rows(self) -> np.ndarray:
+        return self._of(self.held_out)
 
     def _of(self, held_out: HeldOut) -> np.ndarray:
         sample, rows = self.model.sample, self.data.rows

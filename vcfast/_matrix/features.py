@@ -153,6 +153,8 @@ class FeatureMatrix(KernelMatrix):
 
     def rows_of_new(self, new: Samples) -> Tensor:
         """Returns K(new rows, these rows)."""
+        if isinstance(new, SparseRows):  # the second operand is laid out afresh in each call
+            return self._against(new).T.contiguous()
         return gram(self._relative_kernel, new, self.features, self.centre)
 
     def _against(self, new: Samples) -> Tensor:

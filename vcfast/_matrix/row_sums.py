@@ -27,8 +27,10 @@ class RowSums:
         return 1 if self.starts is None else self.starts.shape[0] - 1
 
     def to(self, device: torch.device) -> "RowSums":
-        starts = None if self.starts is None else self.starts.to(device)
-        return RowSums(self.rows.to(device), self.weights.to(device), starts)
+        starts = None if self.starts is None else _native.upload(self.starts, device)
+        return RowSums(
+            _native.upload(self.rows, device), _native.upload(self.weights, device), starts
+        )
 
     def of(self, matrix: Tensor) -> Tensor:
         """Returns a row in float64 for each sum."""

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._native import upload
+
 
 @dataclass(frozen=True)
 class SparseRows:
@@ -52,8 +54,9 @@ class SparseRows:
         return zeros.index_put_((rows, self.features.long()), self.values)
 
     def to(self, device: Any, dtype: torch.dtype | None = None) -> "SparseRows":
-        features, begins, ends = (t.to(device) for t in (self.features, self.begins, self.ends))
-        return SparseRows(self.values.to(device, dtype), features, begins, ends, self.columns)
+        parts = self.values, self.features, self.begins, self.ends
+        values, features, begins, ends = (upload(part, device) for part in parts)
+        return SparseRows(values.to(dtype=dtype), features, begins, ends, self.columns)
 
 
 Samples = Tensor | SparseRows

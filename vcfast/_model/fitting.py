@@ -26,7 +26,7 @@ def fit_model(
     on_progress: Callable[[str], None] = lambda _: None,
 ) -> tuple[Model, Tensor | None]:
     """Returns the model, and for a fit in the dual the hulls' weights, which are a warm start."""
-    solver = within_free_memory(planner.solver)
+    solver = within_free_memory(planner.solver, data)
     if planner.may_be_primal(data, kernel, C):  # the distinct rows may be few enough for the dual
         data = merged(data)
     if planner.is_primal(data, kernel, C):

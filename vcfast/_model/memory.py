@@ -7,6 +7,8 @@ limits what is kept to save time, or else refuses the work.
 import math
 from dataclasses import replace
 
+import torch
+
 from .. import _thresholds as thresholds
 from .._data.dataset import Dataset
 from .._memory import MACHINE_BYTES, free_bytes
@@ -62,17 +64,28 @@ def most_stored_rows(data: Dataset, solver: Solver, matrices: int) -> int:
     return min((math.isqrt(half_row**2 + entry * budget) - half_row) // entry, len(data))
 
 
-def within_free_memory(solver: Solver) -> Solver:
-    usable = max(int(thresholds.USABLE_SHARE * free_bytes()), LEAST_MEMORY)
+def _free_and_whole(data: Dataset) -> tuple[int, int]:
+    """Returns the bytes of the device that the matrices will be on."""
+    if data.device.type != "cuda":
+        return free_bytes(), MACHINE_BYTES
+    free, whole = torch.cuda.mem_get_info(data.device)
+    cached = torch.cuda.memory_reserved(data.device) - torch.cuda.memory_allocated(data.device)
+    return free + cached, whole
+
+
+def within_free_memory(solver: Solver, data: Dataset) -> Solver:
+    usable = max(int(thresholds.USABLE_SHARE * _free_and_whole(data)[0]), LEAST_MEMORY)
     if isinstance(solver, Exact) and usable < solver.memory:
         return replace(solver, memory=usable)
     return solver
 
 
 def require_free(needed: float, data: Dataset, remedy: str) -> None:
-    if needed > (free := free_bytes()):
+    free, whole = _free_and_whole(data)
+    if needed > free:
+        owner = "card" if data.device.type == "cuda" else "machine or container"
         raise MemoryError(
             f"this fit to {len(data):,} rows needs {needed / 2**20:,.0f} MiB more memory, and "
-            f"{max(free, 0) / 2**20:,.0f} are free of the {MACHINE_BYTES / 2**20:,.0f} that this "
-            f"machine or container has. {remedy}"
+            f"{max(free, 0) / 2**20:,.0f} are free of the {whole / 2**20:,.0f} that this {owner} "
+            f"has. {remedy}"
         )

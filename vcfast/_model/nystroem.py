@@ -17,7 +17,7 @@ class Pilot:
     def __init__(self, data: Dataset, kernel: Kernel, C: float, budget: int) -> None:
         self.data, self.kernel = data, kernel
         self.sample = sample = data.subset(thresholds.PILOT_ROWS, favours_rare=True)
-        solver = within_free_memory(Exact(thresholds.RANKING_TOL, memory=budget))
+        solver = within_free_memory(Exact(thresholds.RANKING_TOL, memory=budget), data)
         problem = Problem(sample.matrix(kernel), sample.classes_by_row, sample.ridges([C]), solver)
         planes = Hyperplanes.of(problem.solve(Program.HULLS), sample.slots)
         self.multipliers, self.offsets = (part[0].cpu().numpy() for part in planes)

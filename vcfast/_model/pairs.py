@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import _thresholds as thresholds
-from .._matrix import RowSums
+from .._matrix import RowSums, upload
 from .._solver import pairs_of
 
 _STRIP_ROWS, _LEAST_ROWS = 64, 4  # which fill the vector lanes
@@ -51,7 +51,7 @@ class Pairs:
         signed = self._signed(scores)
         np.put_along_axis(signed, self._places[codes].T, margins, 0)
         np.put_along_axis(signed, self._places[:, codes], -margins, 0)
-        return torch.from_numpy(signed[1 : len(self) + 1]).to(scores.device)
+        return upload(signed[1 : len(self) + 1], scores.device)
 
     def _signed(self, scores: Tensor) -> np.ndarray:
         on_host = scores.cpu().numpy()

@@ -15,7 +15,7 @@ from .._columns.column_map import ColumnMap
 from .._data.dataset import needs_centring
 from .._data.rows import as_features, dense, for_the_kernel, medians_of
 from .._functions.kernels import Kernel, Precomputed, spec_of
-from .._matrix import FeatureMatrix, Samples, is_gpu, kernel_matrix
+from .._matrix import FeatureMatrix, Samples, is_gpu, kernel_matrix, upload
 from .._solver import pair_sums
 from .expansion import Expansion, to_slots
 from .pairs import pairs_among
@@ -57,11 +57,11 @@ class KernelPredictor:
         if needs_centring(vectors, kernel):
             self.origin = medians_of(for_the_kernel(vectors, columns, None, self.dtype))
         self.expansion, x = expansion, self._on_device(vectors)
-        self.pairs = pairs_among(len(expansion.sizes), x.device)
+        self.pairs, self.device = pairs_among(len(expansion.sizes), x.device), x.device
         # One sum of an exact model's weights is taken without storing the kernel's values.
         self.kernel_values = len(x) * (len(self.pairs) > 1 or not expansion.is_exact)
         is_stored = isinstance(kernel, Precomputed)
-        index = torch.tensor(expansion.support, device=x.device) if is_stored else None
+        index = upload(expansion.support.copy(), x.device) if is_stored else None
         self.matrix = kernel_matrix(spec_of(kernel, x.device), x, index)
         # With a few classes, all of their pairs cost no more.
         has_many = len(expansion.sizes) >= thresholds.KNOCKOUT_CLASSES and not is_gpu(x.device)
@@ -71,7 +71,7 @@ class KernelPredictor:
     def _sums_and_offsets(self) -> tuple[Callable[[Samples], Tensor], Tensor]:
         expansion, pairs = self.expansion, self.pairs
         codes, multipliers, offsets = (
-            torch.tensor(array, device=self.matrix.device)
+            upload(np.array(array), self.matrix.device)
             for array in (expansion.codes, expansion.multipliers, expansion.offsets)
         )
         sums = self.matrix.sums_for_new_rows(pair_sums(multipliers, codes), not expansion.is_exact)

@@ -86,7 +86,8 @@ class LinearExplainer(_Explainer):
 class ProductExplainer(_Explainer):
     def __init__(self, model: Model, device: Any) -> None:
         super().__init__(model)
-        expansion, self.device = model.mapped_expansion, torch.device(device or "cpu")
+        expansion = model.mapped_expansion
+        self.device = torch.empty(0, device=device or "cpu").device  # which card
         if (values := len(expansion.support) * self.width) > thresholds.MOST_EXPLAINED_VALUES:
             raise MemoryError(
                 f"explaining this kernel takes a number for each support vector and column, "

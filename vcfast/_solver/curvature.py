@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._matrix import Factor, RowSource, products_of_rows
+from .._matrix import Factor, RowSource, products_of_rows, upload
 
 WIDEST_LINEAR = 2048  # beyond this, only the diagonal is estimated
 # So many rows for each weight give the Hessian to about a third, in every direction.
@@ -36,12 +36,14 @@ class Curvature:
         self.mean, self.scatter = self._moments(rows[sample], torch.from_numpy(weights))
         if regulariser is not None and len(sample) < np.count_nonzero(counted):
             # A basis row that lies apart has few rows near it, and the sample may have none.
-            self.scatter += np.median(weights) * products_of_rows(regulariser.to(rows.device)).cpu()
+            self.scatter += (
+                np.median(weights) * products_of_rows(upload(regulariser, rows.device)).cpu()
+            )
         self.rescale(costs)
 
     def _moments(self, rows: RowSource, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the weighted mean of Φ's rows, and their scatter about it or its diagonal."""
-        weights, width = weights.to(rows.device), len(self.factor)
+        weights, width = upload(weights, rows.device), len(self.factor)
         sums, scatter = weights.new_zeros(width), weights.new_zeros([width] * (1 + self.is_full))
         size = _ROWS_AT_ONCE if self.is_full else self.factor.rows_a_block(rows)
         for at in range(0, len(rows), size):

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._matrix import Block, Factor, RowSource, SpreadRows
+from .._matrix import Block, Factor, RowSource, SpreadRows, upload
 
 _MOST_CROSSING_SHARE = 0.2  # their blocks are computed, where those of a pass may be kept
 
@@ -48,13 +48,14 @@ def _pass_over_shard(
     blocks: _Blocks, rows: RowSource, start: int, costs: Tensor, place: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Returns the shortfalls and the pull."""
-    costs, place = costs.to(rows.device), place.to(rows.device)
+    costs, place = upload(costs, rows.device), upload(place, rows.device)
     weights, rest = place[:-1], 1 - place[-1]
     shortfalls, pull = torch.empty_like(costs), torch.zeros_like(weights)
     for part, block in blocks.of(rows, start):
         short = torch.sub(rest, block.times(weights), out=shortfalls[part])
         pull += block.weighted_sum(short.relu().mul_(costs[part]))
-    return shortfalls.cpu(), pull.cpu()
+    on_host = torch.cat([shortfalls, pull]).cpu()  # in one wait
+    return on_host[: len(costs)], on_host[len(costs) :]
 
 
 class Passes:
@@ -107,10 +108,8 @@ class Passes:
         for at in range(0, len(crossing), size):
             rows = crossing[at : at + size]
             block, is_second = self.factor.block(self.rows[rows.numpy()]), rows >= self._first_size
-            for pull, is_own in zip(pulls, (~is_second, is_second), strict=True):
-                pull += block.weighted_sum(
-                    (missing[at : at + size] * is_own).to(self.rows.device)
-                ).cpu()
+            sides = missing[at : at + size] * torch.stack([~is_second, is_second])
+            pulls += torch.stack([*map(block.weighted_sum, upload(sides, self.rows.device))]).cpu()
         return self._sums(shortfalls, pulls)
 
     def by_side(self, by_row: Tensor) -> tuple[Tensor, ...]:
