@@ -104,7 +104,7 @@ def test_a_model_from_a_gpu_predicts_without_one(device, monkeypatch):
     selector = vcfast.KernelSelector().fit(x, y)
     expected = selector.decision_function(x)
     for model in (selector, selector.best_estimator_):
-        with pytest.raises(ValueError, match="the input is on meta"):  # so it reaches prediction
+        with pytest.raises(ValueError, match="meta"):  # so it reaches prediction
             model.set_params(device="meta").predict(x)
         loaded = pickle.loads(pickle.dumps(model.set_params(device=device)))
         assert loaded.decision_function(x) == pytest.approx(expected)

@@ -15,6 +15,7 @@ from .._columns.column_map import ColumnMap
 from .._data.dataset import needs_centring
 from .._data.rows import as_features, dense, for_the_kernel, medians_of
 from .._functions.kernels import Kernel, Precomputed, spec_of
+from .._inputs import check_supported
 from .._matrix import FeatureMatrix, Samples, is_gpu, kernel_matrix, upload
 from .._solver import pair_sums
 from .expansion import Expansion, to_slots
@@ -49,7 +50,8 @@ class KernelPredictor:
         dtype: type,
         device: Any,
     ) -> None:
-        vectors, self.columns, self.device, self.origin = expansion.vectors, columns, device, None
+        vectors, self.columns, self.origin = expansion.vectors, columns, None
+        self.device = check_supported(torch.device(device or "cpu"), "this estimator")
         self.dtype, self.is_sparse = (
             np.promote_types(dtype, vectors.dtype),
             sparse.issparse(vectors),
