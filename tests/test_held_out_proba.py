@@ -138,3 +138,20 @@ def test_what_cannot_be_given_is_refused(small_is_large):
     with pytest.raises(RuntimeError, match="X was changed after the fit"):
         _ = model.held_out_proba_
     assert np.array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize("model", [KernelSelector(), HullClassifier()], ids=str)
+def test_a_constant_column_tells_nothing(model):
+    model.set_params(probability=True).fit(X := np.zeros((90, 1)), np.arange(90) % 3 == 0)
+    for found in (model.predict_proba(X), model.held_out_proba_):
+        assert found[:, 1] == pytest.approx(1 / 3, abs=0.02)
+    assert getattr(model, "best_score_", 2 / 3) == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_sets_cover_rows_that_tie(seed):
+    random = np.random.default_rng(seed)
+    X = random.integers(2, size=(10_500, 1))
+    y = (random.random(len(X)) < np.array([0.15, 0.7])[X[:, 0]]).astype(int)
+    sets = KernelSelector(probability=True).fit(X[:500], y[:500]).predict_set(X)
+    assert sets[np.arange(len(X)), y].mean() > 0.88

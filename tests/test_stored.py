@@ -104,8 +104,8 @@ def test_a_model_from_a_gpu_predicts_without_one(device, monkeypatch):
     selector = vcfast.KernelSelector().fit(x, y)
     expected = selector.decision_function(x)
     for model in (selector, selector.best_estimator_):
-        with pytest.raises(ValueError, match="meta"):  # so it reaches prediction
-            model.set_params(device="meta").predict(x)
+        with pytest.raises(ValueError, match="mps"):  # so it reaches prediction
+            model.set_params(device="mps").predict(x)
         loaded = pickle.loads(pickle.dumps(model.set_params(device=device)))
         assert loaded.decision_function(x) == pytest.approx(expected)
 

@@ -26,7 +26,9 @@ from vcfast._columns.level_means import Labels, level_means
 
 pytestmark = [
     pytest.mark.heavy,
-    pytest.mark.filterwarnings("error", "ignore::DeprecationWarning:skl2onnx"),
+    pytest.mark.filterwarnings(
+        "error", "ignore::DeprecationWarning:skl2onnx", "ignore::PendingDeprecationWarning"
+    ),
 ]
 EFFECTS = np.random.default_rng(9).normal(size=1000)
 
@@ -351,3 +353,37 @@ def test_a_cell_that_predict_refuses_gets_no_label():
     labels = served(KernelSelector().fit(X, y), None, X[:2].assign(when=["soon", X.when[1]]), 0)
     assert labels[0] == np.iinfo(np.int64).min
     assert labels[1] in (0, 1)
+
+
+def test_an_exported_file_takes_no_rows():
+    X, y, _ = visits(200)
+    X = X.astype({"when": str})
+    assert served(KernelSelector().fit(X, y), None, X[:0]).shape == (0, 2)
+
+
+def test_durations_and_times_are_seconds():
+    seconds = np.random.default_rng(0).integers(86_400, size=200)
+    spans, y = pl.DataFrame({"t": pd.to_timedelta(seconds, unit="s").as_unit("us")}), seconds > 3e4
+    times = pl.DataFrame({"t": [datetime.time(s // 3600, s // 60 % 60, s % 60) for s in seconds]})
+    model = KernelSelector().fit(spans, y)
+    for X in (spans.cast(pl.Duration("ms")), spans.to_pandas(), times, spans.to_arrow()):
+        assert model.decision_function(X) == pytest.approx(model.decision_function(spans))
+    assert model.score(times, y) > 0.97
+
+
+@pytest.mark.parametrize("levels", [[1, "a", 0.1], [2**60, 2**60 + 1, 2**60 + 2]])
+@pytest.mark.parametrize("dtype", [object, "category"])
+def test_a_row_alone_has_the_level_that_it_had_among_all(levels, dtype):
+    X = pd.DataFrame({"c": pd.Series(levels * 20, dtype=dtype)})
+    model = KernelSelector().fit(X, np.arange(60) % 3)
+    assert [model.predict(X[at : at + 1])[0] for at in range(3)] == [0, 1, 2]
+
+
+def test_other_ways_to_hold_rows():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 2)), columns=[*"ab"])
+    model, gappy = KernelSelector().fit(X, X.a > 0), X.astype(object)
+    gappy.loc[0, "b"] = pd.NA
+    assert np.array_equal(model.predict(gappy), model.predict(gappy.astype("Float64")))
+    with pytest.raises(TypeError, match="lazy frame; collect it"):
+        model.predict(pl.from_pandas(X).lazy())
+    assert fitted().explain(pa.Table.from_pandas(visits(3)[0])).data.shape == (3, 7)

@@ -44,7 +44,9 @@ struct LeftOutRow {
   VCFAST_SHARED double shift(double total_pull) const {
     constexpr double kRemoved = 0.999, kRoundOffs = 64;
     const double common = total_pull > 0 ? share * pull_of(span_sq) / total_pull : 0;
-    return (fall() + multiplier * ridge) * (kRemoved * common - kRoundOffs * kEpsilon<T>);
+    const double shortfall = fall() + multiplier * ridge;
+    // The estimate overshoots for a row with much of its pair's weight.
+    return kRemoved * std::fmin(shortfall * common, fall()) - kRoundOffs * kEpsilon<T> * shortfall;
   }
 };
 

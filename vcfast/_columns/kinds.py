@@ -66,7 +66,12 @@ class Column:
 class Number(Column):
     kind = "number"
     pattern: ClassVar[str] = NUMBER
-    accepts: ClassVar[tuple[str, ...]] = ("numbers", "whole numbers", "numbered levels")
+    accepts: ClassVar[tuple[str, ...]] = (
+        "numbers",
+        "whole numbers",
+        "numbered levels",
+        "durations",
+    )
     gap_words: tuple[str, ...] | None = None
     """If it came as strings, those that stand for a gap, such as "?"."""
 
@@ -158,9 +163,10 @@ class Category(Column):
 
     def read(self, cells: Cells) -> np.ndarray:
         is_expected = cells.holds == "strings" or (self.is_numbered and cells.holds != "dates")
-        if not (is_expected or cells.is_empty):
-            raise _changed(cells, "strings")
-        cells = cells.as_strings()
+        given, cells = cells, cells.as_strings()
+        # A few rows of a mixed column may all be numbers.
+        if not (is_expected or all(word == GAP or word in self._codes for word in cells.levels)):
+            raise _changed(given, "strings")
         codes = [self._codes.get(level, self.new_code) for level in cells.levels]
         return np.array(codes, float)[cells.values]
 

@@ -1,5 +1,6 @@
 """Reads a frame's or an array's columns as numbers, dates or words, whichever library holds it."""
 
+from datetime import time, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any, Literal, NamedTuple
@@ -16,7 +17,7 @@ class Cells(NamedTuple):
     """One column."""
 
     name: Any
-    holds: Literal["numbers", "whole numbers", "numbered levels", "dates", "strings"]
+    holds: Literal["numbers", "whole numbers", "numbered levels", "durations", "dates", "strings"]
     values: np.ndarray
     """Numbers, or seconds since 1970, with NaN for a gap. For strings, places among the levels."""
     levels: tuple[str, ...] = ()
@@ -30,12 +31,13 @@ class Cells(NamedTuple):
         if self.holds == "strings":
             return self
         numbers, places = np.unique(self.values, return_inverse=True)
-        levels = (GAP if x != x else f"{x:.17g}" for x in numbers.tolist())
+        levels = (GAP if x != x else str(x).removesuffix(".0") for x in numbers.tolist())
         return Cells(self.name, "strings", places, tuple(levels))
 
 
 def as_frame(X: Any) -> Any:
-    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    if isinstance(frame := nw.from_native(X, pass_through=True), nw.LazyFrame):
+        raise TypeError("X is a lazy frame; collect it first")
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
@@ -80,7 +82,7 @@ def _of_series(series: Any) -> Cells:
         return Cells(name, "dates", series.dt.timestamp("us").cast(nw.Float64).to_numpy() / 1e6)
     if dtype == nw.Duration:
         milliseconds = series.dt.total_milliseconds().cast(nw.Float64)
-        return Cells(name, "numbers", milliseconds.to_numpy() / 1e3)
+        return Cells(name, "durations", milliseconds.to_numpy() / 1e3)
     cells = _of_objects(name, series.to_list())
     is_categorical = dtype in (nw.Categorical, nw.Enum) and cells.holds == "numbers"
     return cells._replace(holds="numbered levels") if is_categorical else cells
@@ -96,11 +98,26 @@ def _of_objects(name: Any, values: list[Any]) -> Cells:
         ) from None
     places = np.fromiter(map(distinct.__getitem__, values), int, len(values))
     found = [None if is_missing(value) else value for value in distinct]
-    if all(value is None or isinstance(value, Real | Decimal | np.bool_) for value in found):
+    if all(value is None or _is_number(value) for value in found):
         return Cells(name, "numbers", np.array(found, float)[places])
+    if all(isinstance(value, time | timedelta | None) for value in found):
+        return Cells(name, "durations", np.array([*map(_seconds, found)])[places])
     words = [GAP if value is None else str(value) for value in found]
     levels = {word: at for at, word in enumerate(dict.fromkeys(words))}
     return Cells(name, "strings", np.array([*map(levels.get, words)])[places], tuple(levels))
+
+
+def _is_number(value: Any) -> bool:
+    """An integer that a float cannot hold is a code."""
+    if isinstance(value, int):
+        return abs(value) <= 2**53
+    return isinstance(value, Real | Decimal | np.bool_)
+
+
+def _seconds(value: time | timedelta | None) -> float:
+    if isinstance(value, time):
+        return 3600 * value.hour + 60 * value.minute + value.second + value.microsecond / 1e6
+    return np.nan if value is None else value.total_seconds()
 
 
 def is_missing(value: Any) -> bool:

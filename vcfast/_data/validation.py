@@ -28,7 +28,7 @@ _FEATURE_CHECKS = {"accept_sparse": "csr", "dtype": _TYPES}
 _FEW_NUMBERS = 2**18
 _NUMBERS_ONLY = (
     "this estimator takes only numbers. KernelSelector takes a table as it is, and so does "
-    "HullClassifier with the columns that it chose."
+    "HullClassifier with a ColumnMap that the selector chose for such a table."
 )
 
 
@@ -61,7 +61,14 @@ def new_rows(estimator: Any, X: Any, fills: np.ndarray | None) -> Any:
     X = by_name(on_host(X), getattr(estimator, "feature_names_in_", None))
     finite = "allow-nan" if fills is not None and not sparse.issparse(X) else True
     with naming_the_column(X, may_have_gaps=finite is not True, advice="the fit had numbers"):
-        X = validate_data(estimator, X, reset=False, ensure_all_finite=finite, **_FEATURE_CHECKS)
+        checks = {"ensure_all_finite": finite, **_FEATURE_CHECKS}
+        try:
+            X = validate_data(estimator, X, reset=False, **checks)
+        except TypeError:  # which scikit-learn gives for pandas' NA among objects
+            table = cells_of(X) or []
+            if [c.holds.endswith("numbers") for c in table] != [True] * estimator.n_features_in_:
+                raise
+            X = check_array(np.stack([cells.values for cells in table], 1), **checks)
     if finite is not True and fills is not None and (gaps := np.isnan(X)).any():
         return np.where(gaps, fills.astype(working_type(X)), X)
     return X

@@ -24,7 +24,10 @@ def shapley_values(model: Model, rows: Any, device: Any) -> tuple[np.ndarray, np
 
 def explanation(values: np.ndarray, bases: np.ndarray, X: Any, names: list[str]) -> Any:
     """shap's plots take only its own class."""
-    frame = as_frame(X)
-    data = np.asarray(dense(X)) if frame is None else frame.to_numpy()
+    if (frame := as_frame(X)) is None:
+        data = np.asarray(dense(X))
+    else:
+        are_numbers = all(dtype.is_numeric() for dtype in frame.schema.values())
+        data = frame.to_numpy() if are_numbers else np.array(frame.rows(), object)
     kind = import_module("shap").Explanation if find_spec("shap") else SimpleNamespace
     return kind(values=values, base_values=bases, data=data, feature_names=names)

@@ -53,6 +53,7 @@ def _draw_families(ax: "Axes", losses: dict[str, float]) -> None:
 def _draw_importances(ax: "Axes", importances: dict[str, float]) -> None:
     names = sorted(importances, key=importances.__getitem__)[-_MOST_COLUMNS:]
     labels = [name[: _MOST_LETTERS - 1] + "…" if name[_MOST_LETTERS:] else name for name in names]
+    labels = [label.replace("$", r"\$") for label in labels]  # or they would be formulas
     ax.barh(range(len(names)), [importances[name] for name in names], tick_label=labels)
     some = f": the first {len(names)} of {len(importances)}" * (len(names) < len(importances))
     ax.set(title=f"Columns that matter{some}", xlabel="mean absolute Shapley value")

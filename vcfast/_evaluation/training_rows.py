@@ -19,6 +19,9 @@ from .fitted import by_refits, by_spans
 from .held_out import HeldOut
 
 
+_SLACK = 1 - 1e-5  # for the round-off of float32
+
+
 class ChangedRowsError(RuntimeError):
     pass
 
@@ -34,9 +37,12 @@ class Conformal(NamedTuple):
     and how often that came true."""
 
     @classmethod
-    def of(cls, held_out: HeldOut, probabilities: np.ndarray, groups: int | None) -> "Conformal":
+    def of(
+        cls, held_out: HeldOut, probabilities: np.ndarray, fitted: np.ndarray, groups: int | None
+    ) -> "Conformal":
         data, rows = held_out.data, held_out.rows
-        of_truth = probabilities[np.arange(len(rows)), held_out.codes]
+        # New rows that equal these get the fitted probability, and must not all just miss the set.
+        of_truth = np.minimum(probabilities, fitted * _SLACK)[np.arange(len(rows)), held_out.codes]
         order, weights = (-of_truth).argsort(), data.sample_weights[rows]
         distinct = np.unique(rows)
         single = data.sample_weights * (1 if data.left_out_shares is None else data.left_out_shares)
@@ -78,7 +84,10 @@ class TrainingRows:
         return len(self.data) <= thresholds.EXACT_ROWS
 
     def conformal(self) -> Conformal:
-        return Conformal.of(self.held_out, self._of_calibration_rows, self.splitter.groups)
+        held_out, probabilities = self.held_out, self._of_calibration_rows
+        rows = self.data.rows.X[held_out.data.rows.index[held_out.rows]]
+        fitted = np.exp(self.model.log_probabilities(rows, self.data.device))
+        return Conformal.of(held_out, probabilities, fitted, self.splitter.groups)
 
     def probabilities(self) -> np.ndarray:
         """Returns [the user's rows, classes]."""

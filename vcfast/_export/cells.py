@@ -100,13 +100,14 @@ def _seconds(g: Graph, text: str) -> str:
             "Sum", *(g("Mul", n, s) for n, s in zip(numbers, (3600.0, 60.0, 1.0), strict=True))
         )
 
+    text = g("Concat", text, _strings("1970-01-01")[None], axis=0)  # no rows would give no parts
     text, ahead = parts(parts(text, "Z", 2, "0")[0], "+", 2, "0")
     year, month, text, behind = parts(text, "-", 4, "0")
     text, after_t = parts(text, "T", 2, "0")
     day, after_space = parts(text, " ", 2, "0")
     days = _days(g, *(g("Cast", part, to=DOUBLE) for part in (year, month, day)))
     clocks = *map(clock, (after_t, after_space, behind)), g("Neg", clock(ahead))
-    return g("Sum", g("Mul", days, 86_400.0), *clocks)
+    return g("Slice", g("Sum", g("Mul", days, 86_400.0), *clocks), [0], [-1])
 
 
 def _days(g: Graph, year: str, month: str, day: str) -> str:
