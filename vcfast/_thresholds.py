@@ -1,7 +1,7 @@
 """Every threshold by which selection and the estimators decide something, with its reason.
 
-`python -m bench.heuristics` switches the search's rules off in turn; docs/development/measurements.md
-has what each one buys.
+`python -m bench.heuristics` switches the search's rules off in turn.
+docs/development/measurements.md has what each one buys.
 """
 
 # Data

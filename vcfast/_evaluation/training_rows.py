@@ -18,7 +18,6 @@ from .._workers import Workers
 from .fitted import by_refits, by_spans
 from .held_out import HeldOut
 
-
 _SLACK = 1 - 1e-5  # for the round-off of float32
 
 
