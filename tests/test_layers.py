@@ -1,4 +1,4 @@
-"""The package's shape, as docs/development/architecture.md draws it, and what `help()` shows of it."""
+"""The layers of docs/development/architecture.md, and what `help()` shows of the package."""
 
 import ast
 import inspect
