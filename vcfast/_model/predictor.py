@@ -82,7 +82,7 @@ class KernelPredictor:
     @cached_property
     def _tables(self) -> dict[str, np.ndarray]:
         names, expansion = ("multipliers", "offsets"), self.expansion
-        tables = {name: np.require(getattr(expansion, name), float, "CW") for name in names}
+        tables = {name: np.require(getattr(expansion, name), float, ["C", "W"]) for name in names}
         return tables | {"starts": np.cumsum([0, *expansion.sizes])}
 
     def _on_device(self, rows: Any) -> Samples:
