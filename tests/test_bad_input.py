@@ -1,7 +1,6 @@
 import math
 import shutil
 
-import numpy as np
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -10,17 +9,22 @@ import vcfast
 from tests.helpers import noisy_table
 from vcfast import Exact, Gaussian, Polynomial, Precomputed, SoftmaxAdam, _native
 
+
+def logits_for(x):
+    return torch.zeros(len(x), device=x.device)
+
+
 LABELS = [0, 1, 0, 1]
 WITH_LABELS = {
     "hull_distance": vcfast.hull_distance,
     "radius_margin": vcfast.radius_margin,
     "pairwise": vcfast.pairwise_hull_distances,
-    "simplex_quadratic": lambda x, y, **o: vcfast.simplex_quadratic(x, y, np.zeros(len(x)), **o),
+    "simplex_quadratic": lambda x, y, **o: vcfast.simplex_quadratic(x, y, logits_for(x), **o),
 }
 ALL = {
     **WITH_LABELS,
     "enclosing_ball": lambda x, y, **o: vcfast.enclosing_ball(x, **o),
-    "radius_objective": lambda x, y, **o: vcfast.radius_objective(x, np.zeros(len(x)), **o),
+    "radius_objective": lambda x, y, **o: vcfast.radius_objective(x, logits_for(x), **o),
 }
 every_function = pytest.mark.parametrize("function", ALL.values(), ids=ALL)
 

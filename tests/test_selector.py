@@ -167,7 +167,7 @@ def test_large_data_is_searched_on_growing_subsets():
 
 
 @pytest.mark.parametrize(
-    ("options", "rows"), [({}, 4096), ({"max_support": 300}, 300), ({"max_support": None}, 4200)]
+    ("options", "rows"), [({}, 2048), ({"max_support": 300}, 300), ({"max_support": None}, 4200)]
 )
 def test_max_support_limits_the_rows_of_a_grid(options, rows):
     x, y = make_moons(4200, noise=0.1, random_state=0)
@@ -230,9 +230,9 @@ def on_a_wide_gpu(monkeypatch):
         monkeypatch.setattr(StoredCriterion, "_problem", recorded)
         return launches
 
-    def recorded(criterion, kernels, batch):
+    def recorded(criterion, kernels, batch, room):
         launches.append([(kernel, C) for _, kernel, C in batch.candidates])
-        return problem(criterion, kernels, batch)
+        return problem(criterion, kernels, batch, room)
 
     launches, problem = [], StoredCriterion._problem
     return switch

@@ -293,13 +293,11 @@ def test_solve_exact_with_more_problems_than_teams(run, sizes):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("sizes", [[1300, 30], [2300, 5, 600], [4300, 4300]], ids=str)
-def test_solve_exact_beyond_shared_memory(run, backend, sizes):
+def test_solve_exact_beyond_shared_memory(run, backend):
     """The emulator's holds about 1,900 rows, and an H100's about 7,100."""
-    if sum(sizes) > 3000 and backend.type == "cpu":
-        pytest.skip("needed only on a real device")
-    batch = make_batch(HULLS, sizes, torch.float32, candidates=2, ridge=0.1)
-    assert_same_optimum(solve_exact(run, batch, tol=1e-2), tol=1e-2)
+    for sizes in [[1300, 30], [2300, 5, 600], *[[4300, 4300]] * (backend.type == "cuda")]:
+        batch = make_batch(HULLS, sizes, torch.float32, candidates=2, ridge=0.1)
+        assert_same_optimum(solve_exact(run, batch, tol=1e-2), tol=1e-2)
 
 
 @pytest.mark.parametrize("sizes", [[9, 9], [30, 30]], ids=str)
