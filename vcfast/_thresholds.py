@@ -48,9 +48,10 @@ MADE_SHARE = 0.6
 # From dense rows to sparse, a copy's distance grows by under this power of other neighbours'. Noise
 # changes at least this share of the cells in which those differ.
 COPY_GROWTH, NOISY_CELL_SHARE = 0.6, 0.9
-# A last run of one class was appended if chance would give it so seldom, and if its rows are nearer
-# to the earlier ones by so many standard errors.
-RUN_CHANCE, APPENDED_ERRORS = 1e-4, 4
+# A last run of one class may have been appended if chance would give it so seldom.
+RUN_CHANCE = 1e-4
+# Made rows, appended or jittered, must be nearer than others by so many standard errors.
+NEARER_ERRORS = 4
 # The radius holds all copies of this share of the rows, and where they are tight, so much more.
 COPY_QUANTILE, COPY_SLACK = 0.95, 1.2
 # A row is interpolated if a path through it bends by less than this, which allows for rounding, and

@@ -2,24 +2,12 @@
 // finishes each pair. Every entry of the tables belongs to one pair, so no two write the same.
 #include "common/margins.h"
 #include "cuda/backend.h"
+#include "cuda/classes.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/reduce.cuh"
 
 namespace vcfast::cuda {
 namespace {
-
-VCFAST_DEVICE Index class_containing(const Classes& classes, Index row) {
-  Index low = 0, high = *classes.count;
-  while (high - low > 1) {
-    const Index middle = (low + high) / 2;
-    if (classes.starts[middle] <= row) {
-      low = middle;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
-}
 
 // Neighbouring threads read neighbouring columns.
 template <class T>

@@ -1,5 +1,6 @@
 // The stages of row_gradients.cuh, each as an operation of its own.
 #include "cuda/backend.h"
+#include "cuda/classes.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/row_gradients.cuh"
 
@@ -8,17 +9,8 @@ namespace {
 
 __global__ void find_classes_kernel(Classes classes, Index rows, int* class_of) {
   for (Index i = thread_in_grid(); i < rows; i += threads_in_grid()) {
-    Index low = 0, high = *classes.count;
-    const bool has_class = i < classes.starts[high];
-    while (high - low > 1) {
-      const Index middle = (low + high) / 2;
-      if (classes.starts[middle] <= i) {
-        low = middle;
-      } else {
-        high = middle;
-      }
-    }
-    class_of[i] = has_class ? int(low) : kNoClass;
+    const bool has_class = i < classes.starts[*classes.count];
+    class_of[i] = has_class ? int(class_containing(classes, i)) : kNoClass;
   }
 }
 

@@ -45,6 +45,9 @@ class Encodings(tuple[Column, ...]):
         """Returns [row, column], with NaN for a gap."""
         return np.stack([own.read(cells) for own, cells in zip(self, table, strict=True)], 1)
 
+    def filled(self, values: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(values), self.fills, values)
+
     def slots(self, values: np.ndarray, means: list[np.ndarray] | None = None) -> np.ndarray:
         """Training rows bring their own `means`."""
         if means is None:
@@ -53,9 +56,9 @@ class Encodings(tuple[Column, ...]):
                 for at, own in enumerate(self)
                 for name, table in own.means.items()
             ]
-        gaps, flagged = np.isnan(values), self.flags.nonzero()[0]
-        filled = np.where(gaps, self.fills, values)
-        return np.hstack([filled, gaps[:, flagged] * self.flags[flagged], *means])
+        flagged = self.flags.nonzero()[0]
+        flags = np.isnan(values[:, flagged]) * self.flags[flagged]
+        return np.hstack([self.filled(values), flags, *means])
 
     def features(self, numbers: np.ndarray, slots: np.ndarray) -> np.ndarray:
         """`numbers` are the columns' own slots, perhaps ranked."""

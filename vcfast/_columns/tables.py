@@ -52,7 +52,7 @@ class Table:
         return cls(Encodings(own.extended(cells) for own, cells in pairs), table)
 
     def filled(self) -> np.ndarray:
-        return np.where(np.isnan(self.values), self.encodings.fills, self.values)
+        return self.encodings.filled(self.values)
 
     def encode(self, data: Dataset, splitter: Splitter, columns: ColumnMap | None) -> Dataset:
         """Learns the level means from a dataset of the `filled` rows. Returns it with their slots,

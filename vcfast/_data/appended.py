@@ -4,13 +4,11 @@ Whatever made them, they lie nearer to the earlier rows of their class than thos
 which independent rows do not. This sees what rounding or categories hide from the geometry.
 """
 
-import math
-
 import numpy as np
 
 from .. import _thresholds as thresholds
 from .dataset import Dataset
-from .neighbours import nearest_rows
+from .neighbours import are_clearly_less, nearest_rows
 
 
 def before_appended(data: Dataset) -> np.ndarray | None:
@@ -28,11 +26,10 @@ def before_appended(data: Dataset) -> np.ndarray | None:
 
 
 def _are_nearer(data: Dataset, later: np.ndarray, earlier: np.ndarray) -> bool:
-    """Is the test of Mann and Whitney, on the distances to the nearest earlier row."""
+    """Compares their distances to the nearest earlier row."""
     allowed = np.bincount(earlier, minlength=len(data)) > 0
     of_later, of_earlier = (
         nearest_rows(data, rows[:: len(rows) // thresholds.TIGHT_SAMPLE_ROWS + 1], 1, allowed)[0]
         for rows in (later, earlier)
     )
-    error = math.sqrt((1 / len(of_later) + 1 / len(of_earlier)) / 12)
-    return float(np.mean(of_later < of_earlier.T)) > 0.5 + thresholds.APPENDED_ERRORS * error
+    return are_clearly_less(of_later[:, 0], of_earlier[:, 0])

@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import _thresholds as thresholds
 from .dataset import Dataset
-from .neighbours import nearest_rows
+from .neighbours import are_clearly_less, nearest_rows
 from .splitter import Fold
 
 
@@ -116,10 +116,9 @@ def _of_one_spread(data: Dataset, near: _Neighbours) -> Copies | None:
         if first >= thresholds.COPY_GROWTH * last:
             continue
         ratios, disagrees = logs[:, 0] - logs[:, -1], ~near.agrees[sparse]
-        lower = np.mean(ratios[sparse, None] < ratios[dense]) - 0.5
         usual = disagrees[:, disagrees.shape[1] // 2 :].mean()
         if (
-            lower * math.sqrt(6 * third) > thresholds.APPENDED_ERRORS
+            are_clearly_less(ratios[sparse], ratios[dense])
             and disagrees[:, 0].mean() < thresholds.COPY_DISAGREEMENT * usual
             and _are_noisy(data, near, sparse)
         ):

@@ -23,6 +23,12 @@ def nearest_rows(
     return np.sqrt(distances_sq.clip(0)), positions.astype(int)
 
 
+def are_clearly_less(these: np.ndarray, those: np.ndarray) -> bool:
+    """Compares two samples by the test of Mann and Whitney."""
+    error = math.sqrt((1 / len(these) + 1 / len(those)) / 12)
+    return float(np.mean(these[:, None] < those)) > 0.5 + thresholds.NEARER_ERRORS * error
+
+
 def neighbouring_classes(data: Dataset, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Returns the classes of half of a sample, and those of their nearest neighbours."""
     sample = data.subset(rows)

@@ -5,7 +5,7 @@ from sklearn.exceptions import NotFittedError
 
 from .._data.rows import dense, medians_of
 from .._functions.kernels import Linear
-from .._model.expansion import Expansion
+from .._model.expansion import Expansion, pair_tables
 from .._model.model import Model
 from .graph import Graph
 from .kernels import kernel_values, mapped, products
@@ -49,10 +49,8 @@ def _from_normals(g: Graph, x: str, expansion: Expansion) -> str:
 
 
 def _as_table(g: Graph, by_pair: str, k: int) -> str:
-    numbers, upper = np.zeros((k, k), np.int32), np.triu(np.ones((k, k)), 1)
-    numbers[upper > 0] = np.arange(k * (k - 1) // 2)
-    signs = upper.T - upper if k == 2 else upper - upper.T
-    return g("Mul", g("Gather", by_pair, numbers + numbers.T, axis=1), signs)
+    numbers, signs = pair_tables(k)
+    return g("Mul", g("Gather", by_pair, numbers, axis=1), signs)
 
 
 def decisions(g: Graph, table: str, model: Model) -> str:

@@ -69,11 +69,10 @@ class Expansion:
         if self.normals is not None:
             return self.normals
         k, (rivals, rows) = len(self.sizes), self.multipliers.nonzero()
-        own, numbers = self.codes[rows], np.zeros((k, k), int)
-        numbers[np.triu_indices(k, 1)] = np.arange(k * (k - 1) // 2)
-        signed = self._sign * np.sign(rivals - own) * self.multipliers[rivals, rows]
+        numbers, signs = (table[self.codes[rows], rivals] for table in pair_tables(k))
+        signed = signs * self.multipliers[rivals, rows]
         shape = k * (k - 1) // 2, len(self.support)
-        by_pair = sparse.csr_array((signed, ((numbers + numbers.T)[own, rivals], rows)), shape)
+        by_pair = sparse.csr_array((signed, (numbers, rows)), shape)
         return by_pair @ shifted(self.vectors, medians_of(self.vectors))
 
     def linear_scores_at(self, point: np.ndarray) -> np.ndarray:
@@ -93,6 +92,14 @@ class Expansion:
             at_middle = self._sign * (sums[:, a] - sums[a] + self.offsets[a])[a + 1 :]
             scores.append(at_middle + normals[first == a] @ (point - dense(middle)[0]))
         return np.concatenate(scores)
+
+
+def pair_tables(k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns two tables [a, b]: which of `SVC`'s pairs has those classes, and the sign that makes
+    its score the one for a against b."""
+    numbers, upper = np.zeros((k, k), np.int32), np.triu(np.ones((k, k)), 1)
+    numbers[upper > 0] = np.arange(k * (k - 1) // 2)
+    return numbers + numbers.T, upper.T - upper if k == 2 else upper - upper.T
 
 
 def _slots(k: int) -> np.ndarray:

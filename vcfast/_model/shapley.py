@@ -16,12 +16,11 @@ from .. import _thresholds as thresholds
 from .._data.rows import dense, for_the_kernel
 from .._functions.kernels import Gaussian, Laplacian, Linear, spec_of
 from .._matrix import FeatureMatrix, RowSums, upload
+from .expansion import pair_tables
 from .model import Model
 
-_FIRST_NODES, _MOST_NODES = (
-    4,
-    256,
-)  # the second is for rows whose round-off keeps them from adding up
+_FIRST_NODES = 4
+_MOST_NODES = 256  # for rows whose round-off keeps them from adding up
 
 
 def explainer_of(model: Model, device: Any) -> "LinearExplainer | ProductExplainer":
@@ -68,11 +67,9 @@ class _Explainer:
 class LinearExplainer(_Explainer):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        expansion, k = model.mapped_expansion, len(model.classes)
+        expansion = model.mapped_expansion
         self.mean, self.normals = self.shares @ self.background, expansion.linear_normals()
-        numbers, upper = np.zeros((k, k), int), np.triu(np.ones((k, k)), 1)
-        numbers[upper > 0] = np.arange(k * (k - 1) // 2)
-        self.numbers, self.signs = numbers + numbers.T, (upper - upper.T) * (-1 if k == 2 else 1)
+        self.numbers, self.signs = pair_tables(len(model.classes))
         self.bases = self.signs * expansion.linear_scores_at(self.mean)[self.numbers]
         self.by_column = sparse.csr_array(
             (np.ones(self.width), (np.arange(self.width), self.owners))
