@@ -137,6 +137,7 @@ void define(py::module_& module) {
                           {"NEGATIVE_MINOR", kNegativeMinor}});
   module.attr("MOST_STEPS_PER_ROW") = kMostStepsPerRow;
   module.attr("MOST_SHAPLEY_NODES") = kMostShapleyNodes;
+  module.attr("ROUNDED_STEP") = kRoundedStep;
   module.attr("WIDE_COLUMNS") = kWideColumns;
 
   py::dict backends;

@@ -349,7 +349,60 @@ struct Shapley {
   double* out;  // [x.rows, columns]
 };
 
-// The rest take many small steps in turn, which would not suit a GPU. Only the CPU has them.
+// Only the CPU has the rest. A GPU keeps no rows, and the others take many small steps in turn.
+
+// Keeps entries that lie in [-1, 0], as a relative decay's do, in 16 bits: as the nearest multiple
+// of -kRoundedStep. NaN becomes 0.
+inline constexpr double kRoundedStep = 1.0 / UINT16_MAX;
+
+template <class T>
+struct RoundEntries {
+  Matrix<const T> matrix;
+  std::uint16_t* out;
+};
+
+// out = the sum of weights[t] matrix[rows[t]] for such a matrix. Sums run as in Product.
+template <class T>
+struct CombineRounded {
+  Matrix<const std::uint16_t> matrix;
+  const Index* rows;  // [count], as are the weights
+  const double* weights;
+  Index count;
+  double* out;  // [matrix.columns]
+};
+
+// For each row of squared distances, the `count` least, in rising order; of equals, the first.
+// Those that are not finite are passed over, and places that are left get infinity, at column 0.
+template <class T>
+struct Nearest {
+  Matrix<const T> distances_sq;
+  Index count;
+  double* least;   // [distances_sq.rows, count]
+  Index* columns;  // the same
+};
+
+// For each row x and each of its anchors a, the straightest path from a through x to another row.
+// Rows that equal x are passed over.
+template <class T>
+struct Straightest {
+  Matrix<const T> from_rows;  // squared distances to all rows
+  Index anchors;              // for each row
+  const T* from_anchors;      // [from_rows.rows, anchors, from_rows.columns]: the same
+  const double* to_anchors;   // [from_rows.rows, anchors]: squared; the next two have this shape
+  double* cosines;            // of the angle by which the path bends, or -1 if there is none
+  Index* ends;
+};
+
+// Takes each value through its column's piecewise linear map, which is level beyond its ends. All is
+// in float64, whatever T is.
+template <class T>
+struct Interpolate {
+  const double* knots;  // [maps, 2, places]: rising places, and the values there
+  Index maps, places;
+  const Index* columns;  // [count], or null if the values are whole rows
+  Index count;
+  double* values;  // [count], which are replaced
+};
 
 // For each row of kernel values, the class that wins all of its pairs, or -1 if none does.
 template <class T>
@@ -402,7 +455,8 @@ struct LearnScales {
   X(SelectWorkingSet) X(SolveWorkingSet) X(Span) X(Margins) X(GroupRows) X(UngroupGradient) \
   X(LossValue) X(GramGradient) X(LossStep) X(Shapley)
 #define VCFAST_FOR_EACH_OPERATION(X) \
-  VCFAST_FOR_EACH_DEVICE_OPERATION(X) X(Knockout) X(Calibrate) X(LearnScales)
+  VCFAST_FOR_EACH_DEVICE_OPERATION(X) X(RoundEntries) X(CombineRounded) X(Nearest) X(Straightest) \
+  X(Interpolate) X(Knockout) X(Calibrate) X(LearnScales)
 // clang-format on
 
 #define VCFAST_BOTH_TYPES(Name) , Name<float>, Name<double>

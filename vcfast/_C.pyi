@@ -53,6 +53,7 @@ class Queue:
 
 MOST_STEPS_PER_ROW: int
 MOST_SHAPLEY_NODES: int
+ROUNDED_STEP: float
 WIDE_COLUMNS: int
 backends: dict[str, Backend]
 cuda_absent_because: str

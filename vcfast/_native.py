@@ -18,7 +18,7 @@ from ._version import __version__
 Measure, Profile, Program, Status = _C.Measure, _C.Profile, _C.Program, _C.Status
 GramFault, LossObjective = _C.GramFault, _C.LossObjective
 MOST_STEPS_PER_ROW, WIDE_COLUMNS = _C.MOST_STEPS_PER_ROW, _C.WIDE_COLUMNS
-MOST_SHAPLEY_NODES = _C.MOST_SHAPLEY_NODES
+MOST_SHAPLEY_NODES, ROUNDED_STEP = _C.MOST_SHAPLEY_NODES, _C.ROUNDED_STEP
 
 _CPU = torch.device("cpu")
 _INSTRUCTION_SET = next(iter(_C.backends))

@@ -334,6 +334,45 @@ void read(const Arguments& in, Shapley<T>& op) {
 }
 
 template <class T>
+void read(const Arguments& in, RoundEntries<T>& op) {
+  op.matrix = in.matrix<const T>("matrix");
+  op.out = in.array<std::uint16_t>("out", op.matrix.rows, op.matrix.columns);
+}
+
+template <class T>
+void read(const Arguments& in, CombineRounded<T>& op) {
+  op.matrix = in.matrix<const std::uint16_t>("matrix");
+  op.rows = in.indices("rows", op.count = kAny, op.matrix.rows);
+  op.weights = in.array<const double>("weights", op.count);
+  op.out = in.array<double>("out", op.matrix.columns);
+}
+
+template <class T>
+void read(const Arguments& in, Nearest<T>& op) {
+  op.distances_sq = in.matrix<const T>("distances_sq");
+  op.least = in.array<double>("least", op.distances_sq.rows, op.count = kAny);
+  op.columns = in.array<Index>("columns", op.distances_sq.rows, op.count);
+}
+
+template <class T>
+void read(const Arguments& in, Straightest<T>& op) {
+  op.from_rows = in.matrix<const T>("from_rows");
+  const Index rows = op.from_rows.rows;
+  op.to_anchors = in.array<const double>("to_anchors", rows, op.anchors = kAny);
+  op.from_anchors = in.array<const T>("from_anchors", rows, op.anchors, op.from_rows.columns);
+  op.cosines = in.array<double>("cosines", rows, op.anchors);
+  op.ends = in.array<Index>("ends", rows, op.anchors);
+}
+
+template <class T>
+void read(const Arguments& in, Interpolate<T>& op) {
+  op.knots = in.array<const double>("knots", op.maps = kAny, 2, op.places = kAny);
+  require(op.maps > 0 && op.places > 1, "knots", "has no pieces");
+  op.values = in.array<double>("values", op.count = kAny);
+  if (in.has("columns")) op.columns = in.indices("columns", op.count, op.maps);
+}
+
+template <class T>
 void read(const Arguments& in, Knockout<T>& op) {
   op.values = in.matrix<const T>("values");
   op.multipliers = in.array<const double>("multipliers", op.classes = kAny, op.values.columns);

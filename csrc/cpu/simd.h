@@ -141,6 +141,11 @@ VCFAST_INLINE V lesser(V a, V b) {
 
 template <class V>
 VCFAST_INLINE V greater(V a, V b) {
+  // Beside a constant, GCC would compare and blend.
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (std::is_same_v<V, Vec<float>>) return _mm256_max_ps(a, b);
+  if constexpr (std::is_same_v<V, Vec<double>>) return _mm256_max_pd(a, b);
+#endif
   return a > b ? a : b;
 }
 

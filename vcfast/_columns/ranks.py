@@ -3,21 +3,20 @@
 from typing import Any
 
 import numpy as np
+import torch
 from scipy import sparse
 
+from .. import _native
 from .. import _thresholds as thresholds
 
-_PIECES = 32  # a power of 2, for the search
+_PIECES = 32
 
 
 class Ranks:
     def __init__(self, knots: np.ndarray) -> None:
         """`knots` are [columns, 2, knots]: rising places, and the values there. Beyond them a map
         is level."""
-        runs, rises = np.diff(knots).swapaxes(0, 1)
-        self.knots = knots
-        self.slopes = np.divide(rises, runs, out=np.zeros_like(runs), where=runs > 0)
-        self._starts, self._heights = (knots[:, part, :-1].ravel() for part in range(2))
+        self.knots = np.array(knots, order="C")
 
     @staticmethod
     def check(knots: np.ndarray, columns: int) -> np.ndarray:
@@ -35,21 +34,17 @@ class Ranks:
         return cls(knots)
 
     def __call__(self, X: Any) -> Any:
-        if not sparse.issparse(X):
-            return self._mapped(X, np.arange(X.shape[1]))
-        X = sparse.csr_array(X, dtype=np.float64, copy=True)
-        X.sum_duplicates()  # the map of a sum is not the sum of the maps
-        X.data = self._mapped(X.data, X.indices)
+        if sparse.issparse(X):
+            X = sparse.csr_array(X, dtype=np.float64, copy=True)
+            X.sum_duplicates()  # the map of a sum is not the sum of the maps
+            values, columns = X.data, X.indices.astype(np.int64)
+        else:
+            X = np.array(X, np.float64, order="C")
+            values, columns = X.ravel(), None
+        _native.run_on_host(
+            "Interpolate", torch.float64, knots=self.knots, values=values, columns=columns
+        )
         return X
-
-    def _mapped(self, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Interpolates as numpy does, for all columns at once."""
-        values = values.clip(self.knots[columns, 0, 0], self.knots[columns, 0, -1])
-        piece, step = np.broadcast_to(columns * _PIECES, values.shape).copy(), _PIECES
-        while step := step // 2:
-            piece += step * (self._starts[step:].take(piece) <= values)
-        runs = values - self._starts.take(piece)
-        return self._heights.take(piece) + self.slopes.take(piece) * runs
 
     def reshape_a_column_of(self, sample: np.ndarray) -> bool:
         """Returns whether some column is so skewed that its ranks are far from a line."""

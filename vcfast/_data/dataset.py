@@ -15,10 +15,12 @@ from .._functions.kernels import Kernel, Linear, Precomputed, spec_of
 from .._matrix import (
     KernelMatrix,
     LinearFactor,
+    Samples,
     class_ranges,
     is_gpu,
     kernel_matrix,
     squared_distances,
+    take,
     upload,
 )
 from .._solver import Classes
@@ -157,6 +159,8 @@ class Dataset:
 
     def distances_sq(self, positions: np.ndarray) -> Tensor:
         """Returns the squared distances from some rows to all."""
+        if (features := self._few_features) is not None:
+            return squared_distances(take(features, self.on_device(positions)), features)
         if not self.is_precomputed:
             rows = self.rows_for(Linear())
             some = rows[positions].on_device()
@@ -167,6 +171,12 @@ class Dataset:
         matrix, at = self.matrix(Precomputed()), self.on_device(positions)
         diagonal = matrix.diagonal()
         return (matrix.rows(at).mul_(-2) + diagonal).add_(diagonal[at, None])
+
+    @cached_property
+    def _few_features(self) -> Samples | None:
+        """The rows on the device, unless they are too many to copy."""
+        are_few = not self.is_precomputed and len([*self.rows.parts()]) == 1
+        return self.rows_for(Linear()).on_device() if are_few else None
 
     def subset(self, rows: int, favours_rare: bool = False) -> "Dataset":
         """Returns about `rows` rows, whose classes keep their shares of the weight. Subsets are

@@ -3,10 +3,12 @@
 import numpy as np
 import torch
 
+from .. import _native
 from .. import _thresholds as thresholds
 from .._matrix import class_ranges
 from .dataset import Dataset
 from .near_copies import most_examined
+from .neighbours import least_of
 
 _ANCHORS = 3  # of a row's nearest, one is nearly always on its own segment
 _ANY, _SUSPECT = range(2)  # of paths: the second leaves out those that natural rows have
@@ -69,25 +71,32 @@ def _bends(data: Dataset, rows: np.ndarray) -> np.ndarray:
 
 
 def _bends_of(data: Dataset, rows: np.ndarray) -> np.ndarray:
-    far_sq = data.distances_sq(rows).cpu()
-    far_sq.masked_fill_(far_sq == 0, torch.nan)
-    near_sq, anchors = far_sq.nan_to_num(torch.inf).topk(_ANCHORS, largest=False)
-    across_sq = data.distances_sq(anchors.flatten().numpy()).cpu().view(len(rows), _ANCHORS, -1)
-    near_sq, far_sq = near_sq[..., None], far_sq[:, None]
-    cosines = across_sq.sub_(near_sq).sub_(far_sq).div_(far_sq.sqrt()).nan_to_num_(-torch.inf)
-    straightest, ends = cosines.div_(2 * near_sq.sqrt()).max(2, keepdim=True)
-    bends = np.sqrt(2 * (1 - straightest.nan_to_num_(-1, -1, -1).numpy()[..., 0]).clip(1e-16))
+    far_sq = data.distances_sq(rows).cpu().numpy()
+    far_sq[far_sq == 0] = np.nan
+    near_sq, anchors = least_of(far_sq, _ANCHORS)
+    across_sq = data.distances_sq(anchors.ravel()).cpu().view(len(rows), _ANCHORS, -1)
+    _native.run_on_host(
+        "Straightest",
+        across_sq.dtype,
+        from_rows=far_sq,
+        from_anchors=across_sq,
+        to_anchors=near_sq,
+        cosines=(straightest := np.empty_like(near_sq)),
+        ends=(ends := np.empty_like(anchors)),
+    )
+    bends = np.sqrt(2 * (1 - straightest).clip(1e-16))
     if bends.min() > thresholds.MOST_BEND:
         return np.c_[bends.min(1), bends.min(1)]
-    steps = _LATTICE_STEPS * (far_sq.expand_as(across_sq).gather(2, ends) / near_sq).sqrt()
-    is_on_lattice = ((steps - steps.round()).abs() < thresholds.EXACT_BEND).numpy()[..., 0]
+    steps = _LATTICE_STEPS * np.sqrt(np.take_along_axis(far_sq, ends, 1) / near_sq)
+    is_on_lattice = abs(steps - steps.round()) < thresholds.EXACT_BEND
     # Rows that differ in one column alone are in line whatever their source.
-    own, near = (data.rows[at].on_host() for at in (rows.repeat(_ANCHORS), anchors.numpy().ravel()))
+    own, near = (data.rows[at].on_host() for at in (rows.repeat(_ANCHORS), anchors.ravel()))
     is_on_axis = (own != near).sum(1).reshape(bends.shape) < 2
     # So are those on a line through the class, where SMOTE's segments only join neighbours.
+    near, far = (torch.from_numpy(part) for part in (near_sq[..., None], far_sq[:, None]))
+    cosines = across_sq.sub_(near).sub_(far).div_(far.sqrt()).div_(2 * near.sqrt())
     is_in_line = cosines.abs_().sub_(1).abs_() < torch.from_numpy(bends[..., None] ** 2) + 1e-12
-    is_far = far_sq > far_sq.nanquantile(thresholds.SEGMENT_REACH, 2, keepdim=True)
-    is_long = (is_in_line & is_far).any(2).numpy()
+    is_long = (is_in_line & (far > far.nanquantile(thresholds.SEGMENT_REACH, 2, True))).any(2).numpy()
     # A lattice says nothing of chance, so beside one only exact paths are suspect.
     unknown = np.maximum(bends, thresholds.EXACT_BEND * thresholds.BEND_FACTOR)
     by_chance = np.where(is_on_lattice | is_on_axis, unknown, bends)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import torch
 
+from .. import _native
 from .. import _thresholds as thresholds
 from .dataset import Dataset
 
@@ -15,12 +16,23 @@ def nearest_rows(
     """Returns the distances and the positions of some rows' nearest others, among the allowed."""
     size, blocks = max(thresholds.MOST_DISTANCES // 4 // len(data), 1), []
     for block in np.split(sample, range(size, len(sample), size)):
-        found = data.distances_sq(block).scatter_(1, data.on_device(block)[:, None], math.inf)
+        found = data.distances_sq(block).cpu().numpy()
+        found[np.arange(len(block)), block] = math.inf
         if allowed is not None and not allowed.all():
-            found.masked_fill_(data.on_device(~allowed), math.inf)
-        blocks.append(torch.stack([part.double() for part in found.topk(count, largest=False)]))
-    distances_sq, positions = torch.cat(blocks, 1).cpu().numpy()  # in one wait for a device
-    return np.sqrt(distances_sq.clip(0)), positions.astype(int)
+            np.copyto(found, math.inf, where=~allowed)
+        blocks.append(least_of(found, count))
+    distances_sq, positions = map(np.concatenate, zip(*blocks, strict=True))
+    return np.sqrt(distances_sq.clip(0)), positions
+
+
+def least_of(distances_sq: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each row's least entries in rising order, and their columns."""
+    least, columns = (np.empty((len(distances_sq), count), kind) for kind in (float, np.int64))
+    entries = torch.from_numpy(distances_sq)
+    _native.run_on_host(
+        "Nearest", entries.dtype, distances_sq=entries, least=least, columns=columns
+    )
+    return least, columns
 
 
 def are_clearly_less(these: np.ndarray, those: np.ndarray) -> bool:

@@ -88,7 +88,9 @@ def _relative_form(g: Graph, x: str, model: Model) -> str:
 def _ranks(g: Graph, x: str, ranks: Ranks) -> str:
     """Adds up how far each piece has risen."""
     places, total = ranks.knots[:, 0].T, g.constant(ranks.knots[:, 1, 0])
-    for start, end, slope in zip(places, places[1:], ranks.slopes.T, strict=False):
+    runs, rises = np.diff(ranks.knots).transpose(1, 2, 0)
+    slopes = np.divide(rises, runs, out=np.zeros_like(runs), where=runs > 0)
+    for start, end, slope in zip(places, places[1:], slopes, strict=False):
         run = g("Sub", g("Min", g("Max", x, start), end), start)
         total = g("Add", total, g("Mul", run, slope))
     return g("Add", total, g("Mul", x, 0.0))  # Min and Max may lose a NaN

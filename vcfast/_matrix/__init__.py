@@ -12,7 +12,7 @@ from .features import FeatureMatrix, centre_of, squared_distances
 from .linear import LinearMatrix, SparseLinearMatrix
 from .precomputed import PrecomputedMatrix
 from .row_sums import RowSums
-from .sparse import Samples, SparseRows
+from .sparse import Samples, SparseRows, take
 from .spec import KernelSpec
 
 __all__ = [
@@ -35,6 +35,7 @@ __all__ = [
     "multiprocessors",
     "products_of_rows",
     "squared_distances",
+    "take",
     "upload",
 ]
 

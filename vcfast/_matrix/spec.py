@@ -33,6 +33,10 @@ class KernelSpec(NamedTuple):
     def is_linear(self) -> bool:
         return self.measure == Measure.DOT and self.profile == Profile.IDENTITY
 
+    @property
+    def is_decay(self) -> bool:
+        return self.profile in (Profile.DECAY, Profile.RELATIVE_DECAY)
+
     def relative(self) -> "KernelSpec":
         """Returns a kernel with the same distances and, where there is one, a zero diagonal."""
         if self.is_linear:

@@ -14,9 +14,12 @@ from .row_cache import RowCache
 _MOST_ROWS = 1000
 _ROUNDS_PER_READ = 8
 # Shrinking costs a copy of the cache, and in the end the products of the rows that were left out.
-_SHRUNK_SHARE = 0.8
+# It gains less while all rows are kept.
+_SHRUNK_SHARE, _SHRUNK_CACHED_SHARE = 0.8, 0.3
 # The products are sums over all rounds, and keep this share of their largest term as round-off.
 _DRIFT = 1e-13
+# Rounded rows may add this share of the tolerance, and serve until the gap is so many errors.
+_ROUNDED_SHARE, _ROUNDED_GAPS = 0.1, 16
 
 
 class _WorkingSet(NamedTuple):
@@ -47,13 +50,14 @@ def solve_by_working_sets(problem: LargeProblem, init: Tensor | None) -> None:
             side[diagonal.argmin()] = 1  # as cold_weight does
     matrix, budget = problem.matrix, problem.solver._budget
     size = min(_MOST_ROWS, math.isqrt(budget // (4 * matrix.dtype.itemsize)))
-    solver = _Solver(problem, size, RowCache(matrix, budget - size**2 * matrix.dtype.itemsize))
+    cache = RowCache(matrix, budget - size**2 * matrix.dtype.itemsize, problem.ridges)
+    solver = _Solver(problem, size, cache)
     problem.products = matrix.times(*problem.signed_support())
     problem.update_pivot()
     drift = _DRIFT * torch.cat([problem.products, problem.pivot_row]).abs().max()
     solver.descend()
     if drift > problem.solver.tol * problem.value:  # as after a start from a far outlier
-        problem.products = solver.cache.times(*problem.signed_support())
+        problem.products = matrix.times(*problem.signed_support())
         solver.descend()
 
 
@@ -71,6 +75,11 @@ class _Solver:
         while True:
             problem.update_pivot()  # it scales round-off, so every stop needs it
             problem.take_gap()
+            if self._needs_exact_products():
+                problem.products = problem.matrix.times(*problem.signed_support())
+                self.cache.rounded_weights.zero_()
+                problem.status.fill_(Status.RUNNING)
+                continue
             if not problem.is_running():
                 return
             problem.on_progress(f"gap {float(problem.gap / problem.value):.1e}")
@@ -85,6 +94,17 @@ class _Solver:
                     break
                 self._take_round()
 
+    def _needs_exact_products(self) -> bool:
+        """Iterative refinement: once the gap nears the error of rounded rows, one exact pass removes
+        that. The steps that are left are so short that rounding costs them nothing."""
+        if not (error := self.cache.error()) > 0:
+            return False
+        problem = self.problem
+        round_off = torch.finfo(problem.matrix.dtype).eps * float(problem.weights.norm())
+        if error <= max(_ROUNDED_SHARE * problem.solver.tol * float(problem.value), round_off):
+            return False
+        return not problem.is_running() or float(problem.gap) < _ROUNDED_GAPS * error
+
     def _active_rows(self) -> Tensor | None:
         """Returns a mask of the rows that may yet get weight, if shrinking to them pays."""
         problem, masks = self.problem, []
@@ -96,7 +116,8 @@ class _Solver:
             # No gradient is likely to fall by more than the worst violation.
             masks.append((weights > 0) | (gradient - mean <= mean - gradient.min()))
         active = torch.cat(masks)
-        return active if active.sum() < _SHRUNK_SHARE * len(active) else None
+        share = _SHRUNK_SHARE if self.cache.is_full else _SHRUNK_CACHED_SHARE
+        return active if active.sum() < share * len(active) else None
 
     def _descend_on(self, active: Tensor) -> None:
         """Solves the program on the active rows alone, and then brings the others up to date."""
