@@ -13,7 +13,6 @@ Environment:
 import json
 import os
 import platform
-import re
 import shlex
 import shutil
 import subprocess
@@ -24,6 +23,7 @@ from typing import NamedTuple
 
 import pybind11
 from joblib import cpu_count  # which heeds the process's affinity and a container's quota
+from ninja import Writer, escape
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
@@ -72,14 +72,10 @@ def define_text(name: str, text: str) -> str:
     return f"-D{name}={json.dumps(text, ensure_ascii=False)}"
 
 
-def ninja_path(path: Path | str) -> str:
-    return re.sub(r"([$ :])", r"$\1", str(path))
-
-
 class Step(NamedTuple):
     source: Path
     command: list[str]
-    after: str = ""  # a target that must be built first
+    after: str | None = None  # a target that must be built first
 
 
 def bindings_step(cuda: Cuda | str) -> Step:
@@ -117,7 +113,7 @@ def cpu_steps(name: str, flags: list[str]) -> dict[str, Step]:
     return steps
 
 
-def ninja_plan(module: Path, cuda: Cuda | str, jobs: int) -> str:
+def write_plan(plan: Writer, module: Path, cuda: Cuda | str, jobs: int) -> None:
     openmp = openmp_flags()
     link = [*CXX, "-shared", "-pthread", *openmp]
     if sys.platform == "darwin":
@@ -134,21 +130,13 @@ def ninja_plan(module: Path, cuda: Cuda | str, jobs: int) -> str:
         steps |= cpu_steps(name, [*openmp, *flags])
 
     objects = [target for target in steps if target.endswith(".o")]
-    lines = [
-        "rule compile",
-        "  command = $run -MD -MF $out.d -c $in -o $out",
-        "  description = $out",
-        "  depfile = $out.d",
-        "  deps = gcc",
-        "rule link",
-        f"  command = {shlex.join(link)} $in -o $out {shlex.join(libraries)}",
-        "  description = $out",
-        f"build {ninja_path(module)}: link {' '.join(objects)}",
-    ]
-    for target, step in steps.items():
-        lines.append(f"build {target}: compile {ninja_path(step.source)} | {step.after}")
-        lines.append(f"  run = {shlex.join(step.command).replace('$', '$$')}")
-    return "\n".join(lines) + "\n"
+    plan.rule("compile", "$run -MD -MF $out.d -c $in -o $out", "$out", "$out.d", deps="gcc")
+    plan.rule("link", escape(shlex.join(link)) + f" $in -o $out {shlex.join(libraries)}", "$out")
+    plan.build(str(module), "link", objects)
+    for target, (source, command, after) in steps.items():
+        plan.build(
+            target, "compile", str(source), after, variables={"run": escape(shlex.join(command))}
+        )
 
 
 class BuildWithNinja(build_ext):
@@ -162,7 +150,8 @@ class BuildWithNinja(build_ext):
             shutil.copy2(PRECOMPILED, folder / name)
         module = Path(self.get_ext_fullpath(ext.name)).resolve()
         jobs = int(os.environ.get("MAX_JOBS") or cpu_count())
-        (folder / "build.ninja").write_text(ninja_plan(module, cuda, jobs))
+        with open(folder / "build.ninja", "w") as file:
+            write_plan(Writer(file, width=sys.maxsize), module, cuda, jobs)
         subprocess.run(["ninja", "-C", folder, "-j", str(jobs)], check=True)
 
 

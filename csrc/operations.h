@@ -371,6 +371,29 @@ struct CombineRounded {
   double* out;  // [matrix.columns]
 };
 
+// For each candidate and each listed pair of classes, minimises the squared hinge
+//
+//   (w' R w + sum_i cost_i shortfall_i^2) / 2,   shortfall_i = max(1 - s_i (phi_i . w + b), 0),
+//
+// whose least value is 2 / D^2. With a basis z, phi_i is row i's kernel values against the two
+// classes' rows of z, w adds up to zero, and R is those rows' centred Gram matrix, with `jitter`
+// times its mean diagonal added there. Without one, phi_i = x_i and R = I. The rows are dense.
+template <class T>
+struct SolvePrimal : Operands<T> {
+  const Index* row_starts;    // [classes + 1]: x is sorted by class
+  const Index* basis_starts;  // the same for z, or null
+  const Index* pairs;         // [count, 2]
+  const Index* starts;        // [count + 1]: of each pair's w among a candidate's weights
+  const double* costs;        // [candidates, x.rows]
+  Index count, candidates;
+  Index folds;  // each candidate starts from the one so many before it
+  double jitter, tol;
+  double least_fall;  // a step that gains no more than this share of the objective is the last
+  Index max_iter;     // passes over the rows
+  double* weights;    // [candidates, starts[count]]
+  double* reports;    // [5, candidates, count]: D^2, its gap, the Status, the passes, and b
+};
+
 // For each row of squared distances, the `count` least, in rising order; of equals, the first.
 // Those that are not finite are passed over, and places that are left get infinity, at column 0.
 template <class T>
@@ -393,8 +416,8 @@ struct Straightest {
   Index* ends;
 };
 
-// Takes each value through its column's piecewise linear map, which is level beyond its ends. All is
-// in float64, whatever T is.
+// Takes each value through its column's piecewise linear map, which is level beyond its ends. All
+// is in float64, whatever T is.
 template <class T>
 struct Interpolate {
   const double* knots;  // [maps, 2, places]: rising places, and the values there
@@ -404,15 +427,27 @@ struct Interpolate {
   double* values;  // [count], which are replaced
 };
 
-// For each row of kernel values, the class that wins all of its pairs, or -1 if none does.
+// Rows of kernel values, and the classifier that scores any one pair of classes from them.
 template <class T>
-struct Knockout {
+struct Scoring {
   Matrix<const T> values;  // [rows, support vectors]
   Index classes;
   const Index* starts;  // these two are as in Shapley
   const double* multipliers;
   const double* offsets;  // [classes, classes]: the constant in the score of one against another
+};
+
+// For each row, the class that wins all of its pairs, or -1 if none does.
+template <class T>
+struct Knockout : Scoring<T> {
   Index* winners;
+};
+
+// Each row's score for its own class against every class, which is 0 against itself.
+template <class T>
+struct OwnScores : Scoring<T> {
+  const Index* codes;
+  double* out;  // [rows, classes]
 };
 
 // For each candidate, minimises the sum over rows of -targets . log softmax(biases - slope
@@ -456,7 +491,7 @@ struct LearnScales {
   X(LossValue) X(GramGradient) X(LossStep) X(Shapley)
 #define VCFAST_FOR_EACH_OPERATION(X) \
   VCFAST_FOR_EACH_DEVICE_OPERATION(X) X(RoundEntries) X(CombineRounded) X(Nearest) X(Straightest) \
-  X(Interpolate) X(Knockout) X(Calibrate) X(LearnScales)
+  X(SolvePrimal) X(Interpolate) X(Knockout) X(OwnScores) X(Calibrate) X(LearnScales)
 // clang-format on
 
 #define VCFAST_BOTH_TYPES(Name) , Name<float>, Name<double>

@@ -3,6 +3,7 @@
 import math
 import pickle
 from itertools import combinations
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,9 +18,13 @@ from sklearn.metrics import log_loss
 
 from tests import reference
 from tests.helpers import every_kernel, noisy_table
-from vcfast import Exact, Gaussian, HullClassifier, Linear, SoftmaxAdam
+from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, Linear, SoftmaxAdam
+from vcfast import _thresholds as thresholds
+from vcfast._data.validation import prepare
 from vcfast._matrix import factors
 from vcfast._model import fitting
+from vcfast._model.planner import Planner
+from vcfast._solver import narrow_pairs, primal
 
 TIGHT = Exact(1e-10)
 
@@ -29,7 +34,7 @@ def spanned_features(kernel, X, basis):
     X, basis = torch.tensor(X).double(), torch.tensor(basis).double()
     centring = torch.eye(len(basis)).double() - 1 / len(basis)
     lengths, axes = torch.linalg.eigh(centring @ reference.gram(kernel, basis) @ centring)
-    lengths += factors._JITTER[torch.float64] * lengths.mean()
+    lengths += factors.JITTER[torch.float64] * lengths.mean()
     return (reference.gram(kernel, X, basis) @ centring @ axes / lengths.sqrt()).numpy()
 
 
@@ -256,3 +261,55 @@ def test_overflow_is_an_error(kernel):
     kernel = HullClassifier(kernel).fit(X, y).kernel_
     with pytest.raises(ValueError, match="overflow"):
         HullClassifier(kernel, max_basis=20).fit(1e200 * X, y)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("kernel", "C"), [(Gaussian(0.1), 1), (Gaussian(1), 3000), (Linear(), 50)])
+def test_narrow_pairs_solved_together_equal_those_solved_in_turn(kernel, C, dtype, monkeypatch):
+    monkeypatch.setattr(thresholds, "EXACT_ROWS", 100)
+    monkeypatch.setattr(thresholds, "EXACT_PAIR_ROWS", 100)
+    random, y = np.random.default_rng(0), np.arange(6).repeat([900, 400, 200, 60, 5, 1])
+    X = (2 * random.normal(size=(6, 4))[y] + random.normal(size=(len(y), 4))).astype(dtype)
+    model = HullClassifier(kernel, C, solver=TIGHT, max_basis="auto" if kernel == Linear() else 60)
+
+    def scores(widest, room=None):
+        monkeypatch.setattr(narrow_pairs, "_WIDEST", widest)
+        if room:  # a few classes are then read at a time
+            monkeypatch.setattr(primal, "room_for_blocks", lambda *_, **__: room)
+        blocks = model.fit(X, y, 1 + y % 3)._model.scores(X, None)
+        return np.hstack([block for *_, block in blocks])
+
+    in_turn = scores(0)
+    for found in (scores(1000), scores(15), scores(1000, room=2**20)):
+        np.testing.assert_allclose(found, in_turn, atol=2e-3 * abs(in_turn).max())
+
+
+def test_folds_on_a_basis_score_alike_together_and_in_turn(monkeypatch):
+    X, y = noisy_table(900, 5)
+    selector = KernelSelector([Gaussian(0.1)], [0.3, 3, 30], max_basis=50, search="grid", cv=3)
+    together = selector.fit(X, y).best_score_, np.nanmin(selector.results_["criterion"])
+    monkeypatch.setattr(narrow_pairs, "_WIDEST", 0)
+    in_turn = selector.fit(X, y).best_score_, np.nanmin(selector.results_["criterion"])
+    assert together == pytest.approx(in_turn, abs=0.005)
+
+
+def test_a_long_tail_of_classes_stays_exact_where_a_basis_would_take_longer(monkeypatch):
+    def is_primal(sizes):
+        y = np.arange(len(sizes)).repeat(sizes)
+        data = prepare(HullClassifier(), np.zeros((len(y), 1)), y, None)
+        return Planner("auto", Exact()).is_primal(data, Gaussian(1), 1)
+
+    monkeypatch.setattr(Planner, "_pilot", lambda *_: SimpleNamespace(exact_work=lambda: 8e9))
+    assert not is_primal(12000 // np.arange(1, 201))
+    assert is_primal([45000, 45000])
+
+
+@pytest.mark.parametrize("classes", [3, 9])
+def test_margins_are_the_own_classs_scores(backend, classes):
+    X, y = noisy_table(150, classes)
+    model = HullClassifier(device=backend).fit(X, y)
+    data, expected = prepare(model, X, y, None), np.zeros((classes, 150))
+    for (a, b), scores in pair_scores(model, X):
+        expected[b, y == a], expected[a, y == b] = scores[y == a], -scores[y == b]
+    found = model._model.margins(data, np.arange(150))
+    np.testing.assert_allclose(found, expected[:, data.index], atol=1e-8)

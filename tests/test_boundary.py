@@ -21,7 +21,8 @@ CPU = torch.device("cpu")
 OPERATIONS = """Gram ApplyProfile Product PreciseProduct CombineRows Gradient Objective CheckGram
 MultiplyRows Submatrix SolveExact SolveAdam TakeGap SelectWorkingSet SolveWorkingSet Span GroupRows
 UngroupGradient LossValue GramGradient LinearGradient LossStep Margins Calibrate
-LearnScales Knockout Shapley""".split()  # noqa: SIM905
+LearnScales Knockout OwnScores Shapley RoundEntries CombineRounded Nearest Straightest SolvePrimal
+Interpolate""".split()  # noqa: SIM905
 GROUPS = {"kernel", "batch", "classes", "problem", "working_set", "x", "z"}
 
 
@@ -62,6 +63,8 @@ def sound_calls():
         vcfast.HullClassifier(kernel, max_basis=30).fit(X, labels > 0)
         vcfast.KernelSelector(probability=True).fit(x[:, :3].detach(), labels > 0)
         vcfast.HullClassifier().fit(X := x[:, :3].detach(), np.arange(100) % 5).predict(X)
+        vcfast.HullClassifier(max_basis=20).fit(X, np.arange(100) % 5)
+        vcfast.HullClassifier(solver=small).fit(torch.randn(400, 3), np.arange(400) % 2)
         assert vcfast.HullClassifier().fit(X, labels).feature_importances_.all()
     return {operation: list(variants.values()) for operation, variants in calls.items()}
 

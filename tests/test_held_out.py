@@ -2,15 +2,14 @@
 
 import math
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.datasets import make_classification, make_moons
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import fbeta_score, get_scorer, log_loss, make_scorer, roc_auc_score
@@ -30,7 +29,13 @@ from sklearn.preprocessing import StandardScaler
 
 from tests.helpers import noisy_table
 from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, Precomputed
-from vcfast._evaluation.ranking import quick_scorer
+from vcfast._evaluation.criterion import StoredCriterion
+from vcfast._evaluation.named_metrics import (
+    OF_ANY_CLASSES,
+    OF_THE_SECOND_CLASS,
+    Truth,
+    named_metric,
+)
 
 TIGHT = Exact(1e-9)
 KERNEL = Gaussian(0.1)
@@ -104,15 +109,60 @@ def test_best_score_foretells_the_test_score(scoring, classes):
     assert results["params"][np.nanargmin(results["rank"])] == selector.best_params_
 
 
-@pytest.mark.parametrize("name", ["roc_auc", "average_precision"])
-@given(st.lists(st.tuples(st.integers(-3, 3), st.booleans(), st.floats(0.1, 9)), max_size=30))
-def test_the_quick_scorers_are_scikit_learns(name, rows):
-    scores, y, weights = np.array([(0, False, 1), (1, True, 1), *rows]).T
-    X = scores[:, None]
-    model = LogisticRegression().fit([[-1], [1]], [0.0, 1.0])
-    for options in ({}, {"sample_weight": weights}):
-        expected = get_scorer(name)(model, X, y, **options)
-        assert quick_scorer(name, model.classes_)(model, X, y, **options) == pytest.approx(expected)
+class Answering(ClassifierMixin, BaseEstimator):
+    """Its X is the rows' probabilities, and then their predicted classes."""
+
+    def __init__(self, classes_):
+        self.classes_ = classes_
+
+    def predict(self, X):
+        return X[:, -1].astype(int)
+
+    def predict_proba(self, X):
+        return X[:, :-1]
+
+    def decision_function(self, X):
+        return X[:, 1]
+
+
+@pytest.mark.parametrize("name", [*OF_ANY_CLASSES, *OF_THE_SECOND_CLASS])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_named_metrics_are_scikit_learns(name):
+    compared = 0
+    for seed in range(24):
+        random, k = np.random.default_rng(seed), 2 + seed % 3
+        # Scores tie, and some classes are never predicted, or never true.
+        y, said = (random.integers(k - (seed % own == 0), size=25) for own in (5, 4))
+        chances = random.integers(1, 4, (25, k)) / 1.0
+        X = np.c_[chances / chances.sum(1, keepdims=True), said]
+        weights = random.uniform(0.1, 9, 25) if seed % 2 else None
+        model = Answering(np.arange(k))
+        try:
+            expected = get_scorer(name)(model, X, y, sample_weight=weights)
+        except ValueError:
+            continue
+        if np.ptp(y) > 0 and (metric := named_metric(name, model.classes_)):
+            answers = SimpleNamespace(codes=said, probabilities=X[:, :-1], decisions=X[:, 1])
+            truth = Truth(np.arange(25), y, np.ones(25) if weights is None else weights)
+            assert metric(answers, truth) == pytest.approx(expected), seed
+            compared += 1
+    assert compared >= 3
+
+
+@pytest.mark.parametrize("cv", [None, 3])
+@pytest.mark.parametrize("name", ["f1_macro", "neg_log_loss", "roc_auc_ovr"])
+def test_a_name_and_its_scorer_rank_alike_from_stored_matrices_or_models(name, cv, monkeypatch):
+    X, y = noisy_table(200, 4)
+    options = {
+        "kernels": [Gaussian(0.05), Gaussian(0.4)],
+        "Cs": [0.5, 4],
+        "search": "grid",
+        "cv": cv,
+    }
+    named = KernelSelector(scoring=name, **options).fit(X, y)
+    monkeypatch.setattr(StoredCriterion, "pair_scores", lambda *_: [None] * 4)
+    called = KernelSelector(scoring=get_scorer(name), **options).fit(X, y)
+    np.testing.assert_allclose(named.results_["score"], called.results_["score"], atol=1e-6)
 
 
 def test_accuracy_ranks_if_it_is_named():

@@ -32,7 +32,7 @@ MAY_IMPORT = {
     "_evaluation": {"_model", "_columns", "_data", "_functions", "_solver", "_matrix", "_native"},
     "_model": {"_columns", "_data", "_functions", "_solver", "_matrix", "_native"},
     "_columns": {"_data", "_functions", "_native"},
-    "_data": {"_functions", "_solver", "_matrix"},
+    "_data": {"_functions", "_solver", "_matrix", "_native"},
     "_training": {"_functions", "_operators", "_solver"},
     "_functions": {"_operators", "_solver", "_matrix", "_native"},
     "_operators": {"_solver", "_matrix", "_native"},

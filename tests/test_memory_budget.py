@@ -9,6 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.exceptions import ConvergenceWarning
 
+import vcfast
+from tests import reference
 from tests.helpers import (
     assert_near,
     blobs,
@@ -21,6 +23,7 @@ from vcfast import (
     Gaussian,
     HullClassifier,
     KernelSelector,
+    Laplacian,
     Linear,
     Polynomial,
     Precomputed,
@@ -33,6 +36,7 @@ from vcfast import (
 )
 from vcfast._solver.groups import class_groups
 from vcfast._solver.routes import Route
+from vcfast._solver.row_cache import RowCache
 
 SMALL = 2**16
 pytestmark = pytest.mark.heavy
@@ -202,3 +206,32 @@ def test_a_sentinel_in_the_first_row_changes_nothing(backend, dtype, kernel, mem
     expected = hull_distance(x[1:], labels[1:], **options).distance_sq
     x[0, 0] = -99_999_999
     assert_near(hull_distance(x, labels, **options).distance_sq, expected, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "C", "levels"),
+    [
+        (Gaussian(0.2), 1, None),
+        (Laplacian(0.1), 30, None),
+        (Gaussian(1e-5), 100, None),
+        (Gaussian(0.2), 100, 1),
+    ],
+    ids=["plain", "hard", "wide", "repeated rows"],
+)
+def test_a_cache_in_16_bits_leaves_the_gap_true(kernel, C, levels, monkeypatch):
+    generator, rounded = torch.Generator().manual_seed(0), []
+    x = torch.randn(1501, 4, generator=generator)
+    y = x[:, 0] + torch.randn(1501, generator=generator) > 0
+    x = x.round() if levels else x
+    round_ = RowCache._round
+    monkeypatch.setattr(RowCache, "_round", lambda own: rounded.append(round_(own)))
+    found = vcfast.hull_distance(x, y, kernel=kernel, ridge=1 / C, solver=Exact(memory=2**22))
+    assert rounded
+    matrix = reference.with_ridge(reference.gram(kernel, x.double()), 1 / C)
+    weights, signs = found.weights.double(), 1 - 2 * y.double()
+    gradient = signs * (matrix @ (signs * weights))
+    gap = sum(2 * weights[own] @ (gradient[own] - gradient[own].min()) for own in (y, ~y))
+    value = weights @ gradient
+    round_off = torch.finfo(torch.float32).eps * weights.norm()
+    assert gap <= 1.1e-4 * value + 4 * round_off
+    assert float(found.distance_sq) == pytest.approx(float(value), rel=1e-4)

@@ -4,6 +4,8 @@ import warnings
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.datasets import load_digits, make_moons
 from sklearn.metrics import roc_auc_score
@@ -12,6 +14,7 @@ from sklearn.neighbors import NearestNeighbors
 from vcfast import HullClassifier, KernelSelector
 from vcfast._columns.proposals import comparable
 from vcfast._data.copies import merged
+from vcfast._data.neighbours import least_of
 from vcfast._data.sources import sources_of
 from vcfast._data.validation import prepare
 
@@ -161,3 +164,18 @@ def test_independent_rows_are_all_searched():
         rows, has_copies = sources_of(data, comparable(data))
         assert rows is data
         assert not has_copies
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@given(
+    st.integers(0, 2**16), st.integers(1, 1500), st.integers(1, 300), st.sampled_from([3, 10**6])
+)
+def test_the_least_distances_are_those_of_a_stable_sort(dtype, seed, size, count, levels):
+    random, count = np.random.default_rng(seed), min(count, size)
+    distances = random.integers(levels, size=(3, size)).astype(dtype)
+    distances[random.random(distances.shape) < 0.1] = np.nan if seed % 2 else np.inf
+    least, columns = least_of(distances, count)
+    order = distances.argsort(kind="stable")[:, :count]
+    is_found = np.isfinite(expected := np.take_along_axis(distances, order, 1))
+    assert np.array_equal(least, np.where(is_found, expected, np.inf))
+    assert np.array_equal(columns, order * is_found)

@@ -98,6 +98,15 @@ def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
     return tensor.to(device, non_blocking=is_gpu(device))  # a copy to the host must be waited for
 
 
+def download(*tensors: Any) -> list[np.ndarray]:
+    """Waits for a device once."""
+    if not is_gpu(tensors[0].device):
+        return [tensor.numpy() for tensor in tensors]
+    joined = torch.cat([tensor.flatten().double() for tensor in tensors]).cpu()
+    parts = joined.split([tensor.numel() for tensor in tensors])
+    return [part.view(t.shape).to(t.dtype).numpy() for part, t in zip(parts, tensors, strict=True)]
+
+
 def new_matrix(like: Placed, rows: int, columns: int) -> Tensor:
     """Refuses a matrix larger than memory. The system would grant it, and then end the process."""
     needed = rows * columns * like.dtype.itemsize

@@ -121,6 +121,8 @@ EXACT_PAIR_ROWS = 8192
 BEARABLE_ROWS = 200_000
 # For two classes. The Hessians cost the square of the size over the classes, so more get more.
 BASIS_ROWS = 2000
+# A pair's Hessians take as long as so many more rows would, for each row of its basis.
+HESSIAN_ROWS = 35
 # An exact fit to so many rows, in a tenth of a second, guides the draw of a basis. That is drawn
 # from a pool of so many rows, or so many times its size. A row beyond the pilot's margins keeps a
 # small chance, since the pilot is rough.

@@ -348,6 +348,39 @@ void read(const Arguments& in, CombineRounded<T>& op) {
 }
 
 template <class T>
+void read(const Arguments& in, SolvePrimal<T>& op) {
+  read_operands(in, op);
+  require(op.x.columns > 0 && !op.x.is_sparse(), "x", "has no dense rows");
+  Index bounds = kAny, sides = kAny, places = kAny;
+  op.row_starts = in.indices("row_starts", bounds, op.x.rows + 1);
+  if (in.has("basis_starts")) op.basis_starts = in.indices("basis_starts", bounds, op.z.rows + 1);
+  op.pairs = in.indices("pairs", sides, std::max<Index>(bounds - 1, 0));
+  op.count = sides / 2;
+  op.costs = in.array<const double>("costs", op.candidates = kAny, op.x.rows);
+  op.weights = in.array<double>("weights", op.candidates, places);
+  Index ends = op.count + 1;
+  op.starts = in.indices("starts", ends, places + 1);
+  require(op.starts[op.count] == places, "starts", "must end with the weights");
+  for (Index pair = 0; pair < op.count; ++pair) {
+    Index width = op.basis_starts ? 0 : op.x.columns;
+    for (const Index own : {op.pairs[2 * pair], op.pairs[2 * pair + 1]}) {
+      for (const Index* starts : {op.row_starts, op.basis_starts}) {
+        require(!starts || starts[own] <= starts[own + 1], "pairs", "names a class of no rows");
+      }
+      if (op.basis_starts) width += op.basis_starts[own + 1] - op.basis_starts[own];
+    }
+    require(width > 0 && op.starts[pair + 1] - op.starts[pair] == width, "starts",
+            "must give each pair its width");
+  }
+  op.folds = in.integer("folds", 1);
+  op.jitter = in.number<double>("jitter");
+  op.tol = in.number<double>("tol");
+  op.least_fall = in.number<double>("least_fall");
+  op.max_iter = in.integer("max_iter", 0);
+  op.reports = in.array<double>("reports", 5, op.candidates, op.count);
+}
+
+template <class T>
 void read(const Arguments& in, Nearest<T>& op) {
   op.distances_sq = in.matrix<const T>("distances_sq");
   op.least = in.array<double>("least", op.distances_sq.rows, op.count = kAny);
@@ -373,13 +406,25 @@ void read(const Arguments& in, Interpolate<T>& op) {
 }
 
 template <class T>
-void read(const Arguments& in, Knockout<T>& op) {
+void read_scoring(const Arguments& in, Scoring<T>& op) {
   op.values = in.matrix<const T>("values");
   op.multipliers = in.array<const double>("multipliers", op.classes = kAny, op.values.columns);
   op.offsets = in.array<const double>("offsets", op.classes, op.classes);
   Index bounds = op.classes + 1;
   op.starts = in.indices("starts", bounds, op.values.columns + 1);
+}
+
+template <class T>
+void read(const Arguments& in, Knockout<T>& op) {
+  read_scoring(in, op);
   op.winners = in.array<Index>("winners", op.values.rows);
+}
+
+template <class T>
+void read(const Arguments& in, OwnScores<T>& op) {
+  read_scoring(in, op);
+  op.codes = in.indices("codes", op.values.rows, op.classes);
+  op.out = in.array<double>("out", op.values.rows, op.classes);
 }
 
 template <class T>

@@ -41,12 +41,12 @@ inline py::handle from_torch(const char* name) {
 template <class V>
 py::handle dtype_of() {
   using Plain = std::remove_const_t<V>;
-  static const py::handle dtype = from_torch(std::is_same_v<Plain, float>          ? "float32"
-                                             : std::is_same_v<Plain, double>       ? "float64"
-                                             : std::is_same_v<Plain, std::int32_t> ? "int32"
+  static const py::handle dtype = from_torch(std::is_same_v<Plain, float>           ? "float32"
+                                             : std::is_same_v<Plain, double>        ? "float64"
+                                             : std::is_same_v<Plain, std::int32_t>  ? "int32"
                                              : std::is_same_v<Plain, std::uint16_t> ? "int16"
-                                             : std::is_same_v<Plain, Index>        ? "int64"
-                                                                                   : "bool");
+                                             : std::is_same_v<Plain, Index>         ? "int64"
+                                                                                    : "bool");
   return dtype;
 }
 

@@ -20,7 +20,7 @@ class Selection {
     }
     const Index found = std::min(count, Index(near_.size()));
     if (Index(near_.size()) > kMostRanked) {
-      std::nth_element(near_.begin(), near_.begin() + found, near_.end());
+      std::partial_sort(near_.begin(), near_.begin() + found, near_.end());
       near_.resize(found);
     }
     std::fill_n(least, count, INFINITY);
@@ -54,7 +54,8 @@ class Selection {
       }
     }
     T limit = -kLargest<T>;
-    for (const T value : values_) limit = count_below(value) < count ? std::max(limit, value) : limit;
+    for (const T value : values_)
+      limit = count_below(value) < count ? std::max(limit, value) : limit;
     return limit;
   }
 

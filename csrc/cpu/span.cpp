@@ -13,7 +13,8 @@ namespace {
 
 // From here on a factor has enough panels to share between threads. That evens out their loads, and
 // one factor takes less memory than one for each.
-constexpr Index kSharedFactorRows = 1024;
+// Smaller ones are shared too if there are too few to keep each thread busy.
+constexpr Index kSharedFactorRows = 1024, kLeastSharedRows = 256, kProblemsPerThread = 4;
 
 template <class T>
 class SpanSolver {
@@ -210,11 +211,14 @@ template <class T>
 void run(const Context& context, const Span<T>& op) {
   std::vector<Problem<T>> large;
   std::mutex large_lock;
+  const Index problems = op.batch.candidates * op.batch.slots_in_use();
+  const Index least_shared =
+      problems < kProblemsPerThread * context.threads ? kLeastSharedRows : kSharedFactorRows;
   for_each_problem<SpanSolver<T>>(
       context, op.batch, [&](SpanSolver<T>& solver, const Problem<T>& problem, int threads) {
         const Index support = solver.list_support(op, problem);
         if (support < 2 || support > op.most_support) return;
-        if (support < kSharedFactorRows) return solver.solve(op, problem, threads);
+        if (support < least_shared) return solver.solve(op, problem, threads);
         const std::lock_guard<std::mutex> locked(large_lock);
         large.push_back(problem);
       });

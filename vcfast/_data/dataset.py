@@ -85,7 +85,8 @@ class Dataset:
         return self.rows.centred() if needs_centring(self.rows.X, kernel) else self.rows
 
     def ridges(self, Cs: list[float]) -> Tensor:
-        return 1 / (self.on_device(np.array(Cs, float))[:, None] * self.on_device(self.weights))
+        with np.errstate(over="ignore", divide="ignore"):
+            return self.on_device(1 / np.outer(Cs, self.weights))
 
     @cached_property
     def classes_by_row(self) -> Classes:

@@ -96,7 +96,9 @@ def _bends_of(data: Dataset, rows: np.ndarray) -> np.ndarray:
     near, far = (torch.from_numpy(part) for part in (near_sq[..., None], far_sq[:, None]))
     cosines = across_sq.sub_(near).sub_(far).div_(far.sqrt()).div_(2 * near.sqrt())
     is_in_line = cosines.abs_().sub_(1).abs_() < torch.from_numpy(bends[..., None] ** 2) + 1e-12
-    is_long = (is_in_line & (far > far.nanquantile(thresholds.SEGMENT_REACH, 2, True))).any(2).numpy()
+    is_long = (
+        (is_in_line & (far > far.nanquantile(thresholds.SEGMENT_REACH, 2, True))).any(2).numpy()
+    )
     # A lattice says nothing of chance, so beside one only exact paths are suspect.
     unknown = np.maximum(bends, thresholds.EXACT_BEND * thresholds.BEND_FACTOR)
     by_chance = np.where(is_on_lattice | is_on_axis, unknown, bends)

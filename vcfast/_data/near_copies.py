@@ -112,7 +112,9 @@ def _of_one_spread(data: Dataset, near: _Neighbours) -> Copies | None:
         if (third := len(by_sparsity) // 3) < thresholds.LEAST_INTERPOLATED_ROWS:
             continue
         dense, sparse = by_sparsity[:third], by_sparsity[-third:]
-        first, last = (np.median(logs[sparse, at]) - np.median(logs[dense, at]) for at in (0, -1))
+        first, last = np.subtract(
+            *np.median(logs[np.array([sparse, dense])[..., None], [0, -1]], 1)
+        )
         if first >= thresholds.COPY_GROWTH * last:
             continue
         ratios, disagrees = logs[:, 0] - logs[:, -1], ~near.agrees[sparse]

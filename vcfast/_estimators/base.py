@@ -22,7 +22,6 @@ from .._inputs import check_choice
 from .._model.families import FAMILIES
 from .._model.model import Model
 from .._model.planner import Planner
-from .._model.shapley import explainer_of
 from .._solver import Exact, check_solver
 from . import stored
 from .explanation import explanation, shapley_values
@@ -195,13 +194,13 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
         """Each column's mean absolute Shapley value, on a sample of the training rows."""
         if "importances" not in (model := self._fitted_model()).cache:
             try:
-                with plain_torch():
-                    explainer_of(model, self.device)
+                with torch.inference_mode(), plain_torch():
+                    values = shapley_values(model, model.sample and model.sample.rows, self.device)[
+                        0
+                    ]
             except (ValueError, MemoryError) as error:
                 raise AttributeError(f"there is no feature_importances_: {error}") from None
             assert model.sample is not None
-            with torch.inference_mode(), plain_torch():
-                values = shapley_values(model, model.sample.rows, self.device)[0]
             model.cache["importances"] = np.average(abs(values), 0, model.sample.weights)
         return model.cache["importances"].copy()
 

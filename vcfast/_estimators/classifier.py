@@ -187,10 +187,12 @@ class HullClassifier(KernelEstimator):
         given, positions = data, data.spread_out()
         if is_calibrated := self.probability or self.offsets == "held_out":
             data = merged(data)  # copies are held out together
-        model, weights = fit_model(data, kernel, candidate.C, planner, workers, on_progress)
-        if planner.outgrew_basis and not splitter.splits:
+        model, weights, outgrew_basis = fit_model(
+            data, kernel, candidate.C, planner, workers, on_progress
+        )
+        if outgrew_basis and not splitter.splits:
             held_out = None  # they are of a basis, which is far less sure
-        if not (model.expansion.is_exact or planner.outgrew_basis):
+        if not (model.expansion.is_exact or outgrew_basis):
             advice.on_a_basis(data, planner.basis_size(data))
         if not data.is_precomputed:
             rows = given.rows.X[given.rows.index[positions]]

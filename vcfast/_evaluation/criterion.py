@@ -12,12 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .. import _thresholds as thresholds
 from .._data.dataset import Dataset
 from .._data.splitter import Fold
 from .._functions.kernels import Kernel
-from .._matrix import KernelMatrix, is_gpu
+from .._matrix import KernelMatrix
 from .._model.model import Candidate, Model
-from .._solver import Exact, Hyperplanes, MatrixStack, Problem, Solution, Solver
+from .._solver import Exact, Hyperplanes, MatrixStack, Problem, Solution, Solver, pair_sums
 from .held_out import FoldScores
 
 WarmStart = dict[int, Tensor]
@@ -66,7 +67,7 @@ class StoredCriterion(Criterion):
     """Works on stored kernel matrices, which all come from one matrix of distances."""
 
     matrices_per_kernel = 1
-    is_limited_by_support = False
+    is_limited_by_support = reads_all_pairs = False
 
     def __init__(
         self,
@@ -134,25 +135,25 @@ class StoredCriterion(Criterion):
         ridges = data.ridges([candidate.C for candidate in batch.candidates])
         return Problem(stack, data.classes_by_row, ridges, self.solver, batch_size=batch.size)
 
-    def model_of(self, kernel: Kernel, hulls: Solution, candidate: int) -> Callable[[], Model]:
-        return partial(_model, self.data, kernel, hulls, candidate)
+    def models_of(self, hulls: Solution, batch: Batch) -> list[Callable[[], Model]]:
+        candidates = enumerate(batch.candidates)
+        return [partial(Model.of_hulls, self.data, own.kernel, hulls, at) for at, own in candidates]
 
-
-def _model(data: Dataset, kernel: Kernel, hulls: Solution, candidate: int) -> Model:
-    values, weights, offsets = (
-        part[candidate, None] for part in (hulls.values, hulls.weights, hulls.offsets)
-    )
-    planes = Hyperplanes.of(Solution(values, weights, offsets=offsets), data.slots)
-    return Model.of(data, kernel, *(part[0] for part in on_host(*planes)))
-
-
-def on_host(*tensors: Any) -> list[np.ndarray]:
-    """Waits for a device once."""
-    if not is_gpu(tensors[0].device):
-        return [tensor.numpy() for tensor in tensors]
-    joined = torch.cat([tensor.flatten().double() for tensor in tensors]).cpu()
-    parts = joined.split([tensor.numel() for tensor in tensors])
-    return [part.view(t.shape).to(t.dtype).numpy() for part, t in zip(parts, tensors, strict=True)]
+    def pair_scores(self, problem: Problem, hulls: Solution, rows: np.ndarray) -> Any:
+        """Returns [candidate, pair, row] from the stored matrices, or else None for each candidate:
+        if no metric will read them, or they are too many to keep."""
+        data, (count, pairs) = self.data, hulls.values.shape
+        is_few = (problem.batch_size or count) * pairs * len(data) <= thresholds.VALUES_PER_BLOCK
+        if not (self.reads_all_pairs and pairs > 1 and is_few) or data.is_on_gpu:
+            return [None] * count
+        matrices, matrix_of = problem.stack
+        is_whole = np.array_equal(rows, np.arange(len(data)))
+        columns = matrices if is_whole else torch.from_numpy(matrices.numpy().take(rows, 2))
+        planes = Hyperplanes.of(hulls, data.slots)
+        sums = pair_sums(planes.multipliers, data.own_class, matrix_of)
+        return (
+            sums.of(columns.view(-1, len(rows))).view(count, pairs, -1) + planes.offsets[..., None]
+        ).numpy()
 
 
 def solve_from(

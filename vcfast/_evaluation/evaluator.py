@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -89,6 +90,7 @@ class Evaluator:
                 limits = self.solver, self.max_support, room
                 criteria.append(criterion := self.criterion(data, folds, judged, *limits))
                 criterion.spare = spare
+                criterion.reads_all_pairs |= stage.metric.scorer is not None
         return Trial(stage, criteria, parts, self.workers, jobs, size)
 
     def _jobs_and_room(self, data: Dataset, maps: int, batch: int) -> tuple[int, int]:
@@ -106,34 +108,32 @@ class Evaluator:
         return jobs, matrices // jobs - (maps - 1)
 
 
+@dataclass
 class Trial:
     """Solves and judges candidates of one family and column map in one stage."""
 
-    def __init__(
-        self,
-        stage: Stage,
-        criteria: list[Criterion],
-        parts: list[Part],
-        workers: Workers,
-        jobs: int,
-        batch_size: int,
-    ) -> None:
-        """There is a criterion for each map of a cross-fit. The parts are of all their folds."""
-        self.stage, self.criteria, self._parts = stage, criteria, parts
-        self._workers, self._jobs, self.batch_size = workers, jobs, batch_size
-        self._placed = workers.place(criteria) if jobs > 1 else None
+    stage: Stage
+    criteria: list[Criterion]
+    """One for each map of a cross-fit."""
+    parts: list[Part]
+    """Of all their folds."""
+    workers: Workers
+    jobs: int
+    batch_size: int
+
+    @cached_property
+    def _placed(self) -> Any:
+        return self.workers.place(self.criteria)
 
     def solve(self, batch: Batch) -> list[Outcome]:
-        if (jobs := min(self._jobs, batch.size)) == 1:
+        if (jobs := min(self.jobs, batch.size)) == 1:
             return _solve(self.criteria, batch)
         calls = [(self._placed, batch.at(own)) for own in np.array_split(range(batch.size), jobs)]
-        return [*chain(*self._workers.map(_solve, calls))]
+        return [*chain(*self.workers.map(_solve, calls))]
 
     def judge(self, outcomes: Sequence[Outcome]) -> list[Result]:
         data, _, metric, _ = self.stage
-        held_outs = [
-            HeldOut(data, metric.rows, self._parts, o.scores) for o in outcomes if o.scores
-        ]
+        held_outs = [HeldOut(data, metric.rows, self.parts, o.scores) for o in outcomes if o.scores]
         judged = iter(metric.judge(held_outs))
         return [
             (next(judged) if scores else Result(-value, value, value))._replace(

@@ -58,7 +58,7 @@ def by_refits(
         is_missing = np.bincount(data.codes, fold.train) == 0  # a model must know every class
         train = np.where(is_missing[data.codes], thresholds.MISSING_CLASS_WEIGHT, fold.train)
         rows = data.at(np.flatnonzero(train), train[train > 0])
-        model = fit_model(rows, candidate.kernel, candidate.C, planner, workers)[0]
+        model = fit_model(rows, candidate.kernel, candidate.C, planner, workers).model
         return FoldScores(model.margins(data, fold.test), lambda: model)
 
     return HeldOut.of_folds(data, folds, [*map(refitted, folds)])

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ _SHIFT_REMOVED = 0.99999
 
 class Folds(StoredCriterion):
     matrices_per_kernel = 2  # a fold's rows are copied out of the shared matrix
+    reads_all_pairs = True  # for the votes
 
     @cached_property
     def _training_rows(self) -> list["_TrainingRows"]:
@@ -37,10 +39,8 @@ class Folds(StoredCriterion):
             margins = margins_of(problem, hulls).margins.cpu().numpy()
             if self._is_pooled:
                 centres.append(self._centres(margins, fold))
-            models = (
-                self.model_of(each.kernel, hulls, i) for i, each in enumerate(batch.candidates)
-            )
-            by_fold.append([*map(FoldScores, margins[..., fold.test], models)])
+            own = margins[..., fold.test], self.models_of(hulls, batch), repeat(None)
+            by_fold.append([*map(FoldScores, *own, self.pair_scores(problem, hulls, fold.test))])
             weights = hulls.weights.nan_to_num(nan=0.0, posinf=1.0)
         assert weights is not None
         if centres:

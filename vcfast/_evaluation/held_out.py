@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -25,6 +25,8 @@ class FoldScores(NamedTuple):
     """Gives a row's scores in the pairs of other classes, which are many and seldom needed."""
     shifts: np.ndarray | None = None
     """Leaving out one class alone moves all scores against it. Adding these takes that back."""
+    pair_scores: np.ndarray | None = None
+    """[pair, row]: what the model would give, if that was cheaper to find beforehand."""
 
 
 class Part(NamedTuple):
@@ -70,10 +72,10 @@ class HeldOut:
     def _unshifted_margins(self) -> np.ndarray:
         return self._joined([own.margins + own.shifts for own in self.scores])
 
-    def _joined(self, by_fold: list[np.ndarray]) -> np.ndarray:
+    def _joined(self, by_fold: list[Any]) -> np.ndarray:
         if len(by_fold) == 1 and by_fold[0].shape[1] == len(self.rows):
             return by_fold[0]
-        joined = np.empty((len(self.data.sizes), len(self.rows)))
+        joined = np.empty((len(by_fold[0]), len(self.rows)))
         for (in_fold, places), own in zip(self.parts, by_fold, strict=True):
             joined[:, places] = own[:, in_fold]
         return joined
@@ -138,6 +140,12 @@ class HeldOut:
         if len(margins) == 2:  # every row is in the only pair
             scores = torch.from_numpy((margins[1:] - margins[:1])[:, wanted])
             return finish(pairs_among(2, scores.device), scores)
+        if all(own.pair_scores is not None for own in self.scores):
+            scores = torch.from_numpy(
+                self._joined([own.pair_scores for own in self.scores])[:, wanted]
+            )
+            pairs = pairs_among(len(margins), scores.device)
+            return finish(pairs, pairs.with_margins(scores, self.codes[wanted], margins[:, wanted]))
         found, done = [], []
         for (_, places), own in zip(self.parts, self.scores, strict=True):
             if len(places := places[wanted[places]]):

@@ -21,7 +21,7 @@ from .._data.splitter import Fold
 from .._model.calibration import Calibration
 from .held_out import HeldOut
 from .log_loss import calibrate
-from .ranking import quick_scorer
+from .named_metrics import NamedMetric, Truth, named_metric
 
 _FILTERS_LOCK = threading.RLock()  # threads would restore one another's warning filters
 
@@ -57,8 +57,7 @@ class _FixedAnswers(NamedTuple):
 
 
 class _TestSet(NamedTuple):
-    places: np.ndarray
-    """Among the held-out rows."""
+    truth: Truth
     X: Any
     y: Any
     options: dict[str, Any]
@@ -66,8 +65,6 @@ class _TestSet(NamedTuple):
 
 class _StandIn(ClassifierMixin, BaseEstimator):
     """Plays the fitted classifier for a scorer."""
-
-    has_predicted = False
 
     def __init__(
         self, classes_: np.ndarray, answers: _HeldOutAnswers | _FixedAnswers, test: _TestSet
@@ -77,10 +74,9 @@ class _StandIn(ClassifierMixin, BaseEstimator):
     def _places(self, X: Any) -> np.ndarray:
         if X is not self.test.X:
             raise TypeError("a scorer must predict on the very X that it is given")
-        return self.test.places
+        return self.test.truth.places
 
     def predict(self, X: Any) -> np.ndarray:
-        self.has_predicted = True
         return self.classes_[self.answers.codes[self._places(X)]]
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -110,7 +106,8 @@ class Scorer:
     def __init__(self, scoring: Any, X: Any, y: Any, data: Dataset, folds: list[Fold]) -> None:
         """X and y are as the user gave them."""
         self.data, self.rows = data, np.concatenate([fold.test for fold in folds])
-        self.scorer = quick_scorer(scoring, data.classes) or get_scorer(scoring)
+        self.scorer = get_scorer(scoring)
+        self.named: NamedMetric | None = None
         # A named metric reads neither X nor an index, which spares their copies.
         is_named = isinstance(scoring, str)
         self.X = np.empty((len(data.y), 0)) if is_named else _indexable(X, data.rows.X)
@@ -129,10 +126,14 @@ class Scorer:
             if len(folds) == 1:
                 raise
             best = self._use([places], perfect)  # such as the AUC of a fold that lacks a class
+        # scikit-learn's scorer has now refused whatever it would refuse of any candidate.
+        self.named = named_metric(scoring, data.classes)
         self.ends = best, self._mean(guess)
 
     def score(self, held_out: HeldOut, deciding: Calibration | None) -> float:
-        return self._mean(_HeldOutAnswers(held_out, deciding))
+        found = self._mean(answers := _HeldOutAnswers(held_out, deciding))
+        self.reads_labels |= "codes" in vars(answers)
+        return found
 
     def _use(self, by_fold: list[np.ndarray], perfect: _FixedAnswers) -> float:
         """Sets the test sets, and returns the score of perfect answers."""
@@ -150,15 +151,19 @@ class Scorer:
         rows = self.data.index[self.rows[places]]
         options = {} if weights is None or np.ptp(weights) == 0 else {"sample_weight": weights}
         X, y = (nw.to_native(whole[rows], pass_through=True) for whole in (self.X, self.y))
-        return _TestSet(places, X, y, options)
+        shares = options.get("sample_weight", np.ones(len(places)))
+        return _TestSet(Truth(places, self.data.codes[self.rows[places]], shares), X, y, options)
 
     def _mean(self, answers: _HeldOutAnswers | _FixedAnswers) -> float:
-        found = []
+        if self.named:
+            return float(np.mean([self.named(answers, test.truth) for test in self.tests]))
         with _calling_a_scorer():
-            for test in self.tests:
-                stand_in = _StandIn(self.data.classes, answers, test)
-                found.append(self.scorer(stand_in, test.X, test.y, **test.options))
-                self.reads_labels |= stand_in.has_predicted
+            found = [
+                self.scorer(
+                    _StandIn(self.data.classes, answers, test), test.X, test.y, **test.options
+                )
+                for test in self.tests
+            ]
         return float(np.mean(found))
 
 

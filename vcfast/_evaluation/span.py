@@ -3,10 +3,10 @@
 import math
 
 from .. import _thresholds as thresholds
-from .._matrix import multiprocessors
+from .._matrix import download, multiprocessors
 from .._solver import Exact, Problem, Program
 from .._solver.span import margins_of, spans_sq, supports_of
-from .criterion import Batch, Outcome, StoredCriterion, WarmStart, on_host, solve_from, stacked
+from .criterion import Batch, Outcome, StoredCriterion, WarmStart, solve_from, stacked
 from .held_out import FoldScores
 
 
@@ -31,12 +31,13 @@ class Span(StoredCriterion):
         wanted = None if self.judged.all() else data.on_device(self.judged)
         shares = None if data.left_out_shares is None else data.on_device(data.left_out_shares)
         found = margins_of(problem, hulls, spans_sq(problem, hulls, most, wanted), wanted, shares)
-        margins, shifts, supports, values = on_host(*found, hulls.values)
+        margins, shifts, supports, values = download(*found, hulls.values)
+        models = self.models_of(hulls, batch)
+        pair_scores = self.pair_scores(problem, hulls, self.folds[0].test)
 
         def outcome(at: int, support: int, are_apart: bool) -> Outcome:
-            model = self.model_of(batch.candidates[at].kernel, hulls, at)
             is_usable = are_apart and support <= limit
-            scores = [FoldScores(margins[at], model, shifts[at])] * is_usable
+            scores = [FoldScores(margins[at], models[at], shifts[at], pair_scores[at])] * is_usable
             start: WarmStart = {Program.HULLS: hulls.weights[at]}
             return Outcome(scores, start, math.inf, support, support > limit)
 

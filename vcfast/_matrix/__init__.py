@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._native import upload
+from .._native import download, upload
 from .base import Gradients, KernelMatrix
 from .factored import Basis, FactoredMatrix, SpreadRows, class_ranges
 from .factors import Block, Factor, LinearFactor, RowSource, products_of_rows
@@ -29,7 +29,9 @@ __all__ = [
     "Samples",
     "SparseRows",
     "SpreadRows",
+    "centre_of",
     "class_ranges",
+    "download",
     "is_gpu",
     "kernel_matrix",
     "multiprocessors",

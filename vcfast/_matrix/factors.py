@@ -24,7 +24,7 @@ _BLOCK_VALUES, _GPU_BLOCK_VALUES = 2**21, 2**25
 _SPARSE_BLOCK_VALUES = 2**22
 # Added to R's diagonal, as a share of its mean. It keeps the coefficients of basis rows
 # that nearly coincide so small that their sum does not cancel in a prediction.
-_JITTER = {torch.float32: 1e-5, torch.float64: 1e-7}
+JITTER = {torch.float32: 1e-5, torch.float64: 1e-7}
 
 
 class RowSource(Protocol):
@@ -132,7 +132,7 @@ class BasisFactor(Factor):
         matrix -= matrix.mean(0)
         matrix -= matrix.mean(1, keepdim=True)
         # Equal rows have no spread at all, and then any jitter serves.
-        matrix.diagonal().add_(_JITTER[self.basis.dtype] * (float(matrix.diagonal().mean()) or 1))
+        matrix.diagonal().add_(JITTER[self.basis.dtype] * (float(matrix.diagonal().mean()) or 1))
         return matrix
 
     def constrained(self, weights: Tensor) -> Tensor:

@@ -93,7 +93,7 @@ def distance_quantiles(family: Kernel, data: Dataset) -> list[float]:
     measured = family if isinstance(family, Laplacian) else Gaussian(1.0)
     rows = replace(data.subset(thresholds.DISTANCE_SAMPLE_ROWS).rows, dtype=np.float64).on_device()
     matrix = kernel_matrix(spec_of(measured, rows.device), rows).measures().cpu().numpy()
-    found = np.sort(squareform(matrix, checks=False))
+    (found := squareform(matrix, checks=False)).sort()
     found = found[found.searchsorted(0, "right") : found.searchsorted(np.inf, "right")]
     places = ((len(found) - 1) * np.array([0.01, 0.5, 0.99])).astype(int)
     return found[places].tolist() if len(found) else [1.0] * 3

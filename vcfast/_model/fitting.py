@@ -3,18 +3,26 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from torch import Tensor
 
 from .._data.copies import merged
 from .._data.dataset import Dataset
 from .._functions.kernels import Kernel
-from .._solver import Hyperplanes, Problem, Program, Solution, pairs_of
+from .._solver import Problem, Program, Solution, pairs_of
 from .._workers import Workers
 from .memory import within_free_memory
 from .model import Model
 from .planner import Planner
 from .primal import Primal
+
+
+class Fit(NamedTuple):
+    model: Model
+    weights: Tensor | None = None
+    """For a fit to all rows in the dual, the hulls', which are a warm start."""
+    outgrew_basis: bool = False
 
 
 def fit_model(
@@ -24,27 +32,27 @@ def fit_model(
     planner: Planner,
     workers: Workers,
     on_progress: Callable[[str], None] = lambda _: None,
-) -> tuple[Model, Tensor | None]:
-    """Returns the model, and for a fit in the dual the hulls' weights, which are a warm start."""
+) -> Fit:
     solver = within_free_memory(planner.solver, data)
     if planner.may_be_primal(data, kernel, C):  # the distinct rows may be few enough for the dual
         data = merged(data)
-    if planner.is_primal(data, kernel, C):
+    if outgrew_basis := planner.is_primal(data, kernel, C):  # if it gets past this block
         primal = Primal(data, planner.basis(data, kernel, C), kernel, workers)
         problem = primal.problem(kernel, C * data.weights[None], solver, on_progress=on_progress)
         model = primal.model(kernel, _solve(problem, data, kernel, C))
         if (rows := planner.rows_beyond_basis(data, model)) is None:
-            return model, None
+            return Fit(model)
         del primal, problem  # their blocks have the budget
         if len(rows) < len(data):
             exact = Planner(None, planner.solver)
-            model = fit_model(rows, kernel, C, exact, workers, on_progress)[0]
-            return replace(model, expansion=replace(model.expansion, is_exact=False)), None
+            model = fit_model(rows, kernel, C, exact, workers, on_progress).model
+            return Fit(
+                replace(model, expansion=replace(model.expansion, is_exact=False)), None, True
+            )
     matrix, ridges = data.matrix(kernel), data.ridges([C])
     problem = Problem(matrix, data.classes_by_row, ridges, solver, on_progress=on_progress)
     hulls = _solve(problem, data, kernel, C)
-    multipliers, offsets = (part[0].cpu().numpy() for part in Hyperplanes.of(hulls, data.slots))
-    return Model.of(data, kernel, multipliers, offsets), hulls.weights[0]
+    return Fit(Model.of_hulls(data, kernel, hulls), hulls.weights[0], outgrew_basis)
 
 
 def _solve(problem: Problem, data: Dataset, kernel: Kernel, C: float) -> Solution:

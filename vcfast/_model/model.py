@@ -13,6 +13,8 @@ from .._columns.column_map import ColumnMap
 from .._data.dataset import Dataset
 from .._data.rows import for_the_kernel, working_type
 from .._functions.kernels import Kernel, Precomputed
+from .._matrix import download
+from .._solver import Hyperplanes, Solution
 from .calibration import Calibration
 from .expansion import Expansion
 from .pairs import Pairs, winners
@@ -75,6 +77,15 @@ class Model:
         )
         return cls(data.classes, X.shape[1], data.rows.column_map, kernel, expansion)
 
+    @classmethod
+    def of_hulls(
+        cls, data: Dataset, kernel: Kernel, hulls: Solution, candidate: int = 0
+    ) -> "Model":
+        own = slice(candidate, candidate + 1)
+        solved = Solution(hulls.values[own], hulls.weights[own], offsets=hulls.offsets[own])
+        planes = download(*Hyperplanes.of(solved, data.slots))
+        return cls.of(data, kernel, *(part[0] for part in planes))
+
     def calibrated(self, calibration: Calibration, class_weights: np.ndarray) -> "Model":
         """Moves the biases into the offsets, so that a score's sign tells the likelier class."""
         offsets = self.expansion.offsets + calibration.offsets(class_weights)
@@ -116,10 +127,9 @@ class Model:
     def winners(self, X: Any, device: Any) -> np.ndarray:
         """Returns the place of each row's predicted class."""
         predictor = self._predictor(working_type(X), device)
-        if not (predictor.has_knockout and self.decides_by_votes):
+        if not (predictor.scores_single_pairs and self.decides_by_votes):
             return winners(self.decisions(X, device))
-        size = max(thresholds.SCORES_PER_BLOCK // self._values_per_row(predictor, X), 1)
-        blocks = (X[at : at + size] for at in range(0, X.shape[0], size))
+        blocks = (X[block] for block in self._blocks(predictor, X, X.shape[0]))
         found = np.concatenate([*map(predictor.outright_winners, blocks)])
         if (is_open := found < 0).any():
             found[is_open] = winners(self.decisions(X[is_open], device))
@@ -145,6 +155,10 @@ class Model:
             raise ValueError("the kernel's values on X overflow; scale X down")
         return found
 
+    def _blocks(self, predictor: Any, X: Any, rows: int) -> Iterator[slice]:
+        size = max(thresholds.SCORES_PER_BLOCK // self._values_per_row(predictor, X), 1)
+        return (slice(at, at + size) for at in range(0, rows, size))
+
     def _values_per_row(self, predictor: Any, X: Any) -> int:
         return predictor.values_per_row(X) + self.width * self.reads_tables
 
@@ -161,7 +175,11 @@ class Model:
 
     def margins(self, data: Dataset, positions: np.ndarray) -> np.ndarray:
         """Returns [c, row]: the score for the own class of some of the rows against class c."""
-        codes, blocks = data.codes[positions], self.scores_of(data, positions)
+        X, index, codes = data.rows.X, data.rows.index[positions], data.codes[positions]
+        if (predictor := self._predictor(working_type(X), data.device)).scores_single_pairs:
+            parts = self._blocks(predictor, X, len(index))
+            return np.hstack([predictor.margins(X[index[part]], codes[part]) for part in parts])
+        blocks = self.scores_of(data, positions)
         return np.hstack([pairs.margins(scores, codes[block]) for block, pairs, scores in blocks])
 
     def scores_of(

@@ -8,20 +8,19 @@ from .. import _thresholds as thresholds
 from .._data.copies import merged
 from .._data.dataset import Dataset
 from .._functions.kernels import Kernel
-from .._solver import Exact, Hyperplanes, Problem, Program
+from .._solver import Exact, Problem, Program
 from .memory import within_free_memory
 from .model import Model
 
 
 class Pilot:
     def __init__(self, data: Dataset, kernel: Kernel, C: float, budget: int) -> None:
-        self.data, self.kernel = data, kernel
+        self.data = data
         self.sample = sample = data.subset(thresholds.PILOT_ROWS, favours_rare=True)
         solver = within_free_memory(Exact(thresholds.RANKING_TOL, memory=budget), data)
         problem = Problem(sample.matrix(kernel), sample.classes_by_row, sample.ridges([C]), solver)
-        planes = Hyperplanes.of(problem.solve(Program.HULLS), sample.slots)
-        self.multipliers, self.offsets = (part[0].cpu().numpy() for part in planes)
-        self.overflows = not np.isfinite(self.multipliers).all()  # the fit itself will say so
+        self.model = Model.of_hulls(sample, kernel, problem.solve(Program.HULLS))
+        self.overflows = not np.isfinite(self.model.expansion.multipliers).all()  # the fit says so
 
     def exact_work(self) -> float:
         """Returns about how many entries a pass of the exact solver reads: each pair's rows times
@@ -29,8 +28,8 @@ class Pilot:
         if self.overflows:
             return math.inf
         rows, sampled = (np.add.outer(d.sizes, d.sizes) for d in (self.data, self.sample))
-        by_vector = (rows.astype(float) ** 2 / sampled)[:, self.sample.codes]
-        return by_vector[self.multipliers > 0].sum()
+        by_vector = (rows.astype(float) ** 2 / sampled)[:, self.model.expansion.codes]
+        return by_vector[self.model.expansion.multipliers > 0].sum()
 
     def draw(self, size: int, most_per_class: int) -> Dataset:
         """Favours rows that the pilot leaves within its margins, as support vectors are."""
@@ -48,8 +47,6 @@ class Pilot:
         rows = np.arange(len(pool))
         if self.overflows:
             return np.ones(len(pool))
-        margins = Model.of(self.sample, self.kernel, self.multipliers, self.offsets).margins(
-            pool, rows
-        )
+        margins = self.model.margins(pool, rows)
         margins[pool.codes, rows] = 1
         return np.clip(1 - np.nan_to_num(margins.min(0)), 0, 1)

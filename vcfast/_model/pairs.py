@@ -44,7 +44,9 @@ class Pairs:
 
     def margins(self, scores: Tensor, codes: np.ndarray) -> np.ndarray:
         """Returns [c, row]: the score for a row's own class against class c."""
-        return np.take_along_axis(self._signed(scores), self._places[codes].T, 0)
+        slots = (self._places[codes].T - 1) % len(self)
+        signs = np.sign(np.arange(self.n_classes)[:, None] - codes)
+        return np.where(signs, signs * np.take_along_axis(scores.cpu().numpy(), slots, 0), 0)
 
     def with_margins(self, scores: Tensor, codes: np.ndarray, margins: np.ndarray) -> Tensor:
         """Returns the scores with those of each row's own class replaced."""

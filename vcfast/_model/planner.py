@@ -24,7 +24,6 @@ _REMEDY = "A small max_basis needs the least."
 class Planner:
     max_basis: Any
     solver: Solver
-    outgrew_basis: bool = False
     _pilots: dict[Any, Pilot] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -93,7 +92,15 @@ class Planner:
         is_too_large_to_copy = memory.copy_bytes(data) > thresholds.COPY_SHARE * self.solver._budget
         if self.max_basis != "auto" or self._has_weight_vector(kernel) or is_too_large_to_copy:
             return True
-        return self._pilot(data, kernel, C).exact_work() > thresholds.EXACT_ROWS**2
+        bearable = max(thresholds.EXACT_ROWS**2, self._basis_work(data))
+        return self._pilot(data, kernel, C).exact_work() > bearable
+
+    def _basis_work(self, data: Dataset) -> float:
+        """Is in the unit of `Pilot.exact_work`. A large class is in a wide pair with each other."""
+        sizes = np.array(data.sizes)
+        kept = np.minimum(sizes * self.basis_size(data) / len(data), self._most_per_class(data))
+        rows, widths = (np.add.outer(each, each) for each in (sizes, kept))
+        return np.triu(widths * (rows + thresholds.HESSIAN_ROWS * widths), 1).sum()
 
     def rows_beyond_basis(self, data: Dataset, model: Model) -> Dataset | None:
         """Returns the rows for an exact fit, as many as are bearable, if the boundary has more
@@ -108,7 +115,6 @@ class Planner:
         for is_right in (agrees[:, 0], agrees.mean(1) > 0.5):
             gains = pool.weights[rows] * (is_right * 1.0 - ~is_wrong)
             if gains.sum() > thresholds.NEIGHBOUR_GAIN * math.sqrt(np.square(gains).sum()):
-                self.outgrew_basis = True
                 fitting = thresholds.COPY_SHARE * self.solver._budget / memory.copy_bytes(data)
                 return data.subset(min(thresholds.BEARABLE_ROWS, int(fitting * len(data))))
         return None

@@ -25,7 +25,7 @@ from .pairs import pairs_among
 class LinearPredictor:
     """A product with the weight vectors takes less than sending the rows to a device would."""
 
-    has_knockout = False
+    scores_single_pairs = False
 
     def __init__(self, expansion: Expansion, columns: ColumnMap | None) -> None:
         k, self.columns = len(expansion.sizes), columns
@@ -67,7 +67,7 @@ class KernelPredictor:
         self.matrix = kernel_matrix(spec_of(kernel, x.device), x, index)
         # With a few classes, all of their pairs cost no more.
         has_many = len(expansion.sizes) >= thresholds.KNOCKOUT_CLASSES and not is_gpu(x.device)
-        self.has_knockout = has_many and type(self.matrix) is FeatureMatrix
+        self.scores_single_pairs = has_many and type(self.matrix) is FeatureMatrix
 
     @cached_property
     def _sums_and_offsets(self) -> tuple[Callable[[Samples], Tensor], Tensor]:
@@ -76,7 +76,9 @@ class KernelPredictor:
             upload(np.array(array), self.matrix.device)
             for array in (expansion.codes, expansion.multipliers, expansion.offsets)
         )
-        sums = self.matrix.sums_for_new_rows(pair_sums(multipliers, codes), not expansion.is_exact)
+        sums = self.matrix.sums_for_new_rows(
+            pair_sums(multipliers[None], codes), not expansion.is_exact
+        )
         return sums, offsets[pairs.first, pairs.second, None]
 
     @cached_property
@@ -97,12 +99,20 @@ class KernelPredictor:
 
     def outright_winners(self, X: Any) -> np.ndarray:
         """Returns the class that wins all of its pairs, or -1, without scoring most pairs."""
-        assert isinstance(self.matrix, FeatureMatrix)
-        values, winners = self.matrix.rows_of_new(self._on_device(X)), np.empty(X.shape[0], int)
-        _native.run_on_host(
-            "Knockout", values.dtype, values=values, winners=winners, **self._tables
-        )
+        self._score("Knockout", X, winners=(winners := np.empty(X.shape[0], int)))
         return winners
+
+    def margins(self, X: Any, codes: np.ndarray) -> np.ndarray:
+        """Returns [c, row]: the score for each row's own class against class c."""
+        self._score(
+            "OwnScores", X, codes=codes, out=(out := np.empty((len(codes), self.pairs.n_classes)))
+        )
+        return out.T
+
+    def _score(self, operation: str, X: Any, **arguments: np.ndarray) -> None:
+        assert isinstance(self.matrix, FeatureMatrix)
+        values = self.matrix.rows_of_new(self._on_device(X))
+        _native.run_on_host(operation, values.dtype, values=values, **arguments, **self._tables)
 
     def __call__(self, X: Any) -> Tensor:
         sums, offsets = self._sums_and_offsets

@@ -29,9 +29,11 @@ class Hyperplanes(NamedTuple):
         )
 
 
-def pair_sums(multipliers: Tensor, own_class: Tensor) -> RowSums:
-    """Returns the sums of kernel values that give each pair's score, but for its offset."""
-    rivals, rows = multipliers.nonzero().unbind(1)
-    own, k = own_class[rows], multipliers.shape[0]
-    signed = multipliers[rivals, rows] * (rivals - own).sign()
-    return RowSums.of_terms(slot_of(own, rivals), rows, signed, k * (k - 1) // 2)
+def pair_sums(multipliers: Tensor, own_class: Tensor, matrix_of: Tensor | None = None) -> RowSums:
+    """Returns the sums of kernel values that give each candidate's score in each pair, but for its
+    offset. Their rows are those of a stack of matrices."""
+    at = candidates, rivals, rows = multipliers.nonzero(as_tuple=True)
+    (count, k, n), own = multipliers.shape, own_class[rows]
+    signed, pairs = multipliers[at] * (rivals - own).sign(), k * (k - 1) // 2
+    rows = rows if matrix_of is None else rows + n * matrix_of[candidates]
+    return RowSums.of_terms(slot_of(own, rivals) + pairs * candidates, rows, signed, count * pairs)

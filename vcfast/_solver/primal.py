@@ -20,6 +20,7 @@ from .._native import Status
 from .budget import room_for_blocks
 from .classes import pairs_of
 from .curvature import Curvature, solve_by_factor
+from .narrow_pairs import SolvedPairs, solve_narrow_pairs
 from .passes import Passes, Sums
 from .settings import Exact
 from .solution import Solution
@@ -49,10 +50,10 @@ class _Pair:
     the factor and that estimate."""
 
     def __init__(
-        self, matrix: FactoredMatrix, pair: tuple[int, int], solver: Exact, is_rough: bool
+        self, matrix: FactoredMatrix, pair: tuple[int, int], solver: Exact, least_fall: float
     ) -> None:
         spread, self.solver = matrix.spread, solver
-        self.least_fall = _ROUGH_FALL if is_rough else _ROUND_OFF
+        self.least_fall = least_fall
         self.factor = matrix.factor(*pair)
         room = room_for_blocks(solver, len(spread.rows), len(self.factor), matrix.basis is not None)
         self.passes = Passes(spread, pair, self.factor, room)
@@ -82,7 +83,7 @@ class _Pair:
         return value, max(value - 2 / point.objective, 0)
 
     def solve(
-        self, costs: Tensor, start: Tensor | None, on_pass: Callable[[float], None]
+        self, costs: Tensor, start: Tensor | None, max_iter: int, on_pass: Callable[[float], None]
     ) -> tuple[float, float, int]:
         """Sets `place` to the optimum, and returns D², its gap and the status."""
         self.place = costs.new_zeros(len(self.factor) + 1) if start is None else start
@@ -94,7 +95,7 @@ class _Pair:
             self.place = torch.zeros_like(self.place)
             self.place[-1] = first - second
             return math.inf, 0, Status.CONVERGED
-        point, most = self._at(self.place), self.solver.max_iter
+        point = self._at(self.place)
         if self.curvature is not None:
             self.curvature.rescale(costs)
         while True:
@@ -104,7 +105,7 @@ class _Pair:
             on_pass(min(gap / value, 1))
             if gap <= self.solver.tol * value:
                 return value, gap, Status.CONVERGED
-            if self.n_iter > (_MOST_PASSES if most is None else most):
+            if self.n_iter > max_iter:
                 return value, min(gap, value), Status.STOPPED
             self._refresh_curvature(point)
             direction = self._direction(point.gradient)
@@ -185,25 +186,43 @@ def solve_in_primal(
 ) -> Solution:
     """A row with an infinite ridge takes no part."""
     pairs = torch.stack(pairs_of(len(matrix.spread.of_class)), 1).tolist()
-    ridges = ridges.cpu()
-    reports = ridges.new_empty(5, len(ridges), len(pairs))
-    columns, weights = [], []
-    for slot, (first, second) in enumerate(pairs):
-        pair = _Pair(matrix, (first, second), solver, is_rough)
+    costs, least_fall = 1 / ridges.cpu(), _ROUGH_FALL if is_rough else _ROUND_OFF
+    max_iter = _MOST_PASSES if solver.max_iter is None else min(solver.max_iter, 2**53)
+    solved: list[SolvedPairs] = []
+    is_open = np.ones(len(pairs), bool)
 
-        def on_pass(gap: float, slot: int = slot) -> None:
-            on_progress(f"pair {slot + 1} of {len(pairs)}, gap {gap:.1e}")
+    def on_pass(gap: float) -> None:
+        on_progress(f"pair {len(pairs) - is_open.sum() + 1} of {len(pairs)}, gap {gap:.1e}")
 
-        places: list[Tensor] = []
-        for candidate, own in enumerate(ridges):
+    room = room_for_blocks(solver, len(matrix.spread.rows), 0, has_basis=False)
+    settings = {"folds": folds, "tol": solver.tol, "least_fall": least_fall, "max_iter": max_iter}
+    for part in solve_narrow_pairs(matrix, costs, room, **settings):
+        solved.append(part)
+        is_open[part.slots] = False
+        on_progress(f"pair {len(pairs) - is_open.sum()} of {len(pairs)}")
+    for slot in np.flatnonzero(is_open):
+        pair, places, reports = _Pair(matrix, pairs[slot], solver, least_fall), list[Tensor](), []
+        for candidate, own in enumerate(costs):
             start = places[candidate - folds] if candidate >= folds else None
-            found = pair.solve(1 / own[pair.passes.positions], start, on_pass)
-            reports[:, candidate, slot] = reports.new_tensor([*found, pair.n_iter, pair.place[-1]])
+            found = pair.solve(own[pair.passes.positions], start, max_iter, on_pass)
+            reports.append([*found, pair.n_iter, float(pair.place[-1])])
             places.append(pair.place)
-        columns.append(torch.from_numpy(pair.factor.columns))
-        weights.append(torch.stack(places)[:, :-1])
+        columns, weights = pair.factor.columns, torch.stack(places)[:, :-1].numpy()
+        by_field = np.array(reports).T[..., None]
+        solved.append(SolvedPairs(np.r_[slot], np.r_[len(columns)], columns, weights, by_field))
+        is_open[slot] = False
         del pair  # frees its blocks before the next are made
-    values, gaps, status, n_iter, offsets = reports
-    starts, rows = torch.from_numpy(np.cumsum([0, *map(len, columns)])), torch.cat(columns)
-    sums = tuple(RowSums(rows, own, starts) for own in torch.cat(weights, 1))
+    return _joined(solved)
+
+
+def _joined(parts: list[SolvedPairs]) -> Solution:
+    slots, widths, columns, weights, reports = (
+        torch.from_numpy(np.concatenate(field, -1)) for field in zip(*parts, strict=True)
+    )
+    values, gaps, status, n_iter, offsets = reports[..., slots.argsort()]
+    if not (slots.diff() > 0).all():
+        order = slots.repeat_interleave(widths).argsort(stable=True)
+        widths, columns, weights = widths[slots.argsort()], columns[order], weights[:, order]
+    starts = torch.cat([widths.new_zeros(1), widths.cumsum(0)])
+    sums = tuple(RowSums(columns, own, starts) for own in weights)
     return Solution(values, values[:0], gaps, offsets, n_iter.long(), status.int(), sums=sums)

@@ -95,7 +95,7 @@ class _Solver:
                 self._take_round()
 
     def _needs_exact_products(self) -> bool:
-        """Iterative refinement: once the gap nears the error of rounded rows, one exact pass removes
+        """Iterative refinement: once the gap nears the error of rounded rows, an exact pass removes
         that. The steps that are left are so short that rounding costs them nothing."""
         if not (error := self.cache.error()) > 0:
             return False
