@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import torch
@@ -138,9 +139,27 @@ def budget(_: Path) -> None:
         print(f"100 classes, memory {name}: {seconds / times['enough'][1]:.1f}× the time")
 
 
+def pairs(_: Path) -> None:
+    """Many classes on a basis, with narrow pairs solved together and in turn."""
+    random = np.random.default_rng(0)
+    for classes, rows, basis in ((40, 300, 800), (12, 4500, 1200), (8, 4500, 1800)):
+        y = np.arange(classes).repeat(rows)
+        x = np.float32(
+            0.8 * random.normal(size=(classes, 16))[y] + random.normal(size=(len(y), 16))
+        )
+        fit = partial(vcfast.HullClassifier(max_basis=basis).fit, x, y.astype(str))
+        together = min(measure.seconds(fit, CPU) for _ in range(2))
+        with mock.patch("vcfast._solver.narrow_pairs._WIDEST", 0):
+            in_turn = measure.seconds(fit, CPU)
+        print(
+            f"{classes} classes of {rows} rows, basis {basis}: {format_seconds(together)}, "
+            f"{format_ratio(in_turn / together)} as fast as pair after pair"
+        )
+
+
 def main() -> None:
     comparisons = {part.__name__: part for part in (tables, many_classes, text)}
-    others = {part.__name__: part for part in (cores, budget)}
+    others = {part.__name__: part for part in (cores, budget, pairs)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "parts", nargs="*", help=f"of {', '.join(comparisons | others)}; by default all"

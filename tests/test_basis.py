@@ -275,7 +275,7 @@ def test_narrow_pairs_solved_together_equal_those_solved_in_turn(kernel, C, dtyp
     def scores(widest, room=None):
         monkeypatch.setattr(narrow_pairs, "_WIDEST", widest)
         if room:  # a few classes are then read at a time
-            monkeypatch.setattr(primal, "room_for_blocks", lambda *_, **__: room)
+            monkeypatch.setattr(primal, "room_for_blocks", lambda *_: room)
         blocks = model.fit(X, y, 1 + y % 3)._model.scores(X, None)
         return np.hstack([block for *_, block in blocks])
 
@@ -304,7 +304,7 @@ def test_a_long_tail_of_classes_stays_exact_where_a_basis_would_take_longer(monk
     assert is_primal([45000, 45000])
 
 
-@pytest.mark.parametrize("classes", [3, 9])
+@pytest.mark.parametrize("classes", [3, 8])
 def test_margins_are_the_own_classs_scores(backend, classes):
     X, y = noisy_table(150, classes)
     model = HullClassifier(device=backend).fit(X, y)

@@ -196,7 +196,9 @@ def test_level_means_do_not_cross_the_folds(held_out):
     X = pd.DataFrame({"x": random.normal(size=1200), "patient": patient.astype(str)})
     y = (random.random(150) < 0.5)[patient]
     cv, groups = (None, patient) if held_out == "groups" else (TimeSeriesSplit(4), None)
-    assert KernelSelector(scoring="roc_auc", cv=cv).fit(X, y, groups=groups).best_score_ < 0.62
+    selector = KernelSelector(scoring="roc_auc", cv=cv).fit(X, y, groups=groups)
+    assert selector.best_score_ < 0.62
+    assert selector.best_params_["C"] < 1000  # scores below guessing lead the search nowhere
 
 
 @given(st.integers(0, 2**32 - 1), st.integers(2, 5))

@@ -77,8 +77,9 @@ class Metric:
             criterion = loss
         else:
             shortfall = self.best - score if math.isfinite(self.best) else -score
-            spread = abs(self.best - self.guessing)
-            shortfall *= loss_of_guessing / (spread if 0 < spread < math.inf else 1)
+            if 0 < (spread := abs(self.best - self.guessing)) < math.inf:
+                shortfall = min(shortfall / spread, 1)  # below guessing, differences are noise
+            shortfall *= loss_of_guessing
             loss = shortfall + thresholds.LOG_LOSS_SHARE * (loss - shortfall)
         standard_error = math.sqrt(abs(loss) / len(self.data))
         is_weak = loss >= thresholds.WEAK_SHARE * loss_of_guessing

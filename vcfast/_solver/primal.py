@@ -194,7 +194,7 @@ def solve_in_primal(
     def on_pass(gap: float) -> None:
         on_progress(f"pair {len(pairs) - is_open.sum() + 1} of {len(pairs)}, gap {gap:.1e}")
 
-    room = room_for_blocks(solver, len(matrix.spread.rows), 0, has_basis=False)
+    room = room_for_blocks(solver, len(matrix.spread.rows), 0, False)
     settings = {"folds": folds, "tol": solver.tol, "least_fall": least_fall, "max_iter": max_iter}
     for part in solve_narrow_pairs(matrix, costs, room, **settings):
         solved.append(part)
