@@ -12,13 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, sparse
 from sklearn.base import clone
+from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import SelectFromModel
 from sklearn.metrics import log_loss
 
 from tests import reference
 from tests.helpers import every_kernel, noisy_table
-from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, Linear, SoftmaxAdam
+from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, Linear, Polynomial, SoftmaxAdam
 from vcfast import _thresholds as thresholds
 from vcfast._data.validation import prepare
 from vcfast._matrix import factors
@@ -313,3 +314,8 @@ def test_margins_are_the_own_classs_scores(backend, classes):
         expected[b, y == a], expected[a, y == b] = scores[y == a], -scores[y == b]
     found = model._model.margins(data, np.arange(150))
     np.testing.assert_allclose(found, expected[:, data.index], atol=1e-8)
+
+
+def test_an_ill_conditioned_pair_of_many_classes_converges():
+    X, y = load_iris(return_X_y=True)
+    assert HullClassifier(Polynomial(degree=3), 1e3, max_basis=30).fit(X, y).score(X, y) > 0.97

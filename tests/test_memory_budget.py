@@ -209,21 +209,20 @@ def test_a_sentinel_in_the_first_row_changes_nothing(backend, dtype, kernel, mem
 
 
 @pytest.mark.parametrize(
-    ("kernel", "C", "levels"),
+    ("kernel", "C", "columns", "is_coarse"),
     [
-        (Gaussian(0.2), 1, None),
-        (Laplacian(0.1), 30, None),
-        (Gaussian(1e-5), 100, None),
-        (Gaussian(0.2), 100, 1),
+        pytest.param(Gaussian(0.2), 1, 4, False, id="plain"),
+        pytest.param(Laplacian(0.1), 30, 4, False, id="hard"),
+        pytest.param(Gaussian(1e-5), 100, 4, False, id="wide"),
+        pytest.param(Gaussian(0.2), 100, 4, True, id="repeated rows"),
+        pytest.param(Gaussian(0.3), 150, 1, False, id="on a line"),
     ],
-    ids=["plain", "hard", "wide", "repeated rows"],
 )
-def test_a_cache_in_16_bits_leaves_the_gap_true(kernel, C, levels, monkeypatch):
-    generator, rounded = torch.Generator().manual_seed(0), []
-    x = torch.randn(1501, 4, generator=generator)
-    y = x[:, 0] + torch.randn(1501, generator=generator) > 0
-    x = x.round() if levels else x
-    round_ = RowCache._round
+def test_a_cache_in_16_bits_leaves_the_gap_true(kernel, C, columns, is_coarse, monkeypatch):
+    torch.manual_seed(0)
+    x, rounded, round_ = torch.randn(3001, columns), [], RowCache._round
+    y = 3 * x[:, 0] + torch.randn(3001) > 0
+    x = x.round() if is_coarse else x
     monkeypatch.setattr(RowCache, "_round", lambda own: rounded.append(round_(own)))
     found = vcfast.hull_distance(x, y, kernel=kernel, ridge=1 / C, solver=Exact(memory=2**22))
     assert rounded
@@ -232,6 +231,6 @@ def test_a_cache_in_16_bits_leaves_the_gap_true(kernel, C, levels, monkeypatch):
     gradient = signs * (matrix @ (signs * weights))
     gap = sum(2 * weights[own] @ (gradient[own] - gradient[own].min()) for own in (y, ~y))
     value = weights @ gradient
-    round_off = torch.finfo(torch.float32).eps * weights.norm()
-    assert gap <= 1.1e-4 * value + 4 * round_off
+    # The entries' own float32 round-off adds to the tolerance, with or without the cache.
+    assert gap <= 1.1e-4 * value + 2 * torch.finfo(torch.float32).eps * weights.norm()
     assert float(found.distance_sq) == pytest.approx(float(value), rel=1e-4)

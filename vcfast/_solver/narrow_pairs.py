@@ -17,6 +17,8 @@ from .._matrix.factors import JITTER
 # Beyond this width, a sampled Hessian costs less than the whole one. Beyond so many values, a
 # pair's own passes keep all cores busy.
 _WIDEST, _MOST_VALUES = 1024, 2**23
+# Where round-off blurs the Hessian, Newton's method crawls, and the pair is left to L-BFGS.
+_MOST_PASSES = 100
 _PAIRS_A_CALL = 1024  # between reports of progress
 _SQUARES, _VECTORS = 5, 8  # of float64, in a pair's solver: by weight, and by row
 
@@ -33,7 +35,7 @@ class SolvedPairs(NamedTuple):
 
 
 def solve_narrow_pairs(
-    matrix: FactoredMatrix, costs: Tensor, room: int, **settings: Any
+    matrix: FactoredMatrix, costs: Tensor, room: int, max_iter: int, **settings: Any
 ) -> Iterator[SolvedPairs]:
     """Takes half of the `room` for the rows of some classes, and half for the pairs in hand."""
     rows, basis, of_class = matrix.spread.rows, matrix.basis, matrix.spread.of_class
@@ -64,6 +66,7 @@ def solve_narrow_pairs(
             "row_starts": np.r_[0, read.cumsum()],
             "basis_starts": np.r_[0, kept.cumsum()] if basis else None,
             "costs": costs[:, positions].contiguous(),
+            "max_iter": min(max_iter, _MOST_PASSES),
             "jitter": JITTER[x.dtype],
         }
         at_once = room // 2 // needs[own].max()
@@ -83,7 +86,11 @@ def solve_narrow_pairs(
                 reports=reports,
                 **shared,
             )
-            yield SolvedPairs(part, widths[part], columns, weights, reports)
+            _, gaps, status, *_ = reports
+            is_done = ((status != _native.Status.STOPPED) & ~np.isinf(gaps)).all(0)
+            kept_weights = is_done.repeat(widths[part])
+            solved = columns[kept_weights], weights[:, kept_weights], reports[..., is_done]
+            yield SolvedPairs(part[is_done], widths[part[is_done]], *solved)
 
 
 def _ranges(firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -195,8 +195,8 @@ def solve_in_primal(
         on_progress(f"pair {len(pairs) - is_open.sum() + 1} of {len(pairs)}, gap {gap:.1e}")
 
     room = room_for_blocks(solver, len(matrix.spread.rows), 0, False)
-    settings = {"folds": folds, "tol": solver.tol, "least_fall": least_fall, "max_iter": max_iter}
-    for part in solve_narrow_pairs(matrix, costs, room, **settings):
+    settings = {"folds": folds, "tol": solver.tol, "least_fall": least_fall}
+    for part in solve_narrow_pairs(matrix, costs, room, max_iter, **settings):
         solved.append(part)
         is_open[part.slots] = False
         on_progress(f"pair {len(pairs) - is_open.sum()} of {len(pairs)}")

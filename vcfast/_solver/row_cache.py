@@ -42,8 +42,9 @@ class RowCache:
         self.matrix, self.used, self.overflow = matrix, 0, 0
         self._lay_out(dtype)
         self.slots = torch.full((len(matrix),), -1, device=matrix.device)
-        self.rounded_weights = torch.zeros_like(self.slots, dtype=torch.float64)
-        """The sum of those that went through rounded rows. An exact product sets it to zero."""
+        self.rounded_weights = self.slots.new_zeros(len(matrix) + 1, dtype=torch.float64)
+        """The sum of those that went through each rounded row, and last the norm of those of rows
+        that are gone. An exact product sets it to zero."""
 
     def _lay_out(self, dtype: torch.dtype) -> None:
         n, self.is_rounded = len(self.matrix), dtype == torch.int16
@@ -59,15 +60,20 @@ class RowCache:
         return self.used == len(self.table) < len(self.matrix)
 
     def error(self) -> float:
-        """Returns about the most that rounding has added to the sum of the products so far."""
-        return _native.ROUNDED_STEP * float(self.rounded_weights.norm()) if self.is_rounded else 0
+        """Returns about the most that rounding has added to the gap, which has twice the spread of
+        the products on each side."""
+        return (
+            4 * _native.ROUNDED_STEP * float(self.rounded_weights.norm()) if self.is_rounded else 0
+        )
 
     def hand_over(self, part: KernelMatrix, mask: Tensor) -> "RowCache":
         """Returns a cache for the masked rows and columns, in the same memory. This one is left
         empty, and must wait until the other is done."""
         other = copy.copy(self)
         other._start(part, self.table.dtype)
-        other.rounded_weights = self.rounded_weights[mask]
+        # What went through the rows that are left out stays in the products.
+        left_out = self.rounded_weights[:-1][~mask].norm().hypot(self.rounded_weights[-1])
+        other.rounded_weights = torch.cat([self.rounded_weights[:-1][mask], left_out[None]])
         slots, rows = self.slots[mask].sort()
         slots, rows, columns = slots[slots >= 0], rows[slots >= 0], mask.nonzero()[:, 0]
         other.used = len(rows)

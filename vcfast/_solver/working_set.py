@@ -19,7 +19,7 @@ _SHRUNK_SHARE, _SHRUNK_CACHED_SHARE = 0.8, 0.3
 # The products are sums over all rounds, and keep this share of their largest term as round-off.
 _DRIFT = 1e-13
 # Rounded rows may add this share of the tolerance, and serve until the gap is so many errors.
-_ROUNDED_SHARE, _ROUNDED_GAPS = 0.1, 16
+_ROUNDED_SHARE, _ROUNDED_GAPS = 0.1, 4
 
 
 class _WorkingSet(NamedTuple):
