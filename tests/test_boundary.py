@@ -64,7 +64,7 @@ def sound_calls():
         vcfast.KernelSelector(probability=True).fit(x[:, :3].detach(), labels > 0)
         vcfast.HullClassifier().fit(X := x[:, :3].detach(), np.arange(100) % 5).predict(X)
         vcfast.HullClassifier(max_basis=20).fit(X, np.arange(100) % 5)
-        vcfast.HullClassifier(solver=small).fit(torch.randn(300, 3), np.arange(300) % 2)
+        vcfast.HullClassifier(solver=small).fit(torch.randn(300, 20), np.arange(300) % 2)
         assert vcfast.HullClassifier().fit(X, labels).feature_importances_.all()
     return {operation: list(variants.values()) for operation, variants in calls.items()}
 

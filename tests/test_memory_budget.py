@@ -223,6 +223,7 @@ def test_a_cache_in_16_bits_leaves_the_gap_true(kernel, C, columns, is_coarse, m
     x, rounded, round_ = torch.randn(3001, columns), [], RowCache._round
     y = 3 * x[:, 0] + torch.randn(3001) > 0
     x = x.round() if is_coarse else x
+    monkeypatch.setattr("vcfast._solver.row_cache._CHEAP_PASSES", 0)
     monkeypatch.setattr(RowCache, "_round", lambda own: rounded.append(round_(own)))
     found = vcfast.hull_distance(x, y, kernel=kernel, ridge=1 / C, solver=Exact(memory=2**22))
     assert rounded

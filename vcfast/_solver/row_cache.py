@@ -12,6 +12,9 @@ _ENTRIES_PER_COPY = 2**19
 # Each call reads all of x, which costs as much as dozens of rows. So once this share of the rows is
 # kept, and all fit, the others are computed at once.
 _FILL_SHARE = 0.7
+# Entries of less work are kept only once a problem has needed this many passes over the matrix. For
+# an easy one, the fresh memory would cost more than it saves.
+_CHEAP_WORK, _CHEAP_PASSES = 32, 6
 # Rounding costs an exact pass. It begins once the rows that found no room have cost this share of
 # one, if the ridge is so much times the root of the rows: ten times the norm of the errors.
 _OVERFLOW_SHARE, _LEAST_RIDGE = 0.5, 6 * _native.ROUNDED_STEP
@@ -33,6 +36,7 @@ class RowCache:
         entries = min(budget * 7 // 8 // matrix.dtype.itemsize, n**2)
         entries *= self.may_read and matrix.entry_work() > 0
         self.storage = torch.empty(entries, dtype=matrix.dtype, device=matrix.device)
+        self.rows_to_wait = _CHEAP_PASSES * n * (matrix.entry_work() < _CHEAP_WORK)
         is_able = matrix.kernel.is_decay and matrix.dtype == torch.float32
         is_able &= entries >= _SCRATCH_SHARE * n
         self.may_round = is_able and ridges is not None and ridges.min() > _LEAST_RIDGE * n**0.5
@@ -57,7 +61,7 @@ class RowCache:
     @property
     def is_full(self) -> bool:
         """Whether some rows must be computed each time."""
-        return self.used == len(self.table) < len(self.matrix)
+        return self.rows_to_wait > 0 or self.used == len(self.table) < len(self.matrix)
 
     def error(self) -> float:
         """Returns about the most that rounding has added to the gap, which has twice the spread of
@@ -93,7 +97,8 @@ class RowCache:
         # A GPU cannot drop the zeros without a wait, but its product passes over a run of them.
         moved = weights.nonzero()[:, 0] if self.may_read else (weights == 0).argsort(stable=True)
         rows, weights = rows[moved], weights[moved]
-        if not len(self.table):
+        self.rows_to_wait -= len(rows)
+        if not len(self.table) or self.rows_to_wait > 0:
             return self.matrix.times(rows, weights)
 
         if self.may_round and not self.is_rounded and self.overflow > _OVERFLOW_SHARE * self.used:
