@@ -282,3 +282,14 @@ def test_the_plot_answers_four_questions():
     assert abs(np.diff(calibration.lines[1].get_xydata())).mean() < 0.08
     assert len(KernelSelector("poly", refit=False).fit(X, y).plot().figure.axes) == 2
     pyplot.close("all")
+
+
+def test_both_curved_families_reach_the_basis_under_the_best_map():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(3000, 10))
+    y = np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + 0.3 * random.normal(size=3000) > 0
+    results = KernelSelector(max_basis=100).fit(X, y).results_
+    kernels = zip(results["param_kernel"], results["scales"], results["n_rows"], strict=True)
+    on_basis = {type(kernel): scales for kernel, scales, rows in kernels if rows > 1000}
+    assert "learned" in on_basis[Gaussian]
+    assert on_basis[Gaussian] == on_basis[Laplacian]

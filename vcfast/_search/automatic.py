@@ -23,12 +23,9 @@ def automatic_grids(
     def under(proposal: Proposal) -> Grid:
         """Returns the leader's family under another map, to start from the leader's place."""
         best = leader()
-        parent, (gamma, C) = best.grid, best.point
-        grid = default_grid(parent.family, Cs, distinct, proposal)
-        gamma += grid.gammas.centre - parent.gammas.centre
-        if best.result.is_informative and gamma in range(len(grid.gammas.values)):
-            grid.start = gamma, C
-        return grid
+        return best.grid.under(
+            proposal, distinct, best.point if best.result.is_informative else None
+        )
 
     proposals = unlearned(distinct)
     yield from (

@@ -48,7 +48,8 @@ class SuccessiveHalving:
                 found = self._search(grid, stage, number, leader)
                 best = min(found.values(), key=lambda entry: entry.rank).result
                 leader = min(leader or best, best, key=lambda result: result.loss)
-                self.first_criteria.setdefault(grid, best.criterion)
+                if not number:
+                    self.first_criteria[grid] = best.criterion
                 # A subset can understate the support, and then the stage before it stands.
                 if not number or best.loss < math.inf:
                     self.entries.setdefault(grid, {}).update(found)
@@ -86,9 +87,20 @@ class SuccessiveHalving:
             bests.setdefault(grid.family, grid)
         leader, *rivals = bests.values()
         if stage.basis_share and not self.best([leader]).stage.basis_share:
-            return [leader, *rivals]  # a Nyström basis costs some families far more than others
+            # A Nyström basis costs some families far more than others.
+            return self._under_one_map([leader, *rivals])
         # More rows help a curved boundary more than a linear one.
         return [leader, *rivals[: leader.family == Linear()]]
+
+    def _under_one_map(self, grids: list[Grid]) -> list[Grid]:
+        """Of the curved families, only the best has tried other column maps."""
+        curved = [grid for grid in grids if grid.family != Linear()]
+        return [
+            grid.under(curved[0].proposal, self.evaluator.data, grid.start)
+            if grid in curved and grid.proposal.columns != curved[0].proposal.columns
+            else grid
+            for grid in grids
+        ]
 
     def _stages(self) -> Iterator[Stage]:
         """The best gamma moves as rows are added, so the stages grow toward the final fit."""
