@@ -196,6 +196,8 @@ PRIMAL_ROWS, LEAST_ROWS_PER_BASIS_ROW = 2**18, 16
 LEAST_GAIN, LEAST_PRIMAL_GAIN = 0.15, 0.5
 # In standard errors behind the leader: how far a grid's inherited start may be to be searched from.
 START_ERRORS = 0.25
+# And how far another curved family may be to go on to more rows.
+RIVAL_ERRORS = 1.0
 # Powers of 2 from the median distance to the largest, or the least, from which the data has a
 # second scale. Rows on a line or a plane have small distances without having one.
 FAR_ABOVE, FAR_BELOW, MOST_OTHER_STARTS = 5, 12, 3

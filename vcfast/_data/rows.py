@@ -91,7 +91,7 @@ def for_the_kernel(X: Any, column_map: Any, origin: Any, dtype: Any) -> Any:
 def medians_of(X: Any) -> Any:
     """Returns the columns' lower medians as one row, which is sparse if X is."""
     if not sparse.issparse(X):
-        return np.sort(X.T.copy())[None, :, (len(X) - 1) // 2].copy()
+        return torch.from_numpy(X).median(0, keepdim=True).values.numpy()
     columns, counts = np.unique(X.indices, return_counts=True)
     full = columns[2 * counts >= X.shape[0]]  # the others' medians are zero
     medians = medians_of(X[:, full].toarray())[0]

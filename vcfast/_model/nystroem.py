@@ -1,6 +1,7 @@
 """Draws a Nyström basis, guided by a pilot: an exact fit to a few rows."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from .. import _thresholds as thresholds
 from .._data.copies import merged
 from .._data.dataset import Dataset
 from .._functions.kernels import Kernel
-from .._solver import Exact, Problem, Program
+from .._solver import Exact, Hyperplanes, Problem, Program
 from .memory import within_free_memory
 from .model import Model
 
@@ -19,8 +20,10 @@ class Pilot:
         self.sample = sample = data.subset(thresholds.PILOT_ROWS, favours_rare=True)
         solver = within_free_memory(Exact(thresholds.RANKING_TOL, memory=budget), data)
         problem = Problem(sample.matrix(kernel), sample.classes_by_row, sample.ridges([C]), solver)
-        self.model = Model.of_hulls(sample, kernel, problem.solve(Program.HULLS))
-        self.overflows = not np.isfinite(self.model.expansion.multipliers).all()  # the fit says so
+        hulls = problem.solve(Program.HULLS)
+        self.model = partial(Model.of_hulls, sample, kernel, hulls)  # a model would copy its rows
+        self.multipliers = Hyperplanes.of(hulls, sample.slots).multipliers[0].cpu().numpy()
+        self.overflows = not np.isfinite(self.multipliers).all()  # the fit itself will say so
 
     def exact_work(self) -> float:
         """Returns about how many entries a pass of the exact solver reads: each pair's rows times
@@ -28,8 +31,8 @@ class Pilot:
         if self.overflows:
             return math.inf
         rows, sampled = (np.add.outer(d.sizes, d.sizes) for d in (self.data, self.sample))
-        by_vector = (rows.astype(float) ** 2 / sampled)[:, self.model.expansion.codes]
-        return by_vector[self.model.expansion.multipliers > 0].sum()
+        by_vector = (rows.astype(float) ** 2 / sampled)[:, self.sample.codes]
+        return by_vector[self.multipliers > 0].sum()
 
     def draw(self, size: int, most_per_class: int) -> Dataset:
         """Favours rows that the pilot leaves within its margins, as support vectors are."""
@@ -47,6 +50,6 @@ class Pilot:
         rows = np.arange(len(pool))
         if self.overflows:
             return np.ones(len(pool))
-        margins = self.model.margins(pool, rows)
+        margins = self.model().margins(pool, rows)
         margins[pool.codes, rows] = 1
         return np.clip(1 - np.nan_to_num(margins.min(0)), 0, 1)

@@ -1,4 +1,5 @@
-"""Proposes the default grids: three families, and then other column maps for the leader."""
+"""Proposes the default grids: three families, other column maps for the leader, and the best map
+for its rival."""
 
 from collections.abc import Iterator
 
@@ -20,22 +21,25 @@ def automatic_grids(
     def leader() -> Entry:
         return search.best(grid for grid in search.entries if grid.family != Linear())
 
-    def under(proposal: Proposal) -> Grid:
-        """Returns the leader's family under another map, to start from the leader's place."""
-        best = leader()
-        return best.grid.under(
-            proposal, distinct, best.point if best.result.is_informative else None
-        )
+    def under(proposal: Proposal, best: Entry) -> Grid:
+        """Returns an entry's family under another map, to start from its place."""
+        parent, (gamma, C) = best.grid, best.point
+        grid = default_grid(parent.family, Cs, distinct, proposal)
+        gamma += grid.gammas.centre - parent.gammas.centre
+        if best.result.is_informative and gamma in range(len(grid.gammas.values)):
+            grid.start = gamma, C
+        return grid
 
-    proposals = unlearned(distinct)
-    yield from (
-        default_grid(FAMILIES[name], Cs, distinct, proposals[0]) for name in AUTOMATIC_FAMILIES
-    )
-    yield from map(under, proposals[1:])
-    if search.best(search.entries).result.held_out is None:  # nothing would show that ARD overfits
-        return
-    best, data, splitter = leader(), search.evaluator.data, search.evaluator.splitter
-    for proposal in learned(data, best.grid.family, best.candidate.columns, splitter):
-        yield (grid := under(proposal))
-        if leader().grid is not grid:
-            return
+    first, *others = unlearned(distinct)
+    grids = [default_grid(FAMILIES[name], Cs, distinct, first) for name in AUTOMATIC_FAMILIES]
+    yield from grids
+    yield from (under(proposal, leader()) for proposal in others)
+    if search.best(search.entries).result.held_out:  # or nothing would show that ARD overfits
+        best, data, splitter = leader(), search.evaluator.data, search.evaluator.splitter
+        for proposal in learned(data, best.grid.family, best.candidate.columns, splitter):
+            yield (grid := under(proposal, leader()))
+            if leader().grid is not grid:
+                break
+    if (winning := leader().grid).proposal is not first:
+        rival = search.best(grid for grid in grids if grid.family not in (Linear(), winning.family))
+        yield under(winning.proposal, rival)

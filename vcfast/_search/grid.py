@@ -102,15 +102,6 @@ class Grid:
             self.family, Axis.of_users([gamma], gamma), Axis.of_users([C], C), self.proposal
         )
 
-    def under(self, proposal: Proposal, data: Dataset, start: Point | None) -> "Grid":
-        """Returns a default grid's family under another map, to start from a like place."""
-        Cs = self.Cs.values if self.Cs.is_users else None
-        grid = default_grid(self.family, Cs, data, proposal)
-        if start:
-            gamma = start[0] + grid.gammas.centre - self.gammas.centre
-            grid.start = (gamma, start[1]) if gamma in range(len(grid.gammas.values)) else None
-        return grid
-
     def about_as_easy(self, points: list[Point], most_steps: int) -> list[Point]:
         """Returns neighbours that should not take the solver much longer than the hardest point."""
         # A polynomial grows harder with gamma without limit, and a user's next C may be infinite.

@@ -86,21 +86,17 @@ class SuccessiveHalving:
         for grid in sorted(self.entries, key=lambda grid: self.best([grid]).rank):
             bests.setdefault(grid.family, grid)
         leader, *rivals = bests.values()
-        if stage.basis_share and not self.best([leader]).stage.basis_share:
-            # A Nyström basis costs some families far more than others.
-            return self._under_one_map([leader, *rivals])
+        ahead = self.best([leader])
+        if stage.basis_share and not ahead.stage.basis_share:
+            return [leader, *rivals]  # a Nyström basis costs some families far more than others
         # More rows help a curved boundary more than a linear one.
-        return [leader, *rivals[: leader.family == Linear()]]
-
-    def _under_one_map(self, grids: list[Grid]) -> list[Grid]:
-        """Of the curved families, only the best has tried other column maps."""
-        curved = [grid for grid in grids if grid.family != Linear()]
-        return [
-            grid.under(curved[0].proposal, self.evaluator.data, grid.start)
-            if grid in curved and grid.proposal.columns != curved[0].proposal.columns
-            else grid
-            for grid in grids
-        ]
+        curved = [grid for grid in rivals if grid.family != Linear()][:1]
+        if leader.family == Linear() or not curved:
+            return [leader, *curved]
+        behind = self.best(curved)
+        within = ahead.result.loss + thresholds.RIVAL_ERRORS * ahead.result.standard_error
+        is_close = behind.stage is ahead.stage and behind.result.loss < within
+        return [leader, *curved] if is_close and not stage.basis_share else [leader]
 
     def _stages(self) -> Iterator[Stage]:
         """The best gamma moves as rows are added, so the stages grow toward the final fit."""
