@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.spatial.distance import squareform
 from torch import Tensor
 
@@ -91,8 +92,10 @@ def family_of(kernel: Any) -> Kernel:
 def distance_quantiles(family: Kernel, data: Dataset) -> list[float]:
     """Returns the 1st, 50th and 99th percentile of the kernel's distances that are not 0."""
     measured = family if isinstance(family, Laplacian) else Gaussian(1.0)
-    rows = replace(data.subset(thresholds.DISTANCE_SAMPLE_ROWS).rows, dtype=np.float64).on_device()
-    matrix = kernel_matrix(spec_of(measured, rows.device), rows).measures().cpu().numpy()
+    sample = data.subset(thresholds.DISTANCE_SAMPLE_ROWS).rows
+    # So few rows are not worth a wait for a device.
+    rows = replace(sample, dtype=np.float64, device=torch.device("cpu")).on_device()
+    matrix = kernel_matrix(spec_of(measured, rows.device), rows).measures().numpy()
     (found := squareform(matrix, checks=False)).sort()
     found = found[found.searchsorted(0, "right") : found.searchsorted(np.inf, "right")]
     places = ((len(found) - 1) * np.array([0.01, 0.5, 0.99])).astype(int)
