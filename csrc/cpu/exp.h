@@ -1,4 +1,4 @@
-// The exponential of vectors whose lanes are at most zero, about as precise as its argument.
+// The exponential of vectors whose lanes are at most zero, to about one unit in the last place.
 #pragma once
 
 #include "cpu/simd.h"
@@ -16,13 +16,16 @@ struct Exponential {
     constexpr int kMantissaBits = kSingle ? 23 : 52;
     constexpr int kBias = kSingle ? 127 : 1023;
     constexpr double kLn2 = 0.693147180559945309417;
+    // The head has so few bits that its product with the exponent is exact.
+    constexpr T kLn2Head = T(45426.0 / 65536);
+    constexpr T kLn2Tail = T(1.42860682030941723212e-6);
     // Adding this rounds to an integer, and leaves the biased exponent in the lowest bits.
     constexpr T kRounder = T(Bits<T>(3) << (kMantissaBits - 1)) + kBias;
 
     x = greater(splat(T(-kBias * kLn2)), x);
     const Vec<T> rounded = x * T(1 / kLn2) + kRounder;
     const Vec<T> exponent = rounded - kRounder;
-    const Vec<T> r = x - exponent * T(kLn2);
+    const Vec<T> r = x - exponent * kLn2Head - exponent * kLn2Tail;
     power = Vec<T>(Vec<Bits<T>>(rounded) << kMantissaBits);
     excess = r + r * r * beyond_linear(r);
   }

@@ -40,6 +40,7 @@ def automatic_grids(
             yield (grid := under(proposal, leader()))
             if leader().grid is not grid:
                 break
-    if (winning := leader().grid).proposal is not first:
+    # On few rows the families seldom change places under another map.
+    if (winning := leader().grid).proposal is not first and search.may_go_on(leader()):
         rival = search.best(grid for grid in grids if grid.family not in (Linear(), winning.family))
         yield under(winning.proposal, rival)

@@ -68,6 +68,13 @@ class SuccessiveHalving:
         entries = (entry for grid in grids for entry in self.entries[grid].values())
         return min(entries, key=lambda entry: entry.rank)
 
+    def may_go_on(self, entry: Entry) -> bool:
+        """Returns whether a stage on more rows may follow the entry's."""
+        data, (_, kernel, C) = self.evaluator.data, entry.candidate
+        if self.is_exhaustive:
+            return self.evaluator.planner.may_be_primal(data, kernel, C)
+        return len(entry.stage.data) < len(data)
+
     def _search(
         self, grid: Grid, stage: Stage, number: int, leader: Result | None
     ) -> dict[Point, Entry]:
