@@ -404,6 +404,16 @@ struct Nearest {
   Index* columns;  // the same
 };
 
+// Of the positive entries above a square matrix's diagonal, those at some shares of the way from
+// the least to the greatest, rounded down. If there are none, `out` is left alone.
+template <class T>
+struct Quantiles {
+  Matrix<const T> distances;
+  const double* shares;  // [count], as is `out`; from 0 to 1
+  Index count;
+  double* out;
+};
+
 // For each row x and each of its anchors a, the straightest path from a through x to another row.
 // Rows that equal x are passed over.
 template <class T>
@@ -490,8 +500,9 @@ struct LearnScales {
   X(SelectWorkingSet) X(SolveWorkingSet) X(Span) X(Margins) X(GroupRows) X(UngroupGradient) \
   X(LossValue) X(GramGradient) X(LossStep) X(Shapley)
 #define VCFAST_FOR_EACH_OPERATION(X) \
-  VCFAST_FOR_EACH_DEVICE_OPERATION(X) X(RoundEntries) X(CombineRounded) X(Nearest) X(Straightest) \
-  X(SolvePrimal) X(Interpolate) X(Knockout) X(OwnScores) X(Calibrate) X(LearnScales)
+  VCFAST_FOR_EACH_DEVICE_OPERATION(X) X(RoundEntries) X(CombineRounded) X(Nearest) X(Quantiles) \
+  X(Straightest) X(SolvePrimal) X(Interpolate) X(Knockout) X(OwnScores) X(Calibrate) \
+  X(LearnScales)
 // clang-format on
 
 #define VCFAST_BOTH_TYPES(Name) , Name<float>, Name<double>

@@ -22,7 +22,7 @@ OPERATIONS = """Gram ApplyProfile Product PreciseProduct CombineRows Gradient Ob
 MultiplyRows Submatrix SolveExact SolveAdam TakeGap SelectWorkingSet SolveWorkingSet Span GroupRows
 UngroupGradient LossValue GramGradient LinearGradient LossStep Margins Calibrate
 LearnScales Knockout OwnScores Shapley RoundEntries CombineRounded Nearest Straightest SolvePrimal
-Interpolate""".split()  # noqa: SIM905
+Interpolate Quantiles""".split()  # noqa: SIM905
 GROUPS = {"kernel", "batch", "classes", "problem", "working_set", "x", "z"}
 
 

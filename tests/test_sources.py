@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from scipy.spatial.distance import pdist
 from sklearn.datasets import load_digits, make_moons
 from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import NearestNeighbors
@@ -17,6 +18,7 @@ from vcfast._data.copies import merged
 from vcfast._data.neighbours import least_of
 from vcfast._data.sources import sources_of
 from vcfast._data.validation import prepare
+from vcfast._model.families import FAMILIES, distance_quantiles
 
 pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("error")]
 
@@ -179,3 +181,13 @@ def test_the_least_distances_are_those_of_a_stable_sort(dtype, seed, size, count
     is_found = np.isfinite(expected := np.take_along_axis(distances, order, 1))
     assert np.array_equal(least, np.where(is_found, expected, np.inf))
     assert np.array_equal(columns, order * is_found)
+
+
+@pytest.mark.parametrize(("family", "metric"), [("rbf", "sqeuclidean"), ("laplacian", "cityblock")])
+@given(st.integers(0, 2**16), st.integers(4, 200), st.sampled_from([1, 2, 10**6]))
+def test_the_quantiles_of_distances_are_those_of_a_sort(family, metric, seed, size, levels):
+    x = np.random.default_rng(seed).integers(levels, size=(size, 3)) * 2.0 ** (seed % 200 - 100)
+    data = prepare(HullClassifier(), x, np.arange(size) % 2, None)
+    distances = found[found > 0] if (found := pdist(x, metric)).any() else [1]
+    expected = np.quantile(distances, [0.01, 0.5, 0.99], method="lower")
+    assert distance_quantiles(FAMILIES[family], data) == expected.tolist()

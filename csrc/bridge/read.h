@@ -388,6 +388,16 @@ void read(const Arguments& in, Nearest<T>& op) {
 }
 
 template <class T>
+void read(const Arguments& in, Quantiles<T>& op) {
+  op.distances = in.square<const T>("distances");
+  op.shares = in.array<const double>("shares", op.count = kAny);
+  op.out = in.array<double>("out", op.count);
+  for (Index q = 0; in.is_on_host() && q < op.count; ++q) {
+    require(0 <= op.shares[q] && op.shares[q] <= 1, "shares", "is out of range");
+  }
+}
+
+template <class T>
 void read(const Arguments& in, Straightest<T>& op) {
   op.from_rows = in.matrix<const T>("from_rows");
   const Index rows = op.from_rows.rows;

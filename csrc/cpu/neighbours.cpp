@@ -33,13 +33,17 @@ class Selection {
  private:
   static constexpr Index kMostRanked = 512;
 
-  // How many of some values, padded to whole vectors, are less than one.
-  Index count_below(T value) const {
-    decltype(Vec<T>{} < value) below{};
+  // Counts how many of the values, which are padded to whole vectors, are less than each.
+  void rank_values() {
+    ranks_.resize(values_.size());
     for (std::size_t at = 0; at < values_.size(); at += kLanes<T>) {
-      below -= load(&values_[at]) < value;
+      const Vec<T> own = load(&values_[at]);
+      decltype(own < own) below[2] = {};  // two chains hide the latency
+      for (std::size_t other = 0; other < values_.size(); other += 2) {
+        for (int c = 0; c < 2; ++c) below[c] -= values_[other + c] < own;
+      }
+      store(&ranks_[at], Vec<Bits<T>>(below[0] + below[1]));
     }
-    return lane_sum(below);
   }
 
   // At least `count` entries are no greater, and seldom many more: the row is dealt into twice as
@@ -53,16 +57,20 @@ class Selection {
         store(&values_[at], lesser(load(row + first + at), load(&values_[at])));
       }
     }
+    rank_values();
     T limit = -kLargest<T>;
-    for (const T value : values_)
-      limit = count_below(value) < count ? std::max(limit, value) : limit;
+    for (Index at = 0; at < groups; ++at) {
+      limit = std::max(limit, Index(ranks_[at]) < count ? values_[at] : -kLargest<T>);
+    }
     return limit;
   }
 
   // Counting has none of the branches that a sort would mispredict.
-  void place_in_order(Index count, double* least, Index* columns) const {
-    for (const auto& [value, column] : near_) {
-      Index place = count_below(value);
+  void place_in_order(Index count, double* least, Index* columns) {
+    rank_values();
+    for (std::size_t i = 0; i < near_.size(); ++i) {
+      const auto [value, column] = near_[i];
+      Index place = ranks_[i];
       while (place < count && least[place] < INFINITY) ++place;
       if (place < count) least[place] = value, columns[place] = column;
     }
@@ -70,6 +78,7 @@ class Selection {
 
   std::vector<std::pair<T, Index>> near_;
   std::vector<T> values_;
+  std::vector<Bits<T>> ranks_;
 };
 
 }  // namespace

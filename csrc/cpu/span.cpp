@@ -112,20 +112,30 @@ class SpanSolver {
     const T origin_sq = origin_row[origin] + T(problem.ridge[origin]);
     const Index first = p * kWidth, end = std::min(first + kWidth, size);
     T* out = panel(p);
-    if (end < first + kWidth) std::fill_n(out, (p + 1) * kBlock, T(0));
-    for (Index i = first; i < end; ++i) {
-      const T* row = problem.matrix + rows_[i] * problem.stride;
-      for (Index j = 0; j < end; ++j) out[j * kWidth + i - first] = row[rows_[j]];
-    }
-    T shifts[kWidth] = {}, used[kWidth] = {};
-    for (Index i = first; i < end; ++i) {
-      shifts[i - first] = origin_sq - origin_row[rows_[i]];
-      used[i - first] = 1;
-    }
-    for (Index j = 0; j < end; ++j) {
-      const T to_origin = origin_row[rows_[j]];
-      for (int lane = 0; lane < kWidth; ++lane) {
-        out[j * kWidth + lane] += shifts[lane] - used[lane] * to_origin;
+    std::fill(out + end * kWidth, out + (p + 1) * kBlock, T(0));
+    for (Index top = first; top < first + kWidth; top += kLanes<T>) {
+      const T* rows[kLanes<T>];
+      Vec<T> shifts{};
+      for (int lane = 0; lane < kLanes<T>; ++lane) {
+        const Index row = rows_[std::min(top + lane, size)];
+        rows[lane] = problem.matrix + row * problem.stride;
+        shifts[lane] = origin_sq - origin_row[row];
+      }
+      const auto is_used = lane_numbers<T>() < T(int(end - top));
+      // Support vectors lie close together, so a transposed square serves several.
+      Vec<T> square[kLanes<T>];
+      for (Index j = 0, left = -kLanes<T>; j < end; ++j) {
+        const Index column = rows_[j];
+        if (column < left || column >= left + kLanes<T>) {
+          left = column;
+          VCFAST_UNROLL
+          for (int r = 0; r < kLanes<T>; ++r) {
+            square[r] = load_up_to(rows[r] + left, problem.stride - left);
+          }
+          transpose<T>(square);
+        }
+        const Vec<T> entries = square[column - left] + (shifts - origin_row[column]);
+        store(out + j * kWidth + top - first, is_used ? entries : Vec<T>{});
       }
     }
     for (Index i = first; i < first + kWidth; ++i) {
@@ -134,69 +144,76 @@ class SpanSolver {
     }
   }
 
-  // Takes from a block of the right sides what the blocks from `begin` up to it explain.
-  void subtract_earlier(T* sides, Index begin, Index block) const {
+  // Takes from a tile of a block of the right sides what the columns [left, right) explain.
+  VCFAST_INLINE void subtract_columns(T* sides, Index block, int top, Index left,
+                                      Index right) const {
     const T* factor = panel(block);
-    T* target = sides + block * kBlock;
-    for (Index left = begin * kWidth; left < block * kWidth; left += kCachedColumns) {
-      const Index right = std::min(left + kCachedColumns, block * kWidth);
-      for (int top = 0; top < kWidth; top += kTileRows) {
-        Vec<T> sums[kTileRows][kPanelVectors] = {};
-        for (Index k = left; k < right; ++k) {
-          VCFAST_UNROLL
-          for (int r = 0; r < kTileRows; ++r) {
-            const Vec<T> entry = splat(factor[k * kWidth + top + r]);
-            VCFAST_UNROLL
-            for (int v = 0; v < kPanelVectors; ++v) {
-              sums[r][v] += entry * load(sides + k * kWidth + v * kLanes<T>);
-            }
-          }
-        }
+    Vec<T> sums[kTileRows][kPanelVectors] = {};
+    for (Index k = left; k < right; ++k) {
+      VCFAST_UNROLL
+      for (int r = 0; r < kTileRows; ++r) {
+        const Vec<T> entry = splat(factor[k * kWidth + top + r]);
         VCFAST_UNROLL
-        for (int r = 0; r < kTileRows; ++r) {
-          VCFAST_UNROLL
-          for (int v = 0; v < kPanelVectors; ++v) {
-            T* at = target + (top + r) * kWidth + v * kLanes<T>;
-            store(at, load(at) - sums[r][v]);
-          }
+        for (int v = 0; v < kPanelVectors; ++v) {
+          sums[r][v] += entry * load(sides + k * kWidth + v * kLanes<T>);
         }
+      }
+    }
+    VCFAST_UNROLL
+    for (int r = 0; r < kTileRows; ++r) {
+      VCFAST_UNROLL
+      for (int v = 0; v < kPanelVectors; ++v) {
+        T* at = sides + block * kBlock + (top + r) * kWidth + v * kLanes<T>;
+        store(at, load(at) - sums[r][v]);
       }
     }
   }
 
-  // Finishes column j of a block, and takes it out of the later ones.
-  static void eliminate(T* target, const T* diagonal_block, int j, T inverse) {
-    Vec<T> solved[kPanelVectors];
-    for (int v = 0; v < kPanelVectors; ++v) {
-      T* at = target + j * kWidth + v * kLanes<T>;
-      store(at, solved[v] = load(at) * inverse);
+  // Solves a block of the right sides, which are zero before block `begin`. inverse_of(j) is asked
+  // for 1 over the block's diagonal entry j once all earlier columns are taken out of column j.
+  template <class InverseOf>
+  void substitute(T* sides, Index begin, Index block, const InverseOf& inverse_of) const {
+    const Index first = block * kWidth;
+    for (Index left = begin * kWidth; left < first; left += kCachedColumns) {
+      for (int top = 0; top < kWidth; top += kTileRows) {
+        subtract_columns(sides, block, top, left, std::min(left + kCachedColumns, first));
+      }
     }
-    for (int later = j + 1; later < kWidth; ++later) {
-      const T entry = diagonal_block[j * kWidth + later];
-      for (int v = 0; v < kPanelVectors; ++v) {
-        T* at = target + later * kWidth + v * kLanes<T>;
-        store(at, load(at) - entry * solved[v]);
+    const T* diagonal_block = panel(block) + block * kBlock;
+    T* target = sides + block * kBlock;
+    for (int top = 0; top < kWidth; top += kTileRows) {
+      subtract_columns(sides, block, top, first, first + top);
+      VCFAST_UNROLL
+      for (int r = 0; r < kTileRows; ++r) {
+        T* column = target + (top + r) * kWidth;
+        const T inverse = inverse_of(top + r);
+        Vec<T> solved[kPanelVectors];
+        for (int v = 0; v < kPanelVectors; ++v) {
+          store(column + v * kLanes<T>, solved[v] = load(column + v * kLanes<T>) * inverse);
+        }
+        VCFAST_UNROLL
+        for (int later = r + 1; later < kTileRows; ++later) {
+          const T entry = diagonal_block[(top + r) * kWidth + top + later];
+          for (int v = 0; v < kPanelVectors; ++v) {
+            T* at = target + (top + later) * kWidth + v * kLanes<T>;
+            store(at, load(at) - entry * solved[v]);
+          }
+        }
       }
     }
   }
 
   void substitute(T* sides, Index begin, Index block) const {
-    subtract_earlier(sides, begin, block);
-    for (int j = 0; j < kWidth; ++j) {
-      eliminate(sides + block * kBlock, panel(block) + block * kBlock, j,
-                inverse_diagonal_[block * kWidth + j]);
-    }
+    substitute(sides, begin, block, [&](int j) { return inverse_diagonal_[block * kWidth + j]; });
   }
 
   void factor_diagonal_block(Index p) {
-    T* block = panel(p) + p * kBlock;
+    const T* block = panel(p) + p * kBlock;
     T diagonal[kWidth];
     for (int j = 0; j < kWidth; ++j) diagonal[j] = block[j * kWidth + j];
-    subtract_earlier(panel(p), 0, p);
-    for (int j = 0; j < kWidth; ++j) {
-      const T inverse = inverse_pivot(diagonal[j], block[j * kWidth + j]);
-      eliminate(block, block, j, inverse_diagonal_[p * kWidth + j] = inverse);
-    }
+    substitute(panel(p), 0, p, [&](int j) {
+      return inverse_diagonal_[p * kWidth + j] = inverse_pivot(diagonal[j], block[j * kWidth + j]);
+    });
   }
 
   std::vector<Index> rows_;    // of the matrix

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.spatial.distance import squareform
 from torch import Tensor
 
+from .. import _native
 from .. import _thresholds as thresholds
 from .._data.dataset import Dataset
 from .._data.rows import Rows
@@ -95,8 +95,7 @@ def distance_quantiles(family: Kernel, data: Dataset) -> list[float]:
     sample = data.subset(thresholds.DISTANCE_SAMPLE_ROWS).rows
     # So few rows are not worth a wait for a device.
     rows = replace(sample, dtype=np.float64, device=torch.device("cpu")).on_device()
-    matrix = kernel_matrix(spec_of(measured, rows.device), rows).measures().numpy()
-    (found := squareform(matrix, checks=False)).sort()
-    found = found[found.searchsorted(0, "right") : found.searchsorted(np.inf, "right")]
-    places = ((len(found) - 1) * np.array([0.01, 0.5, 0.99])).astype(int)
-    return found[places].tolist() if len(found) else [1.0] * 3
+    matrix, found = kernel_matrix(spec_of(measured, rows.device), rows).measures(), np.ones(3)
+    shares = np.array([0.01, 0.5, 0.99])
+    _native.run_on_host("Quantiles", matrix.dtype, distances=matrix, shares=shares, out=found)
+    return found.tolist()
