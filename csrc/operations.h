@@ -33,6 +33,9 @@ struct Gram : Operands<T> {
   // Whether `out` arrives with the products (x_i - centre).(z_j - centre), which a back end may
   // use. An entry's bits then depend on them too.
   bool has_products = false;
+  // Null, or [z.rows, 2]: a range of rows for each column. If x is z, a back end may leave those
+  // entries and their mirror images as they are, or copy one to the other.
+  const Index* unneeded = nullptr;
 };
 
 // out[g, e] = the kernel's profile of measures[e], with gamma = kernel.gamma[g]: many Gram matrices

@@ -3,10 +3,12 @@
 import weakref
 from itertools import combinations
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 import vcfast
@@ -34,6 +36,7 @@ from vcfast import (
     radius_margin,
     vc_loss,
 )
+from vcfast._matrix import FeatureMatrix
 from vcfast._solver.groups import class_groups
 from vcfast._solver.routes import Route
 from vcfast._solver.row_cache import RowCache
@@ -178,6 +181,26 @@ def test_many_classes_one_byte_over(largest_matrix):
     assert 200**2 <= largest_matrix() < 400**2
     stored = HullClassifier(solver=Exact(1e-10)).fit(x, y)
     assert ours.decision_function(x) == pytest.approx(stored.decision_function(x), abs=1e-8)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("least", [3, 90])
+def test_groups_read_only_the_entries_of_their_pairs(form, least, monkeypatch):
+    random, sizes = np.random.default_rng(0), [least, 200, 131, 97, 260, 150, 90, 333]
+    y = np.arange(len(sizes)).repeat(sizes)
+    x = random.normal(size=(len(sizes), 50))[y] / 3 + random.normal(size=(len(y), 50))
+    x = form(x * (random.random(x.shape) < 0.4))
+    stored = HullClassifier(solver=Exact(1e-10)).fit(x, y)
+    rooms, block = [], FeatureMatrix.block
+
+    def into_nan(matrix, out, unneeded):
+        rooms.append(block(matrix, out.fill_(np.nan), unneeded).isnan().sum())
+        return out
+
+    monkeypatch.setattr(FeatureMatrix, "block", into_nan)
+    ours = HullClassifier(solver=Exact(1e-10, memory=8 * 1100**2)).fit(x, y)
+    assert least < 90 or sum(rooms) > 0
+    assert ours.multipliers_ == pytest.approx(stored.multipliers_, abs=1e-7)
 
 
 def test_the_budget_holds_across_jobs(monkeypatch):

@@ -155,6 +155,7 @@ void read(const Arguments& in, Gram<T>& op) {
   read_operands(in, op);
   op.out = in.array<T>("out", op.x.rows, op.z.rows);
   op.has_products = in.number<bool>("has_products");
+  op.unneeded = in.optional<const Index>("unneeded", op.z.rows, 2);
 }
 
 template <class T>

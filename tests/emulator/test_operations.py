@@ -79,7 +79,15 @@ def test_gram(run, dtype, name, form):
     for m, n, width in SHAPES + EMPTY_SHAPES:
         x, z = torch.randn(m, width, dtype=dtype), torch.randn(n, width, dtype=dtype)
         out = blank(m, n, dtype=dtype)
-        compare(run, dtype, "Gram", **operands(name, form, x, z), out=out, has_products=False)
+        compare(
+            run,
+            dtype,
+            "Gram",
+            **operands(name, form, x, z),
+            out=out,
+            has_products=False,
+            unneeded=None,
+        )
 
 
 @pytest.mark.parametrize("name", ["gaussian", "linear", "laplacian"])
@@ -89,7 +97,9 @@ def test_gram_from_given_products(run, dtype, name):
         z[-1] = x[0]
         given = operands(name, "product", x, z)
         products = (x - given["centre"]) @ (z - given["centre"]).T
-        out = compare(run, dtype, "Gram", **given, out=products, has_products=True).out
+        out = compare(
+            run, dtype, "Gram", **given, out=products, has_products=True, unneeded=None
+        ).out
         assert out[0, -1] == (name != "linear")
 
 
@@ -98,7 +108,7 @@ def test_gram_from_given_products(run, dtype, name):
 def test_gram_of_x_with_itself_is_symmetric(run, dtype, rows, width, form):
     x, out = torch.randn(rows, width, dtype=dtype), blank(rows, rows, dtype=dtype)
     given = operands("gaussian", form, x, x)
-    out = compare(run, dtype, "Gram", **given, out=out, has_products=False).out
+    out = compare(run, dtype, "Gram", **given, out=out, has_products=False, unneeded=None).out
     assert torch.equal(out, out.T)
     assert out.diagonal().eq(1).all()
 

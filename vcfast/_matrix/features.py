@@ -33,13 +33,17 @@ def centre_of(x: Tensor, other_rows: int) -> Tensor | None:
 
 
 def gram(
-    kernel: KernelSpec, x: Samples, z: Samples, centre: Tensor | None, out: Tensor | None = None
+    kernel: KernelSpec,
+    x: Samples,
+    z: Samples,
+    centre: Tensor | None,
+    out: Tensor | None = None,
+    unneeded: Tensor | None = None,
 ) -> Tensor:
     out = _native.new_matrix(x, len(x), len(z)) if out is None else out
     has_products = centre is not None and _multiply_by_cublas(kernel, x, z, centre, out)
-    _native.run(
-        "Gram", out, kernel=kernel, x=x, z=z, centre=centre, out=out, has_products=has_products
-    )
+    hints = {"has_products": has_products, "unneeded": unneeded}
+    _native.run("Gram", out, kernel=kernel, x=x, z=z, centre=centre, out=out, **hints)
     return out
 
 
@@ -122,8 +126,9 @@ class FeatureMatrix(KernelMatrix):
         parts = torch.arange(len(self), device=self.device).split(_DIAGONAL_BLOCK_ROWS)
         return torch.cat([self[part].block().diagonal().clone() for part in parts]).double()
 
-    def block(self) -> Tensor:
-        return gram(self._relative_kernel, self.features, self.features, self.centre)
+    def block(self, out: Tensor | None = None, unneeded: Tensor | None = None) -> Tensor:
+        """`unneeded` is as in `Gram`."""
+        return gram(self._relative_kernel, self.features, self.features, self.centre, out, unneeded)
 
     def measures(self) -> Tensor:
         kernel = self._relative_kernel._replace(profile=Profile.IDENTITY)

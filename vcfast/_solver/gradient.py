@@ -41,7 +41,7 @@ def gradient(problem: Problem, hulls: Upstream | None, ball: Upstream | None) ->
         support.add_gradient(total, support.form_gradient(weights), -factor)
     if not hulls:
         return total
-    for part, is_wanted, slots, weights_at in groups_of(problem):
+    for part, is_wanted, slots, weights_at, _ in groups_of(problem):
         weights, grad_values = hulls.weights[0][weights_at], hulls.grad_values[:, slots] * is_wanted
         if len(slots) > 1:
             upstream = Upstream(weights[None], grad_values)

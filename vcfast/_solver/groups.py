@@ -5,16 +5,22 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from .._native import Program
+from .._matrix import FeatureMatrix
+from .._native import Program, new_matrix, upload
 from .classes import Classes, pairs_of, slot_of
 from .routes import Route
 from .solution import Solution
+from .stored import MatrixStack
 
 if TYPE_CHECKING:
     from .problem import Problem
+
+# The CPU solves all pairs of smaller classes in vector lanes, whether they are wanted or not.
+_LEAST_CLASS_ROWS = 81
 
 
 class Group(NamedTuple):
@@ -24,6 +30,8 @@ class Group(NamedTuple):
     slots: Tensor
     weights_at: tuple[Tensor, Tensor]
     """These two place the group's slots and weights among the whole problem's."""
+    unneeded: Tensor | None
+    """As in `Gram`: the entries that no wanted pair has."""
 
 
 def class_groups(
@@ -77,15 +85,36 @@ def groups_of(problem: "Problem") -> Iterator[Group]:
             is_wanted=(first < low.stop) & (second >= high.start),
             slots=slot_of(first, second),
             weights_at=(numbers[:, None], rows),
+            unneeded=_within_ranges([sizes[r.start : r.stop] for r in ranges], device),
         )
+
+
+def _within_ranges(sizes: list[list[int]], device: torch.device) -> Tensor | None:
+    """Returns for each row those of the earlier classes in its range, if there are two ranges."""
+    if len(sizes) == 1 or min(both := sizes[0] + sizes[1]) < _LEAST_CLASS_ROWS:
+        return None
+    begins = np.repeat([0, sum(sizes[0])], [*map(len, sizes)])
+    return upload(np.c_[begins, np.cumsum(both) - both].repeat(both, 0), device)
 
 
 def solve_by_groups(problem: "Problem") -> Solution:
     whole = Solution.blank(Program.HULLS, problem.classes.capacity, problem.ridges, reports=True)
-    done = 0
-    for part, is_wanted, slots, weights_at in groups_of(problem):
+    done, room = 0, None
+    for part, is_wanted, slots, weights_at, unneeded in groups_of(problem):
         done += int(is_wanted.sum())
         problem.on_progress(f"pair {done} of {whole.values.numel()}")
+        if (
+            isinstance(matrix := part.matrix, FeatureMatrix)
+            and part.route(Program.HULLS) is Route.STORED
+        ):
+            # Fresh pages cost more than filling them, so the groups share theirs.
+            if room is None or len(room) < len(matrix) ** 2:
+                room = None  # frees the old ones first
+                room = new_matrix(matrix, len(matrix), len(matrix)).flatten()
+            out = room[: len(matrix) ** 2].view(len(matrix), -1)
+            part.matrix = MatrixStack(matrix.block(out, unneeded)[None])
+        else:
+            room = None
         solved = part.solve(Program.HULLS, is_wanted=is_wanted)
         for name in ("values", "gaps", "offsets", "n_iter", "status"):
             getattr(whole, name)[0, slots[is_wanted]] = getattr(solved, name).to(slots.device)[

@@ -15,9 +15,9 @@ _WORKING_SET_ROWS = 8192
 # From this many multiply-adds an entry, the working sets' blocks cost more than the whole matrix,
 # which symmetry halves.
 _DEAR_ENTRY_WORK = 128
-# Groups of classes compute up to twice the entries. If those are cheap, that costs less than
-# getting more fresh memory than this from the system.
-_CHEAP_GROUP_BYTES = 2**27
+# Each group of classes computes the entries within its classes again. If those are cheap, or few
+# since the classes are many, that costs less than getting more fresh memory than this.
+_GROUP_BYTES, _MANY_CLASSES = 2**27, 32
 # From here on a float64 problem waits for memory or arithmetic, and a float32 copy halves both. Its
 # weights are then the start in float64, where there is seldom a step left to take.
 _FLOAT32_FIRST_ROWS = 2048
@@ -55,8 +55,8 @@ def choose_route(
         has_room = matrix.entry_work() > 0 or 4 * rows * rows <= solver._budget
         if rows >= _FLOAT32_FIRST_ROWS and has_room and not solver.history:
             return Route.FLOAT32_FIRST
-    if n_classes > 2 and not is_dear:
-        is_large |= size > _CHEAP_GROUP_BYTES
+    if n_classes > (_MANY_CLASSES if is_dear else 2):
+        is_large |= size > _GROUP_BYTES
     if fits and not (is_large and may_wait):
         return Route.STORED
     if n_classes > 2:
