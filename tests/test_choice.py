@@ -78,7 +78,7 @@ def test_a_clone_finds_nearly_the_same_probabilities(classes):
 @pytest.mark.filterwarnings("ignore:the chosen model never predicts")
 def test_probabilities_of_a_rare_class_are_as_good_as_by_their_own_metric():
     gaps = []
-    for seed in range(4):
+    for seed in range(12):  # the AUC of one varies by 0.03
         random = np.random.default_rng(seed)
         y = random.random(9000) < 0.05
         X = random.normal(0.35 * y[:, None], 1, (9000, 10))

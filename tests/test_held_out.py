@@ -84,6 +84,42 @@ def test_leaving_a_row_out_does_not_leak_its_label(class_weight):
     assert KernelSelector([Gaussian(1e4)], [16], **options).fit(X, y).best_score_ <= 0.5
 
 
+@pytest.mark.filterwarnings("ignore:the chosen model never")
+@pytest.mark.parametrize(
+    "model",
+    [
+        HullClassifier(Gaussian(0.5), 64, probability=True),
+        KernelSelector([Gaussian(0.5)], [64], probability=True),
+        KernelSelector(probability=True),
+        KernelSelector(scoring="roc_auc", class_weight="balanced", probability=True),
+    ],
+    ids=["classifier", "one candidate", "default", "by AUC"],
+)
+def test_a_rare_class_in_noise_is_not_found(model):
+    """The span gives 0.85 here. By chance the AUC has a standard deviation of 0.05."""
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(2000, 5)), np.arange(2000) % 50 == 0
+    assert roc_auc_score(y, clone(model).fit(X, y).held_out_proba_[:, 1]) < 0.65
+
+
+def test_nor_is_one_among_several_for_a_metric_that_minds_it():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(1500, 5)), random.choice(3, 1500, p=[0.6, 0.38, 0.02])
+    selector = KernelSelector([Gaussian(0.5)], [64], scoring="roc_auc_ovr", probability=True)
+    assert selector.fit(X, y).best_score_ < 0.56
+
+
+@pytest.mark.filterwarnings("ignore:the chosen model never")
+@pytest.mark.parametrize("scoring", [None, "roc_auc", "f1", "neg_log_loss"])
+@pytest.mark.parametrize("rare", [2, 3, 7])
+def test_a_rare_class_may_have_fewer_rows_than_there_are_folds(rare, scoring):
+    X, y = np.random.default_rng(rare).normal(size=(150, 3)), np.arange(150) < rare
+    X[y] += 6
+    selector = KernelSelector(scoring=scoring, probability=True).fit(X, y * 1)
+    assert np.array_equal(selector.predict(X), y)
+    assert roc_auc_score(y, selector.held_out_proba_[:, 1]) == 1
+
+
 @pytest.mark.parametrize(
     ("scoring", "classes"),
     [
@@ -339,6 +375,24 @@ def test_a_metric_that_no_single_fold_defines_is_pooled():
     assert selector.best_score_ == pytest.approx(roc_auc_score(y, scores))
 
 
+@pytest.mark.parametrize("group", [-1, 6])
+def test_learned_scales_are_pooled_whichever_half_has_the_fold_of_one_class(group):
+    X, y = noisy_table(400)
+    groups = np.where((y == 0) & (np.arange(400) < 30), group, np.arange(400) % 6)
+    found = KernelSelector(cv=LeaveOneGroupOut(), scoring="roc_auc").fit(X, y, groups=groups)
+    is_learned = np.char.endswith(found.results_["scales"], "learned")
+    best = np.nanmax(found.results_["score"][is_learned])
+    assert best == pytest.approx(KernelSelector(scoring="roc_auc").fit(X, y).best_score_, abs=0.03)
+
+
+def test_a_named_metric_that_takes_no_weights_counts_copies():
+    X, y = noisy_table(90, 3)
+    X, y = np.r_[X, X[:9]], np.r_[y, y[:9]]
+    selector = one_candidate(scoring="roc_auc_ovo", probability=True).fit(X, y)
+    expected = roc_auc_score(y, selector.held_out_proba_, multi_class="ovo")
+    assert selector.best_score_ == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("cv", [None, 4, GroupKFold(5)], ids=str)
 @pytest.mark.filterwarnings("error")
 def test_groups_keep_near_copies_together(cv):
@@ -371,7 +425,8 @@ def test_folds_keep_to_the_budget_on_subsets():
     assert selector.best_score_ == pytest.approx(selector.score(X, y), abs=0.03)
 
 
-def test_subsets_keep_the_rows_of_a_rare_class_for_its_metric():
+def test_subsets_keep_the_rows_of_a_rare_class_for_its_metric(monkeypatch):
+    monkeypatch.setattr("vcfast._thresholds.RARE_SHARE", 0)  # so that a scorer sees a whole subset
     X, y = make_classification(12_000, 6, weights=[0.996], flip_y=0, class_sep=0.8, random_state=0)
     counts = []
 
@@ -395,6 +450,7 @@ def test_subsets_keep_the_rows_of_a_rare_class_for_its_metric():
         ({"criterion": "radius_margin", "scoring": "f1_macro"}, {}, "takes no scoring or cv"),
         ({"criterion": "radius_margin", "cv": 3}, {}, "takes no scoring or cv"),
         ({"cv": GroupKFold(3)}, {}, "'groups' parameter should not be None"),
+        ({"cv": [(np.arange(2, 60), [0, 1])], "scoring": "neg_log_loss"}, {}, "tests the classes"),
         ({"cv": []}, {}, "cv gave no split"),
         ({"cv": [([0], [1, 2])]}, {}, "training rows are all of one class"),
         ({}, {"groups": np.zeros(60)}, "at least two different values"),

@@ -75,6 +75,8 @@ MOST_GROUPS = 5000
 # Without `cv`, folds are refitted until so many rows are held out: to compare candidates, whose
 # differences are small, and to calibrate, which has few parameters.
 ROWS_TO_COMPARE, ROWS_TO_CALIBRATE = 8000, 2000
+# Rows are rare if they are under this share of the largest class. Folds then replace the span.
+RARE_SHARE = 0.1
 # If under this share of the rows has another of its class, held-out scores would mislead.
 LEAST_HELD_OUT_SHARE = 0.75
 

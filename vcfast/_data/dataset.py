@@ -122,6 +122,13 @@ class Dataset:
         usable = self.can_be_left_out
         return usable.mean() >= thresholds.LEAST_HELD_OUT_SHARE and np.ptp(self.codes[usable]) > 0
 
+    def misleads_the_span(self, favours_rare: bool = False) -> bool:
+        """A rare row's neighbours are support vectors only for its sake. The span keeps them when
+        it leaves, and they hold its score above those of the other rows."""
+        largest = max(self.sizes)
+        others = min(self.sizes) if favours_rare else len(self) - largest
+        return others < thresholds.RARE_SHARE * largest and self.can_hold_out
+
     @property
     def class_weights(self) -> np.ndarray:
         firsts = np.cumsum([0, *self.sizes[:-1]])

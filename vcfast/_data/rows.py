@@ -108,8 +108,7 @@ def working_type(X: Any) -> type:
     return np.float32 if X.dtype == np.float32 else np.float64
 
 
-def as_features(X: Any, device: Any) -> Samples:
-    device = torch.device(device or "cpu")
+def as_features(X: Any, device: torch.device) -> Samples:
     if sparse.issparse(X):
         return SparseRows.from_csr(X).to(device)
     return upload(as_matrix(X, "X"), device)

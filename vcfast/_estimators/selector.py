@@ -61,7 +61,7 @@ class KernelSelector(KernelEstimator):
         scoring: The metric: a name or a scorer, as in scikit-learn. By default the held-out log
             loss chooses, and scores are accuracies.
         cv: A splitter, a number of folds or a list of splits. By default each row is left out in
-            turn, which takes one fit; if `fit` gets groups, five stratified folds of those.
+            turn, which takes one fit. With groups or a rare class, five stratified folds are.
         probability: Whether to offer `predict_proba`, calibrated on the held-out scores.
         max_basis: As for `HullClassifier`. If the fit will use a basis, the search ends on one.
         criterion: "span" judges by held-out scores. "radius_margin" is 4R²/D², and holds none out.
@@ -248,7 +248,9 @@ class KernelSelector(KernelEstimator):
         # These candidates are well conditioned, so rough arithmetic serves to rank them.
         are_tame = self._is_automatic() or set(kernels) <= {"rbf", "laplacian"}
         is_rough, planner = are_tame and self.Cs is None, self._planner()
-        criterion: type[StoredCriterion] = Folds if splitter.splits else Span
+        favours_rare = self.scoring not in (None, "accuracy")
+        is_by_folds = splitter.splits or searched.misleads_the_span(favours_rare)
+        criterion: type[StoredCriterion] = Folds if is_by_folds else Span
         solver = planner.solver
         if self.criterion == "radius_margin":
             criterion = Ratio
@@ -259,7 +261,7 @@ class KernelSelector(KernelEstimator):
             criterion,
             splitter,
             partial(Metric, self.scoring, X, y, is_calibrated=bool(self.probability)),
-            self.scoring not in (None, "accuracy"),
+            favours_rare,
             solver,
             self.max_support or math.inf,
             planner,

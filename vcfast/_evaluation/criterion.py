@@ -68,6 +68,8 @@ class StoredCriterion(Criterion):
 
     matrices_per_kernel = 1
     is_limited_by_support = reads_all_pairs = False
+    is_pooled = False
+    """Whether the scores of different folds will be compared with one another."""
 
     def __init__(
         self,

@@ -19,6 +19,7 @@ from .._model.primal import Primal
 from .._solver import Solver
 from .._workers import Workers
 from .criterion import Batch, Criterion, Outcome, StoredCriterion
+from .folds import Folds
 from .held_out import HeldOut, Part, parts_of
 from .metrics import Metric, Result
 from .primal import PrimalFolds
@@ -51,7 +52,7 @@ class Evaluator:
 
     def stage(self, rows: int, basis_share: float | None = None) -> Stage:
         data = self.data.subset(rows, self.favours_rare)
-        if self.splitter.splits or basis_share:
+        if self.criterion is Folds or basis_share:
             folds = self.splitter.folds(data, thresholds.ROWS_TO_COMPARE)
         else:
             folds = [leave_one_out(data)]
@@ -60,7 +61,7 @@ class Evaluator:
     def most_rows(self, support_share: float) -> int:
         """Returns how many an exact stage may have, if this share are a pair's support vectors."""
         stored = memory.most_stored_rows(self.data, self.solver, self._matrices)
-        share = support_share * self.criterion.is_limited_by_support
+        share = support_share * (self.criterion.is_limited_by_support and not self.splitter.splits)
         return int(min(stored, self.max_support / share)) if share else stored
 
     def trial(self, stage: Stage, proposal: Proposal, start: Candidate) -> "Trial":
@@ -90,6 +91,7 @@ class Evaluator:
                 limits = self.solver, self.max_support, room
                 criteria.append(criterion := self.criterion(data, folds, judged, *limits))
                 criterion.spare = spare
+                criterion.is_pooled = any(fold.tests_one_class(data) for fold in stage.folds)
                 criterion.reads_all_pairs |= stage.metric.scorer is not None
         return Trial(stage, criteria, parts, self.workers, jobs, size)
 

@@ -28,7 +28,8 @@ def hold_out(
     """Takes the spans of a fit's `weights` where those are cheap, and else refits on some folds."""
     if found := by_spans(data, weights, candidate, planner, thresholds.MAX_SUPPORT):
         return found
-    folds = Splitter().folds(data, thresholds.ROWS_TO_CALIBRATE)
+    factor = 1 / thresholds.RARE_SHARE if data.misleads_the_span() else 1  # few rows tell anything
+    folds = Splitter().folds(data, int(factor * thresholds.ROWS_TO_CALIBRATE))
     return by_refits(data, folds, candidate, planner, workers)
 
 
@@ -37,7 +38,7 @@ def by_spans(
 ) -> HeldOut | None:
     if weights is None or memory.most_stored_rows(data, planner.solver, 2) < len(data):
         return None
-    if supports_of(weights[None], data.slots) > most_support:
+    if data.misleads_the_span() or supports_of(weights[None], data.slots) > most_support:
         return None
     memory.require_free(2 * memory.matrix_bytes(data), data, "Lower Exact(memory=...).")
     fold = leave_one_out(data)

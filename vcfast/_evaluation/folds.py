@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .._data.dataset import Dataset
 from .._data.splitter import Fold
+from .._matrix import download
 from .._solver import Classes, Problem, Program, Solution, pairs_of, slot_of
 from .._solver.span import margins_of
 from .criterion import Batch, Outcome, StoredCriterion, solve_from, stacked
@@ -23,6 +24,7 @@ _SHIFT_REMOVED = 0.99999
 class Folds(StoredCriterion):
     matrices_per_kernel = 2  # a fold's rows are copied out of the shared matrix
     reads_all_pairs = True  # for the votes
+    is_limited_by_support = True
 
     @cached_property
     def _training_rows(self) -> list["_TrainingRows"]:
@@ -36,8 +38,9 @@ class Folds(StoredCriterion):
             hulls = solve_from(train.of_problem(problem), Program.HULLS, init)
             usable &= hulls.values.amin(1) > 0
             hulls = train.among_all(hulls, len(self.data.sizes), len(self.data))
-            margins = margins_of(problem, hulls).margins.cpu().numpy()
-            if self._is_pooled:
+            found = margins_of(problem, hulls)
+            margins, supports = download(found.margins, found.supports.amax(1))
+            if self.is_pooled:
                 centres.append(self._centres(margins, fold))
             own = margins[..., fold.test], self.models_of(hulls, batch), repeat(None)
             by_fold.append([*map(FoldScores, *own, self.pair_scores(problem, hulls, fold.test))])
@@ -46,13 +49,11 @@ class Folds(StoredCriterion):
         if centres:
             by_fold = self._with_shifts(by_fold, np.array(centres))
         return [
-            Outcome(scores if is_usable else [], {Program.HULLS: start})
-            for is_usable, start, *scores in zip(usable.tolist(), weights, *by_fold, strict=True)
+            Outcome(scores if is_usable else [], {Program.HULLS: start}, support=support)
+            for is_usable, start, support, *scores in zip(
+                usable.tolist(), weights, supports.tolist(), *by_fold, strict=True
+            )
         ]
-
-    @cached_property
-    def _is_pooled(self) -> bool:
-        return any(fold.tests_one_class(self.data) for fold in self.folds)
 
     def _centres(self, margins: np.ndarray, fold: Fold) -> np.ndarray:
         """Returns [candidate, c, a]: the mean score for a against c on all rows of the two, or NaN

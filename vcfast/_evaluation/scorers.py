@@ -122,7 +122,11 @@ class Scorer:
         has_one_class = any(fold.tests_one_class(data) for fold in folds)
         try:
             best = self._use([places] if has_one_class else by_fold, perfect)
-        except ValueError:
+        except ValueError as error:
+            if untested := data.classes[prior == 0].tolist():
+                raise ValueError(
+                    f"scoring fails, and no split of cv tests the classes {untested}"
+                ) from error
             if len(folds) == 1:
                 raise
             best = self._use([places], perfect)  # such as the AUC of a fold that lacks a class
@@ -140,7 +144,7 @@ class Scorer:
         self.tests = [self._test_set(at, self.weights[at]) for at in by_fold]
         try:
             best = self._mean(perfect)
-        except TypeError:  # the scorer takes no weights, so rows are repeated in proportion
+        except (TypeError, ValueError):  # if it takes no weights, rows are repeated in proportion
             self.tests = [self._test_set(at[_in_proportion(self.weights[at])]) for at in by_fold]
             best = self._mean(perfect)
         if math.isnan(best):

@@ -62,10 +62,12 @@ class Planner:
             return True
         if self.max_basis == "auto" and len(data) <= thresholds.BEARABLE_ROWS:
             return False
+        is_in_reach = bytes_needed(len(data), 0, False) < self.solver._budget
         raise MemoryError(
             f"a fit to {len(data):,} rows with {width:,} weights for a pair of classes needs "
             f"{needed / 2**20:,.0f} MiB, and the solver's budget is "
-            f"{self.solver._budget / 2**20:,.0f} MiB. Raise Exact(memory=...), or lower max_basis."
+            f"{self.solver._budget / 2**20:,.0f} MiB. Raise Exact(memory=...), or "
+            + ("lower max_basis." if is_in_reach else "set max_basis=None.")
         )
 
     def _is_large(self, data: Dataset, C: float) -> bool:

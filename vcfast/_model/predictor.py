@@ -51,7 +51,9 @@ class KernelPredictor:
         device: Any,
     ) -> None:
         vectors, self.columns, self.origin = expansion.vectors, columns, None
-        self.device = check_supported(torch.device(device or "cpu"), "this estimator")
+        self.device = check_supported(
+            torch.device("cpu" if device is None else device), "this estimator"
+        )
         self.dtype, self.is_sparse = (
             np.promote_types(dtype, vectors.dtype),
             sparse.issparse(vectors),

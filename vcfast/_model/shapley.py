@@ -84,7 +84,9 @@ class ProductExplainer(_Explainer):
     def __init__(self, model: Model, device: Any) -> None:
         super().__init__(model)
         expansion = model.mapped_expansion
-        self.device = torch.empty(0, device=device or "cpu").device  # which card
+        self.device = torch.empty(
+            0, device="cpu" if device is None else device
+        ).device  # which card
         if (values := len(expansion.support) * self.width) > thresholds.MOST_EXPLAINED_VALUES:
             raise MemoryError(
                 f"explaining this kernel takes a number for each support vector and column, "
