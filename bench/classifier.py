@@ -62,13 +62,19 @@ def tables(data: Path) -> Iterator[Task]:
     for name in TABLES:
         split = _table(data, name)
         yield Task(name, split, _scaled_gamma(split), IntelSVC, turns=3)
+    split = _clusters(classes=100, rows=40_000, columns=384, noise=6)
+    yield Task("100 classes", split, _scaled_gamma(split), IntelSVC, turns=1)
+
+
+def _clusters(classes: int, rows: int, columns: int, noise: float) -> Split:
+    random, y = np.random.default_rng(0), np.arange(rows + rows // 25) % classes
+    centres = random.normal(size=(classes, columns))
+    x = (centres[y] + noise * random.normal(size=(len(y), columns))).astype(np.float32)
+    return Split(x[:rows], x[rows:], y[:rows], y[rows:])
 
 
 def many_classes(_: Path) -> Iterator[Task]:
-    random = np.random.default_rng(0)
-    y = np.arange(5200) % 1000
-    x = (random.normal(size=(1000, 32))[y] + random.normal(size=(5200, 32)) / 2).astype(np.float32)
-    split = Split(x[:5000], x[5000:], y[:5000], y[5000:])
+    split = _clusters(classes=1000, rows=5000, columns=32, noise=0.5)
     yield Task("1,000 classes", split, _scaled_gamma(split), SVC, turns=3)
 
 
