@@ -203,6 +203,8 @@ RIVAL_ERRORS = 1.0
 # Powers of 2 from the median distance to the largest, or the least, from which the data has a
 # second scale. Rows on a line or a plane have small distances without having one.
 FAR_ABOVE, FAR_BELOW, MOST_OTHER_STARTS = 5, 12, 3
+# On the CPU, more bytes of kernel matrices than this are held only to keep the cores busy.
+CHEAP_BYTES = 2**27
 # Candidates in a batch: enough to fill the cores or a GPU, and few enough that each has a warm
 # start nearby. So many solutions are kept for that.
 CPU_BATCH, GPU_BATCH, KEPT_STARTS = 16, 64, 32

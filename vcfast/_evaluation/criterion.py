@@ -17,6 +17,7 @@ from .._data.dataset import Dataset
 from .._data.splitter import Fold
 from .._functions.kernels import Kernel
 from .._matrix import KernelMatrix
+from .._model.memory import matrix_bytes
 from .._model.model import Candidate, Model
 from .._solver import Exact, Hyperplanes, MatrixStack, Problem, Solution, Solver, pair_sums
 from .held_out import FoldScores
@@ -85,6 +86,10 @@ class StoredCriterion(Criterion):
         self.judged = judged
         self.data, self.folds, self.solver, self.max_support = data, folds, solver, max_support
         self.kernels_at_once = max((room - 1) // self.matrices_per_kernel, 1)
+        if not data.is_on_gpu:  # fresh memory is dear, and a few problems already fill the cores
+            filling = math.ceil(2 * torch.get_num_threads() / math.comb(len(data.sizes), 2))
+            cheap = thresholds.CHEAP_BYTES // matrix_bytes(data)
+            self.kernels_at_once = min(self.kernels_at_once, max(filling, cheap))
         self._keeps_distances = room > self.matrices_per_kernel
         self._distances: tuple[KernelMatrix, Tensor] | None = None
         self.spare: list[Tensor] = []
