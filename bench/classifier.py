@@ -155,7 +155,7 @@ def pairs(_: Path) -> None:
         )
         fit = partial(vcfast.HullClassifier(max_basis=basis).fit, x, y.astype(str))
         together = min(measure.seconds(fit, CPU) for _ in range(2))
-        with mock.patch("vcfast._solver.narrow_pairs._WIDEST", 0):
+        with mock.patch("vcfast._core.solver.narrow_pairs._WIDEST", 0):
             in_turn = measure.seconds(fit, CPU)
         print(
             f"{classes} classes of {rows} rows, basis {basis}: {format_seconds(together)}, "

@@ -19,8 +19,8 @@ import vcfast
 from bench.measure import Work
 from tests import reference
 from tests.helpers import noisy_table
-from vcfast._solver import Classes, MatrixStack, Problem, Solution
-from vcfast._solver.span import spans_sq
+from vcfast._core.solver import Classes, MatrixStack, Problem, Solution
+from vcfast._core.solver.span import spans_sq
 
 EXP = 11  # multiply-adds in one float32 exponential
 

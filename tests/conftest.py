@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import sys
 import sysconfig
 from functools import cache, partial
 from pathlib import Path
@@ -9,7 +10,8 @@ import pytest
 import torch
 from sklearn.datasets import load_breast_cancer
 
-from vcfast import _native
+import vcfast
+from vcfast._core import native
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -24,7 +26,7 @@ hypothesis.settings.load_profile("seeded")
 # tools/gpu_check.py rehearses with "emulated".
 GPU_BACKEND = os.environ.get("VCFAST_GPU_BACKEND", "cuda")
 # Of those that this machine can run. "cpu" is the best.
-LESSER_INSTRUCTION_SETS = [name for name in _native._C.backends if name != "cuda"][1:]
+LESSER_INSTRUCTION_SETS = [name for name in native._C.backends if name != "cuda"][1:]
 
 
 @cache
@@ -50,16 +52,16 @@ def pytest_collection_modifyitems(items):
 def backend(request, monkeypatch):
     """The device to put inputs on. Under "emulated", CPU tensors go through the CUDA kernels."""
     if request.param in LESSER_INSTRUCTION_SETS:
-        monkeypatch.setattr(_native, "_INSTRUCTION_SET", request.param)
+        monkeypatch.setattr(native, "_INSTRUCTION_SET", request.param)
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     if request.param == "emulated":
         module = emulator()
         allocate = partial(torch.empty, dtype=torch.uint8)
         queue = module.Queue(module.backends["cuda"], 1, torch.device("cpu"), 0, allocate)
-        monkeypatch.setattr(_native, "_queue", lambda device: queue)
-        monkeypatch.setattr(_native, "is_gpu", lambda device: True)
-        monkeypatch.setattr(_native, "multiprocessors", lambda device: 20)  # each costs time here
+        monkeypatch.setattr(native, "_queue", lambda device: queue)
+        monkeypatch.setattr(native, "is_gpu", lambda device: True)
+        monkeypatch.setattr(native, "multiprocessors", lambda device: 20)  # each costs time here
     return torch.device("cuda" if request.param == "cuda" else "cpu")
 
 
@@ -85,7 +87,22 @@ def cancer(cancer_arrays, backend):
 
 
 @pytest.fixture
-def small_is_large(monkeypatch):
+def set_constants(monkeypatch):
+    """Sets constants in every module that has them, to reach a route at a small size."""
+    vcfast.KernelSelector  # noqa: B018 (loads the estimators' modules)
+
+    def set_(**constants):
+        modules = [module for name, module in sys.modules.items() if name.startswith("vcfast.")]
+        for name, value in constants.items():
+            owners = [module for module in modules if name in vars(module)]
+            assert owners, f"no module has {name}"
+            for module in owners:
+                monkeypatch.setattr(module, name, value)
+
+    return set_
+
+
+@pytest.fixture
+def small_is_large(set_constants):
     """Makes max_basis="auto" treat 300 rows as it would 40,000, with a basis of 60."""
-    for name, value in (("EXACT_ROWS", 300), ("EXACT_PAIR_ROWS", 100), ("BASIS_ROWS", 60)):
-        monkeypatch.setattr(f"vcfast._thresholds.{name}", value)
+    set_constants(EXACT_ROWS=300, EXACT_PAIR_ROWS=100, BASIS_ROWS=60)

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import torch
 
-from vcfast import _native
-from vcfast._native import Measure, Profile, Program
+from vcfast._core import native
+from vcfast._core.native import Measure, Profile, Program
 
 UNWRITTEN = -7
 KERNELS = {
@@ -45,7 +45,7 @@ def run_on_copies(queue, device, operation, dtype, **arguments):
 
 
 # Made before the `backend` fixture can send CPU tensors to the emulator.
-on_cpu = functools.partial(run_on_copies, _native._queue(torch.device("cpu")), "cpu")
+on_cpu = functools.partial(run_on_copies, native._queue(torch.device("cpu")), "cpu")
 
 
 def blank(*shape, dtype=torch.float64):
@@ -154,5 +154,5 @@ def subproblem(problem, matrix, set_sizes):
         "working_set": chosen,
         "block": matrix[chosen.rows][:, chosen.rows].contiguous(),
         "changes": blank(len(chosen.rows)),
-        "history": blank(_native.MOST_STEPS_PER_ROW * len(chosen.rows)),
+        "history": blank(native.MOST_STEPS_PER_ROW * len(chosen.rows)),
     }

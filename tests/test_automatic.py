@@ -17,10 +17,11 @@ from sklearn.model_selection import PredefinedSplit, TimeSeriesSplit
 
 from tests import reference
 from tests.helpers import real_devices
-from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, Laplacian, _native
-from vcfast._columns import proposals
-from vcfast._columns.ranks import Ranks
-from vcfast._data.rows import dense
+from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, Laplacian
+from vcfast._core import native
+from vcfast._sklearn.columns import proposals
+from vcfast._sklearn.columns.ranks import Ranks
+from vcfast._sklearn.data.rows import dense
 
 pytestmark = pytest.mark.heavy
 
@@ -49,10 +50,10 @@ def test_the_gradient_is_that_of_the_evidence(backend, dtype, family, power, row
     targets = (targets - targets.mean(0)) / 0.8
     evidence = (matrix.logdet() + (targets * (matrix.inverse() @ targets)).sum()) / 2
     (min(max(rows - 1, 1), 2) ** 0.5 * evidence + logs[:4].square().sum() / 8).backward()
-    _native.run_on_host(
+    native.run_on_host(
         "LearnScales",
         dtype,
-        measure=_native.Measure.MANHATTAN if power == 1 else _native.Measure.SQUARED_DISTANCE,
+        measure=native.Measure.MANHATTAN if power == 1 else native.Measure.SQUARED_DISTANCE,
         x=x.to(dtype),
         owners=np.array(owners),
         codes=codes,
@@ -108,7 +109,7 @@ def test_no_row_or_group_that_shapes_scales_judges_them(monkeypatch, options):
         proposals, "learn_scales", lambda ds, f: shaping.extend(d.index for d in ds) or learn(ds, f)
     )
     monkeypatch.setattr(
-        "vcfast._search.automatic.learned", lambda *a: found.extend(learned(*a)) or found
+        "vcfast._sklearn.search.automatic.learned", lambda *a: found.extend(learned(*a)) or found
     )
     groups = options.get("groups")
     KernelSelector(cv=options.get("cv")).fit(*hidden_signal(400), groups=groups)
@@ -205,8 +206,8 @@ def test_ranks_carry_over_to_a_basis_on_other_processes(small_is_large):
 
 
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
-def test_ranks_keep_a_flag_that_their_sample_lacks(monkeypatch, store):
-    monkeypatch.setattr("vcfast._thresholds.COLUMN_SAMPLE_ROWS", 100)
+def test_ranks_keep_a_flag_that_their_sample_lacks(set_constants, store):
+    set_constants(COLUMN_SAMPLE_ROWS=100)
     X, y = skewed(700)
     flags = np.eye(700)[:, :12]
     model = KernelSelector().fit(store(np.c_[X, flags]), y).best_estimator_

@@ -7,7 +7,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 import vcfast
 from tests.helpers import noisy_table
-from vcfast import Exact, Gaussian, Polynomial, Precomputed, SoftmaxAdam, _native
+from vcfast import Exact, Gaussian, Polynomial, Precomputed, SoftmaxAdam
+from vcfast._core import native
 
 
 def logits_for(x):
@@ -126,8 +127,8 @@ def test_precomputed_must_be_positive_semi_definite(backend, function, matrix):
     ids=["in-place", "copied", "unstored"],
 )
 def test_the_solve_meets_what_minors_do_not_show(backend, monkeypatch, solver, labels, limit):
-    monkeypatch.setattr("vcfast._solver.routes._WORKING_SET_ROWS", limit)
-    monkeypatch.setattr("vcfast._solver.settings.DEFAULT_MEMORY", limit)
+    monkeypatch.setattr("vcfast._core.solver.routes._WORKING_SET_ROWS", limit)
+    monkeypatch.setattr("vcfast._core.solver.settings.DEFAULT_MEMORY", limit)
     matrix = torch.tensor([[1, -0.9, 0.9], [-0.9, 1, 0.9], [0.9, 0.9, 1]], device=backend)
     with pytest.raises(ValueError, match="positive semi-definite"):
         vcfast.hull_distance(matrix, labels, kernel=Precomputed(), solver=solver)
@@ -141,13 +142,13 @@ def test_round_off_in_a_precomputed_matrix_passes(backend):
 
 
 def test_a_build_without_cuda_says_so(monkeypatch):
-    monkeypatch.delitem(_native._C.backends, "cuda", raising=False)
-    monkeypatch.setattr(_native._C, "cuda_absent_because", "nvcc is too old")
+    monkeypatch.delitem(native._C.backends, "cuda", raising=False)
+    monkeypatch.setattr(native._C, "cuda_absent_because", "nvcc is too old")
     assert vcfast.build_info()["cuda"] is False
     with pytest.raises(
         RuntimeError, match=r"built without CUDA, because nvcc is too old\n.*pip install"
     ):
-        _native._queue(torch.device("cuda", 0))
+        native._queue(torch.device("cuda", 0))
 
 
 @pytest.mark.skipif(
@@ -155,7 +156,7 @@ def test_a_build_without_cuda_says_so(monkeypatch):
     reason="needs a CUDA build, and no driver, which the runtime takes for an old one",
 )
 def test_an_old_driver_gets_the_remedy():
-    queue = _native._C.Queue(_native._C.backends["cuda"], 1, torch.device("cpu"), 0, None)
+    queue = native._C.Queue(native._C.backends["cuda"], 1, torch.device("cpu"), 0, None)
     faults = torch.zeros((), dtype=torch.int32)
     with pytest.raises(RuntimeError, match="update the driver, or rebuild with NVCC"):
         queue.run("CheckGram", torch.float32, matrix=torch.eye(2), faults=faults)

@@ -20,12 +20,11 @@ from sklearn.metrics import log_loss
 from tests import reference
 from tests.helpers import every_kernel, noisy_table
 from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, Linear, Polynomial, SoftmaxAdam
-from vcfast import _thresholds as thresholds
-from vcfast._data.validation import prepare
-from vcfast._matrix import factors
-from vcfast._model import fitting
-from vcfast._model.planner import Planner
-from vcfast._solver import narrow_pairs, primal
+from vcfast._core.matrix import factors
+from vcfast._core.solver import narrow_pairs, primal
+from vcfast._sklearn.data.validation import prepare
+from vcfast._sklearn.model import fitting
+from vcfast._sklearn.model.planner import Planner
 
 TIGHT = Exact(1e-10)
 
@@ -116,8 +115,8 @@ def test_a_sampled_hessian_and_blocks_that_are_not_kept_change_nothing(monkeypat
     X, y = noisy_table(3000)
     model = HullClassifier(C=4, solver=TIGHT, max_basis=40)
     expected = model.fit(X, y).decision_function(X)
-    monkeypatch.setattr("vcfast._solver.curvature._FREE_WORK", 0)
-    monkeypatch.setattr("vcfast._solver.primal.room_for_blocks", lambda *_: 200_000)
+    monkeypatch.setattr("vcfast._core.solver.curvature._FREE_WORK", 0)
+    monkeypatch.setattr("vcfast._core.solver.primal.room_for_blocks", lambda *_: 200_000)
     monkeypatch.setattr(factors, "_BLOCK_VALUES", 5000)
     np.testing.assert_allclose(model.fit(X, y).decision_function(X), expected, atol=1e-4)
 
@@ -266,9 +265,11 @@ def test_overflow_is_an_error(kernel):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("kernel", "C"), [(Gaussian(0.1), 1), (Gaussian(1), 3000), (Linear(), 50)])
-def test_narrow_pairs_solved_together_equal_those_solved_in_turn(kernel, C, dtype, monkeypatch):
-    monkeypatch.setattr(thresholds, "EXACT_ROWS", 100)
-    monkeypatch.setattr(thresholds, "EXACT_PAIR_ROWS", 100)
+def test_narrow_pairs_solved_together_equal_those_solved_in_turn(
+    kernel, C, dtype, monkeypatch, set_constants
+):
+    set_constants(EXACT_ROWS=100)
+    set_constants(EXACT_PAIR_ROWS=100)
     random, y = np.random.default_rng(0), np.arange(6).repeat([900, 400, 200, 60, 5, 1])
     X = (2 * random.normal(size=(6, 4))[y] + random.normal(size=(len(y), 4))).astype(dtype)
     model = HullClassifier(kernel, C, solver=TIGHT, max_basis="auto" if kernel == Linear() else 60)

@@ -15,7 +15,8 @@ from torch.testing._internal.two_tensor import TwoTensor
 import vcfast
 from tests.helpers import blobs
 from tests.operations import mapped, run_on_copies
-from vcfast import Exact, Gaussian, Precomputed, SoftmaxAdam, _native
+from vcfast import Exact, Gaussian, Precomputed, SoftmaxAdam
+from vcfast._core import native
 
 CPU = torch.device("cpu")
 OPERATIONS = """Gram ApplyProfile Product PreciseProduct CombineRows Gradient Objective CheckGram
@@ -39,7 +40,7 @@ def snapshot(name, value):
 @pytest.fixture(scope="module")
 def sound_calls():
     """The arguments with which the public functions call each operation."""
-    calls, queue = {}, _native._queue(CPU)
+    calls, queue = {}, native._queue(CPU)
 
     def record(operation, dtype, **arguments):
         named = {name: snapshot(name, value) for name, value in arguments.items()}
@@ -50,7 +51,7 @@ def sound_calls():
     x, labels = blobs(100, 50, classes=3)
     x.requires_grad_()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_native, "_cpu_queue", lambda *_: SimpleNamespace(run=record))
+        patch.setattr(native, "_cpu_queue", lambda *_: SimpleNamespace(run=record))
         kernel, small = Gaussian(0.01), Exact(memory=2**16)
         vcfast.vc_loss(x, labels, "ratio", kernel=kernel, max_classes=2).backward()
         vcfast.vc_loss(x, labels, "closest", max_classes=2).backward()
@@ -103,7 +104,7 @@ ALWAYS_REFUSED = [
 def test_sound_calls_pass(sound_calls, operation):
     assert set(sound_calls) == set(OPERATIONS)
     for dtype, arguments in sound_calls[operation]:
-        run_on_copies(_native._queue(CPU), CPU, operation, dtype, **arguments)
+        run_on_copies(native._queue(CPU), CPU, operation, dtype, **arguments)
 
 
 @pytest.mark.parametrize("spoil", ALWAYS_REFUSED)
@@ -116,7 +117,7 @@ def test_each_tensor_is_checked(sound_calls, operation, spoil):
         if isinstance(value := getattr(group, name), torch.Tensor):
             setattr(group, name, spoil(value))
             with pytest.raises(ValueError, match=f"refuses `{name}`"):
-                _native._queue(CPU).run(operation, dtype, **vars(arguments))
+                native._queue(CPU).run(operation, dtype, **vars(arguments))
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)
@@ -149,5 +150,5 @@ def test_mismatched_arguments_are_refused_or_harmless(sound_calls, operation, da
         return whole[4096:-4096].view(tensor.shape)
 
     with contextlib.suppress(ValueError):
-        _native._queue(CPU).run(operation, dtype, **vars(mapped(arguments, guarded)))
+        native._queue(CPU).run(operation, dtype, **vars(mapped(arguments, guarded)))
     assert all(guard.eq(1).all() for guard in guards)

@@ -17,7 +17,7 @@ from sklearn.model_selection import train_test_split
 from tests.helpers import blobs, noisy_table
 from tests.test_automatic import hidden_signal, skewed
 from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, Linear
-from vcfast._model import memory
+from vcfast._sklearn.model import memory
 
 pytestmark = pytest.mark.heavy
 
@@ -164,7 +164,7 @@ def test_all_candidates_of_a_stage_are_judged_on_the_same_rows(options):
 @pytest.mark.parametrize("options", [{}, {"cv": 3}], ids=str)
 def test_free_memory_and_jobs_change_nothing(monkeypatch, options):
     # A solve then takes several calls, as a large one does.
-    monkeypatch.setattr("vcfast._solver.stored._ENTRIES_PER_CALL", 2_000_000)
+    monkeypatch.setattr("vcfast._core.solver.stored._ENTRIES_PER_CALL", 2_000_000)
     X, y = skewed(1200)
     selector = KernelSelector(refit=False, **options)
     expected = clone(selector).fit(X, y)

@@ -93,10 +93,10 @@ def test_sparse_is_as_dense_and_a_row_scores_the_same_alone(wine, index_type):
     assert np.array_equal(model.decision_function(csr[[7]]), scores[[7]])
 
 
-def test_prediction_in_batches(wine, monkeypatch):
+def test_prediction_in_batches(wine, set_constants):
     x, y = wine
     expected = HullClassifier().fit(x, y).decision_function(x)
-    monkeypatch.setattr("vcfast._thresholds.SCORES_PER_BLOCK", 200)
+    set_constants(SCORES_PER_BLOCK=200)
     assert np.array_equal(HullClassifier().fit(x, y).decision_function(x), expected)
 
 

@@ -174,7 +174,7 @@ def test_the_routes_for_large_problems_cost_no_accuracy(
         x, kernel = unit * kernel(x) + offset**0.5, Precomputed()
     options = {"kernel": kernel, "ridge": 0.1 * (unit if precomputed else 1)}
     optimum = radius_margin(x, labels, solver=Exact(0), **options)
-    monkeypatch.setattr(f"vcfast._solver.routes.{route}", 1)
+    monkeypatch.setattr(f"vcfast._core.solver.routes.{route}", 1)
     ours = radius_margin(x, labels, solver=Exact(tol), **options)
     for part, name in (("ball", "radius_sq"), ("hulls", "distance_sq")):
         found, expected = getattr(ours, part), getattr(getattr(optimum, part), name)
@@ -204,7 +204,7 @@ def test_iteration_cap_warns_once_and_the_gap_is_true(cancer):
 
 @pytest.mark.parametrize("steps_per_call", [7, 200_000])
 def test_history(backend, monkeypatch, steps_per_call):
-    monkeypatch.setattr("vcfast._solver.stored._MOST_STEPS_PER_CALL", steps_per_call)
+    monkeypatch.setattr("vcfast._core.solver.stored._MOST_STEPS_PER_CALL", steps_per_call)
     x, labels = blobs(80, 3, device=backend)
     result = radius_margin(x, labels, kernel=Gaussian(0.5), ridge=0.1, solver=Exact(history=True))
     ball, hulls = result.ball, result.hulls

@@ -14,7 +14,7 @@ from scipy import sparse
 from sklearn.feature_selection import RFE, SelectFromModel
 
 from vcfast import Gaussian, HullClassifier, KernelSelector, Laplacian
-from vcfast._estimators import explanation
+from vcfast._sklearn import explanation
 
 
 @pytest.fixture(autouse=True)
@@ -155,10 +155,10 @@ def test_importances_ignore_units_and_serve_feature_selection():
         assert selector.fit(X, y).get_support(indices=True).tolist() == [1, 4]
 
 
-def test_other_kernels_and_older_models_are_refused(monkeypatch):
+def test_other_kernels_and_older_models_are_refused(set_constants):
     X, y = coarse()
     stored = pickle.loads((Path(__file__).parent / "stored" / "0.4.0.pickle").read_bytes())
-    monkeypatch.setattr("vcfast._thresholds.MOST_EXPLAINED_VALUES", 10)
+    set_constants(MOST_EXPLAINED_VALUES=10)
     for model, rows, message in [
         (HullClassifier("poly").fit(X, y), X, "Gaussian, Laplacian or linear kernel, not Poly"),
         (HullClassifier("precomputed").fit(X @ X.T, y), X @ X.T, "not Precomputed"),

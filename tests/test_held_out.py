@@ -29,8 +29,8 @@ from sklearn.preprocessing import StandardScaler
 
 from tests.helpers import noisy_table
 from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, Precomputed
-from vcfast._evaluation.criterion import StoredCriterion
-from vcfast._evaluation.named_metrics import (
+from vcfast._sklearn.evaluation.criterion import StoredCriterion
+from vcfast._sklearn.evaluation.named_metrics import (
     OF_ANY_CLASSES,
     OF_THE_SECOND_CLASS,
     Truth,
@@ -425,8 +425,8 @@ def test_folds_keep_to_the_budget_on_subsets():
     assert selector.best_score_ == pytest.approx(selector.score(X, y), abs=0.03)
 
 
-def test_subsets_keep_the_rows_of_a_rare_class_for_its_metric(monkeypatch):
-    monkeypatch.setattr("vcfast._thresholds.RARE_SHARE", 0)  # so that a scorer sees a whole subset
+def test_subsets_keep_the_rows_of_a_rare_class_for_its_metric(set_constants):
+    set_constants(RARE_SHARE=0)  # so that a scorer sees a whole subset
     X, y = make_classification(12_000, 6, weights=[0.996], flip_y=0, class_sep=0.8, random_state=0)
     counts = []
 

@@ -6,12 +6,10 @@ import torch
 import vcfast
 from tests import test_gram
 from tests.helpers import assert_near, blobs, every_kernel, value_and_gradients
-from vcfast import _native
-from vcfast._matrix import Block
+from vcfast._core import native
+from vcfast._core.matrix import Block
 
-every_set = pytest.mark.parametrize(
-    "name", [name for name in _native._C.backends if name != "cuda"]
-)
+every_set = pytest.mark.parametrize("name", [name for name in native._C.backends if name != "cuda"])
 
 
 def everything(x, labels, kernel):
@@ -39,7 +37,7 @@ def everything(x, labels, kernel):
 
 @every_set
 def test_exponential(monkeypatch, name, dtype):
-    monkeypatch.setattr(_native, "_INSTRUCTION_SET", name)
+    monkeypatch.setattr(native, "_INSTRUCTION_SET", name)
     test_gram.test_exponential_is_accurate_down_to_underflow("cpu", dtype)
 
 
@@ -48,13 +46,13 @@ def test_exponential(monkeypatch, name, dtype):
 def test_agrees_with_the_best_in_float64(monkeypatch, name, dtype, kernel):
     x, labels = blobs(141, 37, classes=5, shift=0.3)
     expected = everything(x / 4, labels, kernel)
-    monkeypatch.setattr(_native, "_INSTRUCTION_SET", name)
+    monkeypatch.setattr(native, "_INSTRUCTION_SET", name)
     assert vcfast.build_info()["instruction_set"] == name
     assert_near(everything((x / 4).to(dtype), labels, kernel), expected, 1e-4)
 
 
 @every_set
 def test_rows_times_a_vector(monkeypatch, name, dtype):
-    monkeypatch.setattr(_native, "_INSTRUCTION_SET", name)
+    monkeypatch.setattr(native, "_INSTRUCTION_SET", name)
     x, weights = torch.randn(19, 37, dtype=dtype), torch.randn(37).double()
     torch.testing.assert_close(Block(x).times(weights), x.double() @ weights)

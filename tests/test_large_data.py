@@ -16,10 +16,12 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold, cross_val_score
 
 from tests.helpers import noisy_table, real_devices
-from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, _memory, _native, _thresholds
-from vcfast._data import rows
-from vcfast._model import memory
-from vcfast._solver import passes
+from vcfast import Exact, Gaussian, HullClassifier, KernelSelector
+from vcfast._core import memory as _memory
+from vcfast._core import native
+from vcfast._core.solver import passes
+from vcfast._sklearn.data import rows
+from vcfast._sklearn.model import memory
 
 pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("small_is_large")]
 
@@ -78,8 +80,8 @@ def test_a_class_that_a_fold_lacks_is_never_predicted_there():
         assert KernelSelector([Gaussian(0.1)], [1], cv=split).fit(X, y).best_score_ == 0
 
 
-def test_very_many_groups_are_bundled(monkeypatch):
-    monkeypatch.setattr("vcfast._thresholds.MOST_GROUPS", 20)
+def test_very_many_groups_are_bundled(set_constants):
+    set_constants(MOST_GROUPS=20)
     X, y = checkerboard(200)
     copied = np.arange(1000) % 200
     selector = KernelSelector([Gaussian(1e4)], [100], max_basis=None)
@@ -111,17 +113,18 @@ def test_text_with_a_million_columns():
     ("kernels", "dtype", "order"),
     [("rbf", np.int8, "C"), ("rbf", np.float32, "F"), ("linear", np.float32, "C")],
 )
-def test_a_mapped_file_is_never_copied_whole(tmp_path, monkeypatch, kernels, dtype, order):
+def test_a_mapped_file_is_never_copied_whole(
+    tmp_path, monkeypatch, set_constants, kernels, dtype, order
+):
     X, y = noisy_table(6000)
     X = np.tile((10 * X).astype(np.int8), 20).astype(dtype, order)
     np.save(tmp_path / "X.npy", X)
     mapped, fetched, on_host = np.load(tmp_path / "X.npy", mmap_mode="r"), [], rows.Rows.on_host
-    for name in ("_thresholds.VALUES_PER_BLOCK", "_matrix.factors._BLOCK_VALUES"):
-        monkeypatch.setattr(f"vcfast.{name}", 20_000)
-    monkeypatch.setattr("vcfast._thresholds.SCORES_PER_BLOCK", 50_000)
-    monkeypatch.setattr("vcfast._thresholds.PILOT_ROWS", 500)
-    monkeypatch.setattr("vcfast._solver.curvature._ROWS_AT_ONCE", 200)
-    monkeypatch.setattr("vcfast._solver.primal.room_for_blocks", lambda *_: 0)
+    set_constants(VALUES_PER_BLOCK=20_000, _BLOCK_VALUES=20_000)
+    set_constants(SCORES_PER_BLOCK=50_000)
+    set_constants(PILOT_ROWS=500)
+    monkeypatch.setattr("vcfast._core.solver.curvature._ROWS_AT_ONCE", 200)
+    monkeypatch.setattr("vcfast._core.solver.primal.room_for_blocks", lambda *_: 0)
     selector = KernelSelector(kernels, probability=True)
     expected = clone(selector).fit(X.astype(np.result_type(dtype, 1.0)), y).predict_proba(X[:50])
     monkeypatch.setattr(rows.Rows, "on_host", lambda r: fetched.append(len(r)) or on_host(r))
@@ -137,18 +140,18 @@ def test_a_mapped_file_is_never_copied_whole(tmp_path, monkeypatch, kernels, dty
 def test_kept_blocks_stay_within_the_budget(monkeypatch):
     rooms, start = [], passes._Blocks.__init__
     monkeypatch.setattr(passes._Blocks, "__init__", lambda s, *a: rooms.append(s) or start(s, *a))
-    monkeypatch.setattr("vcfast._matrix.factors._BLOCK_VALUES", 20_000)
+    monkeypatch.setattr("vcfast._core.matrix.factors._BLOCK_VALUES", 20_000)
     HullClassifier(solver=Exact(memory=2**26 + 2**23), max_basis=200).fit(*noisy_table(8000))
     assert 2**21 < sum(block.nbytes for block in rooms[0].kept.values()) < 2**23 - 6 * 8 * 200**2
 
 
 @pytest.mark.parametrize("estimator", [HullClassifier, KernelSelector])
-def test_a_fit_beyond_the_budget_is_refused_at_once(monkeypatch, estimator):
+def test_a_fit_beyond_the_budget_is_refused_at_once(monkeypatch, set_constants, estimator):
     X, y = noisy_table(1000)
     small = Exact(memory=2**20)
     assert estimator(solver=small).fit(X, y).exact_  # which is bearable at this size
-    monkeypatch.setattr(_thresholds, "BEARABLE_ROWS", 999)
-    monkeypatch.setattr("vcfast._solver.Problem.solve", None)
+    set_constants(BEARABLE_ROWS=999)
+    monkeypatch.setattr("vcfast._core.solver.Problem.solve", None)
     for max_basis, needed in (("auto", 64), (900, 102)):
         with pytest.raises(MemoryError, match=f"needs {needed} MiB.*budget is 1 MiB"):
             estimator(solver=small, max_basis=max_basis).fit(X, y)
@@ -163,7 +166,7 @@ def test_only_one_pairs_basis_counts_against_the_budget():
 @pytest.mark.parametrize(("free", "max_basis"), [(2**25, 100), (2**16, None)])
 def test_a_fit_beyond_the_container_is_refused_at_once(monkeypatch, estimator, free, max_basis):
     monkeypatch.setattr(memory, "free_bytes", lambda: free)
-    monkeypatch.setattr("vcfast._solver.Problem.solve", None)
+    monkeypatch.setattr("vcfast._core.solver.Problem.solve", None)
     with pytest.raises(MemoryError, match=r"needs \d+ MiB more memory.*machine or container"):
         estimator(max_basis=max_basis).fit(*noisy_table(1000))
 
@@ -197,14 +200,14 @@ def test_container_limits_of_both_versions(tmp_path):
 def test_progress_goes_on_through_the_final_fit(monkeypatch, max_basis, shown):
     states = []
     monkeypatch.setattr("tqdm.auto.tqdm.set_postfix_str", lambda _, s, **__: states.append(s))
-    monkeypatch.setattr("vcfast._solver.routes._WORKING_SET_ROWS", 500)
+    monkeypatch.setattr("vcfast._core.solver.routes._WORKING_SET_ROWS", 500)
     KernelSelector(max_basis=max_basis, verbose=1).fit(*noisy_table(900))
     assert states[-1].startswith(f"final fit, {shown}")
 
 
 def test_ctrl_c_in_the_final_fit_leaves_the_estimator_as_it_was(monkeypatch):
     X, y = noisy_table(900)
-    model, run = HullClassifier().fit(X[:100], y[:100]), _native.run
+    model, run = HullClassifier().fit(X[:100], y[:100]), native.run
     before = model.decision_function(X)
 
     def interrupted(operation, like, **arguments):
@@ -212,7 +215,7 @@ def test_ctrl_c_in_the_final_fit_leaves_the_estimator_as_it_was(monkeypatch):
             signal.default_int_handler(signal.SIGINT, None)
         run(operation, like, **arguments)
 
-    monkeypatch.setattr(_native, "run", interrupted)
+    monkeypatch.setattr(native, "run", interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
     assert model.exact_
@@ -259,7 +262,7 @@ def test_a_cluster_gets_the_rows_once_and_may_lose_a_worker(monkeypatch):
 
 
 def test_no_fold_starts_from_one_that_saw_its_test_rows(monkeypatch):
-    monkeypatch.setattr("vcfast._solver.primal._ROUGH_FALL", 0.3)  # so that a start would show
+    monkeypatch.setattr("vcfast._core.solver.primal._ROUGH_FALL", 0.3)  # so that a start would show
     X, y = sparse.random_array((1500, 20_000), density=0.001, rng=0), np.arange(1500) % 2
     assert KernelSelector("linear", [10], cv=5).fit(X, y).best_score_ < 0.56
 
@@ -267,8 +270,8 @@ def test_no_fold_starts_from_one_that_saw_its_test_rows(monkeypatch):
 @pytest.mark.parametrize("kernels", ["rbf", "auto"])
 @pytest.mark.parametrize("groups", [None, np.arange(1000) // 20])
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_scorers_meet_every_class_however_rare(monkeypatch, kernels, groups):
-    monkeypatch.setattr("vcfast._thresholds.ROWS_TO_COMPARE", 1)
+def test_scorers_meet_every_class_however_rare(set_constants, kernels, groups):
+    set_constants(ROWS_TO_COMPARE=1)
     X, y = noisy_table(1000)
     y[:2], y[500] = 2, 3
     selector = KernelSelector(kernels, scoring="neg_log_loss").fit(X, y, groups=groups)

@@ -14,32 +14,12 @@ import pytest
 import vcfast
 
 ROOT = Path(vcfast.__file__).parent
-ANYWHERE = {"_version", "_values", "_inputs", "_results", "_workers", "_memory", "_thresholds"}
 MAY_IMPORT = {
-    "onnx": {"_export"},
-    "_export": {"_estimators", "_model", "_columns", "_data", "_functions"},
-    "_estimators": {
-        "_search",
-        "_evaluation",
-        "_model",
-        "_columns",
-        "_data",
-        "_functions",
-        "_solver",
-        "_native",
-    },
-    "_search": {"_evaluation", "_model", "_columns", "_data", "_functions"},
-    "_evaluation": {"_model", "_columns", "_data", "_functions", "_solver", "_matrix", "_native"},
-    "_model": {"_columns", "_data", "_functions", "_solver", "_matrix", "_native"},
-    "_columns": {"_data", "_functions", "_native"},
-    "_data": {"_functions", "_solver", "_matrix", "_native"},
-    "_training": {"_functions", "_operators", "_solver"},
-    "_functions": {"_operators", "_solver", "_matrix", "_native"},
-    "_operators": {"_solver", "_matrix", "_native"},
-    "_solver": {"_matrix", "_native"},
-    "_matrix": {"_native"},
-    "_inputs": {"_native"},
-    "_native": {"_C"},
+    "_core": {"_C", "_version"},
+    "_torch": {"_core"},
+    "_sklearn": {"_core"},
+    "onnx": {"_sklearn"},
+    "_version": set(),
 }
 
 
@@ -54,10 +34,10 @@ def imported_names(path, nodes=ast.walk):
             yield from (name for name in names if name.startswith("vcfast."))
 
 
-def test_imports_point_downwards():
+def test_the_two_faces_import_only_the_core():
     for path in set(ROOT.rglob("*.py")) - {ROOT / "__init__.py"}:
         layer = path.relative_to(ROOT).parts[0].removesuffix(".py")
-        allowed = ANYWHERE | {layer} | MAY_IMPORT.get(layer, set())
+        allowed = {layer} | MAY_IMPORT[layer]
         assert {name.split(".")[1] for name in imported_names(path)} <= allowed, path
 
 

@@ -30,16 +30,16 @@ from vcfast import (
     Polynomial,
     Precomputed,
     SoftmaxAdam,
-    _native,
     hull_distance,
     pairwise_hull_distances,
     radius_margin,
     vc_loss,
 )
-from vcfast._matrix import FeatureMatrix
-from vcfast._solver.groups import class_groups
-from vcfast._solver.routes import Route
-from vcfast._solver.row_cache import RowCache
+from vcfast._core import native
+from vcfast._core.matrix import FeatureMatrix
+from vcfast._core.solver.groups import class_groups
+from vcfast._core.solver.routes import Route
+from vcfast._core.solver.row_cache import RowCache
 
 SMALL = 2**16
 pytestmark = pytest.mark.heavy
@@ -101,7 +101,7 @@ def test_softmax_adam(backend, monkeypatch):
     x, labels = blobs(100, 3, device=backend)
     options = {"kernel": Gaussian(0.3), "ridge": 0.1, "solver": SoftmaxAdam(20, history=True)}
     stored = radius_margin(x, labels, **options)
-    monkeypatch.setattr("vcfast._solver.settings.DEFAULT_MEMORY", SMALL)
+    monkeypatch.setattr("vcfast._core.solver.settings.DEFAULT_MEMORY", SMALL)
     ours = radius_margin(x, labels, **options)
     for a, b in ((ours.ball, stored.ball), (ours.hulls, stored.hulls)):
         assert_near((a.history, a.weights, a.gap), (b.history, b.weights, b.gap), 1e-10)
@@ -131,13 +131,13 @@ def test_a_start_from_a_far_outlier_leaves_no_round_off(backend):
 @pytest.fixture
 def largest_matrix(monkeypatch):
     """Returns the most entries that any one matrix of the kernel's values has had."""
-    sizes, new_matrix = [0], _native.new_matrix
+    sizes, new_matrix = [0], native.new_matrix
 
     def recorded(like, rows, columns):
         sizes.append(rows * columns)
         return new_matrix(like, rows, columns)
 
-    monkeypatch.setattr(_native, "new_matrix", recorded)
+    monkeypatch.setattr(native, "new_matrix", recorded)
     return lambda: max(sizes)
 
 
@@ -205,7 +205,7 @@ def test_groups_read_only_the_entries_of_their_pairs(form, least, monkeypatch):
 
 def test_the_budget_holds_across_jobs(monkeypatch):
     x, y = (part.numpy() for part in blobs(200, 4))
-    alive, peak, run = weakref.WeakSet(), [0], _native.run
+    alive, peak, run = weakref.WeakSet(), [0], native.run
 
     def recorded(operation, like, **arguments):
         if operation == "ApplyProfile":
@@ -213,7 +213,7 @@ def test_the_budget_holds_across_jobs(monkeypatch):
             peak.append(sum(storage.nbytes() for storage in list(alive)))
         run(operation, like, **arguments)
 
-    monkeypatch.setattr(_native, "run", recorded)
+    monkeypatch.setattr(native, "run", recorded)
     solver = Exact(memory=5 * 4 * 200**2)
     KernelSelector(search="grid", solver=solver, n_jobs=4).fit(x, y)
     assert 0 < max(peak) <= solver.memory
@@ -246,7 +246,7 @@ def test_a_cache_in_16_bits_leaves_the_gap_true(kernel, C, columns, is_coarse, m
     x, rounded, round_ = torch.randn(3001, columns), [], RowCache._round
     y = 3 * x[:, 0] + torch.randn(3001) > 0
     x = x.round() if is_coarse else x
-    monkeypatch.setattr("vcfast._solver.row_cache._CHEAP_PASSES", 0)
+    monkeypatch.setattr("vcfast._core.solver.row_cache._CHEAP_PASSES", 0)
     monkeypatch.setattr(RowCache, "_round", lambda own: rounded.append(round_(own)))
     found = vcfast.hull_distance(x, y, kernel=kernel, ridge=1 / C, solver=Exact(memory=2**22))
     assert rounded

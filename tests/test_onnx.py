@@ -21,7 +21,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import vcfast.onnx
 from vcfast import Gaussian, HullClassifier, KernelSelector, Laplacian, Linear, Polynomial
-from vcfast._export import scores
+from vcfast._sklearn.export import scores
 
 ROOT = Path(__file__).parents[1]
 PLAIN = {"zipmap": False}

@@ -10,12 +10,13 @@ from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import rbf_kernel
 
 from tests.helpers import blobs, noisy_table
-from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, _thresholds
-from vcfast._data.validation import prepare
-from vcfast._evaluation.evaluator import leave_one_out
-from vcfast._evaluation.held_out import FoldScores, HeldOut
-from vcfast._evaluation.log_loss import calibrate
-from vcfast._model.pairs import pairs_among
+from vcfast import Exact, Gaussian, HullClassifier, KernelSelector
+from vcfast._sklearn import thresholds as _thresholds
+from vcfast._sklearn.data.validation import prepare
+from vcfast._sklearn.evaluation.evaluator import leave_one_out
+from vcfast._sklearn.evaluation.held_out import FoldScores, HeldOut
+from vcfast._sklearn.evaluation.log_loss import calibrate
+from vcfast._sklearn.model.pairs import pairs_among
 
 both = pytest.mark.parametrize(
     "model",

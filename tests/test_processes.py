@@ -11,17 +11,10 @@ import torch
 from joblib import Parallel, delayed
 
 from tests.helpers import blobs
-from vcfast import (
-    Exact,
-    Gaussian,
-    KernelSelector,
-    SoftmaxAdam,
-    _native,
-    hull_distance,
-    radius_margin,
-)
-from vcfast._functions.kernels import spec_of
-from vcfast._matrix.features import gram
+from vcfast import Exact, Gaussian, KernelSelector, SoftmaxAdam, hull_distance, radius_margin
+from vcfast._core import native
+from vcfast._core.kernels import spec_of
+from vcfast._core.matrix.features import gram
 
 
 def ratio(_=None):
@@ -82,7 +75,7 @@ def test_ctrl_c_ends_a_factorisation_and_leaves_the_estimator_as_it_was(monkeypa
     selector = KernelSelector([Gaussian(1)], [1], search="grid", max_support=None)
     x, labels = (part.numpy() for part in blobs(6000, 2, shift=0))
     before = selector.fit(x[:50, :1], labels[:50]).decision_function(x[:, :1])
-    run, spans = _native.run, []
+    run, spans = native.run, []
 
     def interrupted_span(operation, like, **arguments):
         if operation == "Span":
@@ -90,7 +83,7 @@ def test_ctrl_c_ends_a_factorisation_and_leaves_the_estimator_as_it_was(monkeypa
             signal.setitimer(signal.ITIMER_REAL, 0.01)
         run(operation, like, **arguments)
 
-    monkeypatch.setattr(_native, "run", interrupted_span)
+    monkeypatch.setattr(native, "run", interrupted_span)
     inherited = signal.signal(signal.SIGALRM, signal.default_int_handler)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     try:

@@ -15,8 +15,8 @@ from sklearn.model_selection import LeaveOneGroupOut, LeaveOneOut, TimeSeriesSpl
 import vcfast
 from tests.helpers import blobs, noisy_table
 from vcfast import Exact, Gaussian, HullClassifier, KernelSelector
-from vcfast._columns import proposals
-from vcfast._evaluation import evaluator
+from vcfast._sklearn.columns import proposals
+from vcfast._sklearn.evaluation import evaluator
 
 pytestmark = pytest.mark.heavy
 X_ALL, Y_ALL = noisy_table(2400)
@@ -77,8 +77,8 @@ def test_mixed_units_at_any_width(store):
 
 @pytest.mark.filterwarnings("ignore:many rows nearly repeat")
 @pytest.mark.parametrize("bearable", [1000, 10_000])
-def test_more_detail_than_a_basis_holds(small_is_large, monkeypatch, bearable):
-    monkeypatch.setattr("vcfast._thresholds.BEARABLE_ROWS", bearable)
+def test_more_detail_than_a_basis_holds(small_is_large, set_constants, bearable):
+    set_constants(BEARABLE_ROWS=bearable)
     random = np.random.default_rng(0)
     centres, labels = random.normal(size=(200, 10)), random.integers(2, size=200)
     train, test = random.integers(200, size=(2, 1500))

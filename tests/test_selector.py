@@ -28,15 +28,15 @@ from vcfast import (
     Polynomial,
     Precomputed,
     SoftmaxAdam,
-    _native,
     enclosing_ball,
     hull_distance,
     pairwise_hull_distances,
     radius_margin,
 )
-from vcfast._data.dataset import Dataset
-from vcfast._data.validation import prepare
-from vcfast._evaluation.criterion import StoredCriterion
+from vcfast._core import native
+from vcfast._sklearn.data.dataset import Dataset
+from vcfast._sklearn.data.validation import prepare
+from vcfast._sklearn.evaluation.criterion import StoredCriterion
 
 pytestmark = pytest.mark.filterwarnings("error:the best", "error:the data is noisy")
 GAUSSIANS = [Gaussian(2.0**power) for power in range(-6, 9)]
@@ -226,7 +226,7 @@ def on_a_wide_gpu(monkeypatch):
 
     def switch():
         monkeypatch.setattr(Dataset, "is_on_gpu", True)
-        monkeypatch.setattr(_native, "multiprocessors", lambda device: 132)
+        monkeypatch.setattr(native, "multiprocessors", lambda device: 132)
         monkeypatch.setattr(StoredCriterion, "_problem", recorded)
         return launches
 

@@ -4,19 +4,13 @@ import pytest
 
 from tests import reference
 from tests.helpers import assert_near, blobs, every_kernel
-from vcfast import (
-    Gaussian,
-    SoftmaxAdam,
-    hull_distance,
-    pairwise_hull_distances,
-    radius_margin,
-)
+from vcfast import Gaussian, SoftmaxAdam, hull_distance, pairwise_hull_distances, radius_margin
 
 
 @every_kernel
 @pytest.mark.parametrize("steps_per_call", [7, 200_000])
 def test_follows_torch_step_for_step(backend, monkeypatch, kernel, steps_per_call):
-    monkeypatch.setattr("vcfast._solver.stored._MOST_STEPS_PER_CALL", steps_per_call)
+    monkeypatch.setattr("vcfast._core.solver.stored._MOST_STEPS_PER_CALL", steps_per_call)
     x, labels = blobs(45, 4, device=backend)
     solver = SoftmaxAdam(60, lr=0.02, tol=0, history=True)
     ours = radius_margin(x, labels, kernel=kernel, ridge=0.1, solver=solver)

@@ -13,12 +13,12 @@ from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import NearestNeighbors
 
 from vcfast import HullClassifier, KernelSelector
-from vcfast._columns.proposals import comparable
-from vcfast._data.copies import merged
-from vcfast._data.neighbours import least_of
-from vcfast._data.sources import sources_of
-from vcfast._data.validation import prepare
-from vcfast._model.families import FAMILIES, distance_quantiles
+from vcfast._sklearn.columns.proposals import comparable
+from vcfast._sklearn.data.copies import merged
+from vcfast._sklearn.data.neighbours import least_of
+from vcfast._sklearn.data.sources import sources_of
+from vcfast._sklearn.data.validation import prepare
+from vcfast._sklearn.model.families import FAMILIES, distance_quantiles
 
 pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("error")]
 

@@ -22,7 +22,7 @@ from sklearn.model_selection import TimeSeriesSplit, cross_val_score
 
 import vcfast.onnx
 from vcfast import ColumnMap, HullClassifier, KernelSelector
-from vcfast._columns.level_means import Labels, level_means
+from vcfast._sklearn.columns.level_means import Labels, level_means
 
 pytestmark = [
     pytest.mark.heavy,

@@ -10,7 +10,7 @@ from vcfast import Gaussian
 
 @pytest.fixture(autouse=True)
 def _small_matrices_too(monkeypatch):
-    monkeypatch.setattr("vcfast._matrix.features._LEAST_PRODUCT_WORK", 0)
+    monkeypatch.setattr("vcfast._core.matrix.features._LEAST_PRODUCT_WORK", 0)
 
 
 def embeddings(kind, rows=150, columns=200):

@@ -4,24 +4,20 @@ import sys as _sys
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from ._functions.kernels import Gaussian, Laplacian, Linear, Polynomial, Precomputed, gaussian_gram
-from ._functions.objectives import radius_objective, simplex_quadratic
-from ._functions.programs import (
-    enclosing_ball,
-    hull_distance,
-    pairwise_hull_distances,
-    radius_margin,
-)
-from ._native import build_info
-from ._solver import Exact, SoftmaxAdam
-from ._training.head import VCHead
-from ._training.loss import VCLoss, vc_loss
+from ._core.kernels import Gaussian, Laplacian, Linear, Polynomial, Precomputed
+from ._core.native import build_info
+from ._core.solver import Exact, SoftmaxAdam
+from ._torch.gram import gaussian_gram
+from ._torch.head import VCHead
+from ._torch.loss import VCLoss, vc_loss
+from ._torch.objectives import radius_objective, simplex_quadratic
+from ._torch.programs import enclosing_ball, hull_distance, pairwise_hull_distances, radius_margin
 from ._version import __version__
 
 if _TYPE_CHECKING:
-    from ._columns.column_map import ColumnMap
-    from ._estimators.classifier import HullClassifier
-    from ._estimators.selector import KernelSelector
+    from ._sklearn.classifier import HullClassifier
+    from ._sklearn.columns.column_map import ColumnMap
+    from ._sklearn.selector import KernelSelector
 
 __all__ = [
     "ColumnMap",
@@ -57,9 +53,9 @@ for _name in ("_kernels", "_loss", "_objectives", "_programs"):
 
 # These load scikit-learn, which a training script should not wait for.
 _LAZY = {
-    "ColumnMap": "._columns.column_map",
-    "HullClassifier": "._estimators.classifier",
-    "KernelSelector": "._estimators.selector",
+    "ColumnMap": "._sklearn.columns.column_map",
+    "HullClassifier": "._sklearn.classifier",
+    "KernelSelector": "._sklearn.selector",
 }
 
 

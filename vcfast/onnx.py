@@ -15,8 +15,8 @@ from importlib.util import find_spec as _find_spec
 if _find_spec("skl2onnx") is None:
     raise ImportError('exporting to ONNX needs skl2onnx: pip install "vcfast[onnx]"')
 
-from ._export.converter import input_types
-from ._export.converter import register as _register
+from ._sklearn.export.converter import input_types
+from ._sklearn.export.converter import register as _register
 
 __all__ = ["input_types"]
 

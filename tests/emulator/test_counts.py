@@ -12,7 +12,8 @@ from torch.utils._pytree import tree_leaves
 
 from tests.conftest import emulator
 from tests.helpers import noisy_table
-from vcfast import HullClassifier, KernelSelector, VCLoss, _native
+from vcfast import HullClassifier, KernelSelector, VCLoss
+from vcfast._core import native
 
 pytestmark = pytest.mark.parametrize("backend", ["emulated"], indirect=True)
 
@@ -22,14 +23,14 @@ MULTIPROCESSORS = 132  # of an H100
 @pytest.fixture
 def launches(backend, monkeypatch):
     """The blocks of each launch, by operation."""
-    blocks, running, run = defaultdict(list), [None], _native.run
+    blocks, running, run = defaultdict(list), [None], native.run
 
     def recorded(operation, *like, **arguments):
         running[0] = operation
         run(operation, *like, **arguments)
 
-    monkeypatch.setattr(_native, "run", recorded)
-    monkeypatch.setattr(_native, "multiprocessors", lambda device: MULTIPROCESSORS)
+    monkeypatch.setattr(native, "run", recorded)
+    monkeypatch.setattr(native, "multiprocessors", lambda device: MULTIPROCESSORS)
     watcher = ctypes.CFUNCTYPE(None, ctypes.c_uint)(lambda count: blocks[running[0]].append(count))
     watch = ctypes.CDLL(emulator().__file__).watch_launches
     watch(watcher, MULTIPROCESSORS)
@@ -83,7 +84,7 @@ def test_reads_are_seen(backend):
     x = torch.ones(3)
     with HostReads() as reads:
         assert int(x.sum()) == len(x[x > 0]) == x.cpu().sum().item()
-        x.to(x.device), torch.tensor([1], device=x.device), _native.upload(x, x.device)
+        x.to(x.device), torch.tensor([1], device=x.device), native.upload(x, x.device)
     assert reads.found == ["__int__", "__getitem__", "cpu", "upload", "upload"]
 
 
@@ -132,7 +133,7 @@ def test_a_fit_on_a_basis(launches):
 
 @pytest.mark.heavy
 def test_a_large_solve(launches, monkeypatch):
-    monkeypatch.setattr("vcfast._solver.routes._WORKING_SET_ROWS", 1000)
+    monkeypatch.setattr("vcfast._core.solver.routes._WORKING_SET_ROWS", 1000)
     HullClassifier().fit(*noisy_table(1500))
     rounds = len(launches["SolveWorkingSet"])
     assert sum(blocks >= MULTIPROCESSORS for blocks in launches["PreciseProduct"]) == rounds

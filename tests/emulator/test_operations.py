@@ -27,15 +27,15 @@ from tests.operations import (
     selection,
     subproblem,
 )
-from vcfast import _native
-from vcfast._matrix import RowSums
+from vcfast._core import native
+from vcfast._core.matrix import RowSums
 
 pytestmark = pytest.mark.parametrize("backend", ["emulated", "cuda"], indirect=True)
 
 every_form = pytest.mark.parametrize("form", ["direct", "product", "sparse"])
 
-BALL, HULLS = _native.Program.BALL, _native.Program.HULLS
-Status, GramFault = _native.Status, _native.GramFault
+BALL, HULLS = native.Program.BALL, native.Program.HULLS
+Status, GramFault = native.Status, native.GramFault
 
 # Rows of x, rows of z, width. A tile has 64 x 64 entries, and stages 16 features at a time.
 SHAPES = [(1, 1, 1), (63, 65, 15), (64, 64, 16), (65, 63, 17), (3, 700, 33), (600, 130, 2)]
@@ -47,7 +47,7 @@ CLASS_SIZES = [[1, 1], [1, 2], [16, 17], [80, 80], [80, 81], [30, 1251], [1, 1, 
 @pytest.fixture
 def run(backend):
     device = torch.empty(0, device=backend).device  # with its index
-    return functools.partial(run_on_copies, _native._queue(device), device)
+    return functools.partial(run_on_copies, native._queue(device), device)
 
 
 def assert_close(found, expected, dtype):
@@ -533,7 +533,7 @@ def test_grouping_and_the_way_back(run, dtype, rows, width, capacity, normalize)
 
 
 @pytest.mark.parametrize("length", [1.0, math.inf])
-@pytest.mark.parametrize("objective", _native.LossObjective, ids=lambda objective: objective.name)
+@pytest.mark.parametrize("objective", native.LossObjective, ids=lambda objective: objective.name)
 @pytest.mark.parametrize("count", [0, 1, 2, 100])
 def test_loss_value(run, dtype, count, objective, length):
     distances_sq = torch.rand(1, math.comb(count + 2, 2), dtype=torch.float64) + 0.5
@@ -584,7 +584,7 @@ def test_gram_gradient(run, dtype, sizes, with_ball):
     )
 
 
-@pytest.mark.parametrize("objective", _native.LossObjective, ids=lambda objective: objective.name)
+@pytest.mark.parametrize("objective", native.LossObjective, ids=lambda objective: objective.name)
 @pytest.mark.parametrize(("rows", "width", "count"), [(1, 1, 1), (41, 130, 4), (70, 40, 50)])
 @pytest.mark.parametrize("seed", [None, 5])
 def test_loss_step(run, rows, width, count, objective, seed):

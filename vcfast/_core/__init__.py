@@ -1,0 +1,1 @@
+"""The core: the native boundary, the kernel matrix, the solver and the operators."""

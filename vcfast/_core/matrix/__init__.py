@@ -1,0 +1,62 @@
+"""The kernel matrix in its dense, sparse, precomputed and factored forms."""
+
+import torch
+from torch import Tensor
+
+from .. import native
+from ..native import download, upload
+from .base import Gradients, KernelMatrix
+from .factored import Basis, FactoredMatrix, SpreadRows, class_ranges
+from .factors import Block, Factor, LinearFactor, RowSource, products_of_rows
+from .features import FeatureMatrix, centre_of, squared_distances
+from .linear import LinearMatrix, SparseLinearMatrix
+from .precomputed import PrecomputedMatrix
+from .row_sums import RowSums
+from .sparse import Samples, SparseRows, take
+from .spec import KernelSpec
+
+__all__ = [
+    "Basis",
+    "Block",
+    "Factor",
+    "FactoredMatrix",
+    "Gradients",
+    "KernelMatrix",
+    "KernelSpec",
+    "LinearFactor",
+    "RowSource",
+    "RowSums",
+    "Samples",
+    "SparseRows",
+    "SpreadRows",
+    "centre_of",
+    "class_ranges",
+    "download",
+    "is_gpu",
+    "kernel_matrix",
+    "multiprocessors",
+    "products_of_rows",
+    "squared_distances",
+    "take",
+    "upload",
+]
+
+
+def is_gpu(device: torch.device) -> bool:
+    return native.is_gpu(device)
+
+
+def multiprocessors(gpu: torch.device) -> int:
+    return native.multiprocessors(gpu)
+
+
+def kernel_matrix(kernel: KernelSpec, x: Samples, index: Tensor | None = None) -> KernelMatrix:
+    """Returns the matrix of the rows of x that `index` lists, or of all. It computes no entry."""
+    if isinstance(x, SparseRows):
+        return (SparseLinearMatrix if kernel.is_linear else FeatureMatrix)(kernel, x, index)
+    x = x.contiguous()
+    if kernel.is_precomputed:
+        return PrecomputedMatrix(kernel, x, index)
+    return (LinearMatrix if kernel.is_linear else FeatureMatrix)(
+        kernel, x, index, centre_of(x, x.shape[0])
+    )

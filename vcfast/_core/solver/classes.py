@@ -1,0 +1,53 @@
+"""Rows that are sorted by class, and the pairs of their classes."""
+
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..native import upload
+
+
+class Classes(NamedTuple):
+    """`Classes` of csrc/common/program.h. Both fields are on the data's device."""
+
+    starts: Tensor
+    n_classes: Tensor
+
+    @classmethod
+    def of_sizes(cls, sizes: list[int], device: torch.device) -> "Classes":
+        both = upload(np.array([0, *accumulate(sizes), len(sizes)]), device)
+        return cls(both[:-1], both[-1])
+
+    @property
+    def capacity(self) -> int:
+        return self.starts.shape[0] - 1
+
+    def sizes(self) -> list[int]:
+        return self.starts.diff().tolist()
+
+    def of_rows(self) -> Tensor:
+        return torch.repeat_interleave(self.starts.diff())
+
+    def slots_of_weights(self, own_class: Tensor | None = None) -> Tensor:
+        """Returns the pair that each weight belongs to, or 0 for a row against its own class."""
+        classes = torch.arange(self.capacity, device=self.starts.device)
+        return (
+            slot_of(classes[:, None], classes)
+            .fill_diagonal_(0)
+            .index_select(1, self.of_rows() if own_class is None else own_class)
+        )
+
+
+def slot_of(a: Tensor, b: Tensor) -> Tensor:
+    """Returns the number of the pair of two classes, in either order."""
+    second = torch.maximum(a, b)
+    return second * (second - 1) // 2 + torch.minimum(a, b)
+
+
+def pairs_of(n_classes: int, device: torch.device | None = None) -> tuple[Tensor, Tensor]:
+    """Returns the first and the second class of each slot: (0, 1), (0, 2), (1, 2), (0, 3)..."""
+    second, first = torch.tril_indices(n_classes, n_classes, -1, device=device)
+    return first, second

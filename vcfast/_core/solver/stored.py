@@ -1,0 +1,122 @@
+"""Solves a batch of programs whose Gram matrices are stored."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import native
+from ..native import Status
+from .classes import Classes
+from .settings import Exact, Solver
+from .solution import Solution
+
+# In one native call the CPU, or each multiprocessor of a GPU, reads about this many matrix entries.
+# That takes a few tenths of a second, and then Python can see a Ctrl-C. Counting work and not time
+# keeps the bits repeatable.
+_ENTRIES_PER_CALL = 400_000_000
+_MOST_STEPS_PER_CALL = 200_000  # for a GPU, where even a small step takes microseconds
+
+
+class MatrixStack(NamedTuple):
+    """Stored kernel matrices on the same rows, and the one that each candidate uses."""
+
+    matrices: Tensor
+    matrix_of: Tensor | None = None
+
+    def of_candidate(self, candidate: int) -> Tensor:
+        return self.matrices[0 if self.matrix_of is None else int(self.matrix_of[candidate])]
+
+    def on_rows(self, rows: Tensor) -> "MatrixStack":
+        parts = self.matrices.new_empty(len(self.matrices), len(rows), len(rows))
+        for matrix, out in zip(self.matrices, parts, strict=True):
+            native.run("Submatrix", out, matrix=matrix, rows=rows, out=out, narrow_out=None)
+        return self._replace(matrices=parts)
+
+
+@dataclass
+class Batch:
+    """`Batch` of csrc/common/program.h."""
+
+    program: int
+    matrices: Tensor
+    matrix_of: Tensor | None
+    classes: Classes
+    ridges: Tensor
+    weights: Tensor
+    values: Tensor
+    max_iter: int = 0
+    steps: int = 0
+    gaps: Tensor | None = None
+    offsets: Tensor | None = None
+    n_iter: Tensor | None = None
+    status: Tensor | None = None
+    history: Tensor | None = None
+
+
+def _stepper(batch: Batch, solver: Solver, init: Tensor | None) -> Callable[[bool], None]:
+    """Returns a function that takes `batch.steps` steps, from the batch's weights if it is warm."""
+    matrices, tol = batch.matrices, solver.tol
+    if isinstance(solver, Exact):
+        return lambda warm: native.run("SolveExact", matrices, batch=batch, tol=tol, warm=warm)
+    logits, means, squares = batch.weights.new_zeros(3, *batch.weights.shape)
+    if init is not None:
+        logits.copy_(init.log())
+    state = {"logits": logits, "means": means, "squares": squares}
+    return lambda _: native.run("SolveAdam", matrices, batch=batch, lr=solver.lr, tol=tol, **state)
+
+
+def solve_in_one_call(batch: Batch, solver: Solver) -> None:
+    """Fills the values and the weights, without reading anything back from the device."""
+    batch.steps = batch.max_iter
+    _stepper(batch, solver, None)(False)
+
+
+def solve_in_stages(
+    batch: Batch,
+    solution: Solution,
+    solver: Solver,
+    init: Tensor | None,
+    is_hopeless: Callable[[Tensor], Tensor] | None,
+    batch_size: int | None,
+) -> Solution:
+    """Fills the solution, whose values and weights are the batch's, for slots that are running."""
+    batch.gaps, batch.offsets, batch.n_iter = solution.gaps, solution.offsets, solution.n_iter
+    batch.status = status = solution.status
+    candidates, tables, rows = batch.weights.shape
+    candidates, entries, device = batch_size or candidates, _ENTRIES_PER_CALL, status.device
+    if native.is_gpu(device):
+        # Pairs do not count, since one of them may have nearly all of the work.
+        entries *= min(native.multiprocessors(device), candidates)
+    if isinstance(solver, Exact):
+        step_entries = candidates * (max(tables - 1, 1) * rows + 200 * status.shape[1])
+        most_steps = max(entries // step_entries, 256)
+    else:
+        most_steps = max(entries // (candidates * (rows + 100) ** 2), 4)
+    most_steps = min(most_steps, _MOST_STEPS_PER_CALL, batch.max_iter)
+    batch.steps = min(rows, most_steps) if is_hopeless else most_steps
+
+    take_steps, warm = _stepper(batch, solver, init), init is not None
+    if init is not None:
+        batch.weights.copy_(init)
+    history: list[Tensor] = []
+    while True:
+        if solver.history and status.numel() == 1:
+            batch.history = batch.values.new_empty(batch.steps + 1)
+            history.append(batch.history)
+        take_steps(warm)
+        warm = True
+        if is_hopeless:
+            status[is_hopeless(batch.values)[:, None] & (status == Status.RUNNING)] = Status.STOPPED
+            batch.steps = min(2 * batch.steps, most_steps)
+        solution = solution._replace(status=status.cpu())
+        if int(solution.status.min()) != Status.RUNNING:
+            break
+
+    if not history:
+        return solution
+    # Each call's record starts where the last one's ended.
+    recorded = torch.cat([*(part[:-1] for part in history[:-1]), history[-1]])
+    return solution._replace(history=recorded[: int(solution.n_iter) + 1].clone())

@@ -1,1 +1,0 @@
-"""The public functions and kernels, which check arguments and call the operators."""

@@ -1,0 +1,1 @@
+"""The scikit-learn face: the estimators, and everything that only they need."""

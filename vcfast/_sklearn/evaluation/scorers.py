@@ -1,0 +1,183 @@
+"""Calls one of scikit-learn's scorers on held-out scores, through a stand-in for the estimator."""
+
+import math
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import torch
+from sklearn import config_context
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import get_scorer
+
+from .. import thresholds
+from ..data.dataset import Dataset
+from ..data.splitter import Fold
+from ..model.calibration import Calibration
+from .held_out import HeldOut
+from .log_loss import calibrate
+from .named_metrics import NamedMetric, Truth, named_metric
+
+_FILTERS_LOCK = threading.RLock()  # threads would restore one another's warning filters
+
+
+class _HeldOutAnswers:
+    """What one candidate's classifier would say of the held-out rows, computed when asked."""
+
+    def __init__(self, held_out: HeldOut, deciding: Calibration | None) -> None:
+        self.held_out, self.deciding = held_out, deciding
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        return self.held_out.pooled_labels(self.deciding)
+
+    @cached_property
+    def decisions(self) -> np.ndarray:
+        return self.held_out.decisions(self.deciding, are_compared=True)
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        calibration = self.deciding or calibrate(self.held_out).calibration
+        return np.exp(self.held_out.log_probabilities(calibration))
+
+
+class _FixedAnswers(NamedTuple):
+    codes: np.ndarray
+    probabilities: np.ndarray
+
+    @property
+    def decisions(self) -> np.ndarray:
+        is_binary = self.probabilities.shape[1] == 2
+        return 2 * self.probabilities[:, 1] - 1 if is_binary else self.probabilities
+
+
+class _TestSet(NamedTuple):
+    truth: Truth
+    X: Any
+    y: Any
+    options: dict[str, Any]
+
+
+class _StandIn(ClassifierMixin, BaseEstimator):
+    """Plays the fitted classifier for a scorer."""
+
+    def __init__(
+        self, classes_: np.ndarray, answers: _HeldOutAnswers | _FixedAnswers, test: _TestSet
+    ) -> None:
+        self.classes_, self.answers, self.test = classes_, answers, test
+
+    def _places(self, X: Any) -> np.ndarray:
+        if X is not self.test.X:
+            raise TypeError("a scorer must predict on the very X that it is given")
+        return self.test.truth.places
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.classes_[self.answers.codes[self._places(X)]]
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        return self.answers.decisions[self._places(X)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self.answers.probabilities[self._places(X)]
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        return np.log(self.predict_proba(X))
+
+
+@contextmanager
+def _calling_a_scorer() -> Iterator[None]:
+    """Poor candidates leave precision and the like undefined, which is no news to the user."""
+    unchecked = config_context(skip_parameter_validation=True)
+    with _FILTERS_LOCK, warnings.catch_warnings(), unchecked, torch.inference_mode(False):
+        warnings.simplefilter("ignore")
+        yield
+
+
+class Scorer:
+    """Takes the mean of a scorer over folds, or pools them if one leaves it undefined."""
+
+    reads_labels = False
+
+    def __init__(self, scoring: Any, X: Any, y: Any, data: Dataset, folds: list[Fold]) -> None:
+        """X and y are as the user gave them."""
+        self.data, self.rows = data, np.concatenate([fold.test for fold in folds])
+        self.scorer = get_scorer(scoring)
+        self.named: NamedMetric | None = None
+        # A named metric reads neither X nor an index, which spares their copies.
+        is_named = isinstance(scoring, str)
+        self.X = np.empty((len(data.y), 0)) if is_named else _indexable(X, data.rows.X)
+        self.y = data.y if is_named else _indexable(y, data.y)
+        codes, k = data.codes[self.rows], len(data.sizes)
+        self.weights = data.sample_weights[self.rows]
+        prior = np.bincount(codes, self.weights, k) / self.weights.sum()
+        guess = _FixedAnswers(np.full_like(codes, prior.argmax()), np.tile(prior, (len(codes), 1)))
+        perfect, places = _FixedAnswers(codes, np.eye(k)[codes]), np.arange(len(codes))
+        by_fold = np.split(places, np.cumsum([len(fold.test) for fold in folds[:-1]], dtype=int))
+        # On one class, most metrics are undefined or the same for every model.
+        has_one_class = any(fold.tests_one_class(data) for fold in folds)
+        try:
+            best = self._use([places] if has_one_class else by_fold, perfect)
+        except ValueError as error:
+            if untested := data.classes[prior == 0].tolist():
+                raise ValueError(
+                    f"scoring fails, and no split of cv tests the classes {untested}"
+                ) from error
+            if len(folds) == 1:
+                raise
+            best = self._use([places], perfect)  # such as the AUC of a fold that lacks a class
+        # scikit-learn's scorer has now refused whatever it would refuse of any candidate.
+        self.named = named_metric(scoring, data.classes)
+        self.ends = best, self._mean(guess)
+
+    def score(self, held_out: HeldOut, deciding: Calibration | None) -> float:
+        found = self._mean(answers := _HeldOutAnswers(held_out, deciding))
+        self.reads_labels |= "codes" in vars(answers)
+        return found
+
+    def _use(self, by_fold: list[np.ndarray], perfect: _FixedAnswers) -> float:
+        """Sets the test sets, and returns the score of perfect answers."""
+        self.tests = [self._test_set(at, self.weights[at]) for at in by_fold]
+        try:
+            best = self._mean(perfect)
+        except (TypeError, ValueError):  # if it takes no weights, rows are repeated in proportion
+            self.tests = [self._test_set(at[_in_proportion(self.weights[at])]) for at in by_fold]
+            best = self._mean(perfect)
+        if math.isnan(best):
+            raise ValueError(f"scoring gives NaN even for perfect predictions: {self.scorer!r}")
+        return best
+
+    def _test_set(self, places: np.ndarray, weights: np.ndarray | None = None) -> _TestSet:
+        rows = self.data.index[self.rows[places]]
+        options = {} if weights is None or np.ptp(weights) == 0 else {"sample_weight": weights}
+        X, y = (nw.to_native(whole[rows], pass_through=True) for whole in (self.X, self.y))
+        shares = options.get("sample_weight", np.ones(len(places)))
+        return _TestSet(Truth(places, self.data.codes[self.rows[places]], shares), X, y, options)
+
+    def _mean(self, answers: _HeldOutAnswers | _FixedAnswers) -> float:
+        if self.named:
+            return float(np.mean([self.named(answers, test.truth) for test in self.tests]))
+        with _calling_a_scorer():
+            found = [
+                self.scorer(
+                    _StandIn(self.data.classes, answers, test), test.X, test.y, **test.options
+                )
+                for test in self.tests
+            ]
+        return float(np.mean(found))
+
+
+def _indexable(given: Any, checked: Any) -> Any:
+    """Returns the user's own frame or series, and else the checked array."""
+    found = nw.from_native(given, eager_only=True, allow_series=True, pass_through=True)
+    return checked if found is given else found
+
+
+def _in_proportion(weights: np.ndarray) -> np.ndarray:
+    """Returns positions that recur as often as the weights say, exactly so for whole multiples."""
+    count = min(round(weights.sum() / weights.min()), thresholds.MOST_REPEATED_ROWS)
+    return np.searchsorted(weights.cumsum(), (np.arange(count) + 0.5) * weights.sum() / count)

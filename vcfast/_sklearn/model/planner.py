@@ -1,0 +1,135 @@
+"""Decides a fit's form: exact in the dual, or in the primal on a Nyström basis or the columns."""
+
+import math
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ..._core.kernels import Kernel, Linear
+from ..._core.solver import Exact, Solver
+from ..._core.solver.budget import bytes_needed
+from .. import thresholds
+from ..data.dataset import Dataset
+from ..data.neighbours import nearest_rows
+from . import memory
+from .model import Model
+from .nystroem import Pilot
+
+_REMEDY = "A small max_basis needs the least."
+
+
+@dataclass
+class Planner:
+    max_basis: Any
+    solver: Solver
+    _pilots: dict[Any, Pilot] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        is_count = isinstance(self.max_basis, Integral) and not isinstance(self.max_basis, bool)
+        if not (self.max_basis >= 2 if is_count else self.max_basis in (None, "auto")):
+            raise ValueError(
+                f"max_basis must be 'auto', None or a number of rows from 2, not {self.max_basis!r}"
+            )
+
+    def basis_size(self, data: Dataset) -> int:
+        if self.max_basis == "auto":
+            return round(thresholds.BASIS_ROWS * math.sqrt(len(data.sizes) / 2))
+        return int(self.max_basis)
+
+    def _most_per_class(self, data: Dataset) -> int:
+        """Keeps a large class from making every pair's Hessian large."""
+        return round(self.basis_size(data) / math.sqrt(len(data.sizes) / 2))
+
+    def _has_weight_vector(self, kernel: Kernel) -> bool:
+        return self.max_basis == "auto" and kernel == Linear()
+
+    def may_be_primal(self, data: Dataset, kernel: Kernel, C: float) -> bool:
+        """Goes by sizes alone, and raises at once if the fit cannot be done."""
+        if not self._is_large(data, C):
+            memory.require_free(memory.exact_fit_bytes(data), data, _REMEDY)
+            return False
+        if has_weight_vector := self._has_weight_vector(kernel):
+            width = min(sum(sorted(data.used_columns)[-2:]), data.rows.columns)
+            memory.require_free(memory.weight_vector_bytes(data), data, _REMEDY)
+        else:
+            largest = (min(size, self._most_per_class(data)) for size in sorted(data.sizes)[-2:])
+            width = min(self.basis_size(data), sum(largest))
+        needed = bytes_needed(len(data), width, not has_weight_vector)
+        if needed <= self.solver._budget:
+            memory.require_free(needed / thresholds.USABLE_SHARE, data, _REMEDY)
+            return True
+        if self.max_basis == "auto" and len(data) <= thresholds.BEARABLE_ROWS:
+            return False
+        is_in_reach = bytes_needed(len(data), 0, False) < self.solver._budget
+        raise MemoryError(
+            f"a fit to {len(data):,} rows with {width:,} weights for a pair of classes needs "
+            f"{needed / 2**20:,.0f} MiB, and the solver's budget is "
+            f"{self.solver._budget / 2**20:,.0f} MiB. Raise Exact(memory=...), or "
+            + ("lower max_basis." if is_in_reach else "set max_basis=None.")
+        )
+
+    def _is_large(self, data: Dataset, C: float) -> bool:
+        is_able = isinstance(self.solver, Exact) and math.inf > C and not data.is_precomputed
+        if self.max_basis == "auto":
+            has_large_pair = data.largest_pair > thresholds.EXACT_PAIR_ROWS
+            return is_able and len(data) > thresholds.EXACT_ROWS and has_large_pair
+        if self.max_basis is None or len(data) <= self.max_basis:
+            return False
+        if not is_able:
+            raise ValueError(
+                "a bounded basis needs the Exact solver, a finite C, and features in place of a "
+                "precomputed kernel; set max_basis=None"
+            )
+        if self.max_basis < len(data.sizes):
+            raise ValueError(
+                f"max_basis={self.max_basis} is under a row for each of {len(data.sizes)} classes"
+            )
+        return True
+
+    def is_primal(self, data: Dataset, kernel: Kernel, C: float) -> bool:
+        if not self.may_be_primal(data, kernel, C):
+            return False
+        is_too_large_to_copy = memory.copy_bytes(data) > thresholds.COPY_SHARE * self.solver._budget
+        if self.max_basis != "auto" or self._has_weight_vector(kernel) or is_too_large_to_copy:
+            return True
+        bearable = max(thresholds.EXACT_ROWS**2, self._basis_work(data))
+        return self._pilot(data, kernel, C).exact_work() > bearable
+
+    def _basis_work(self, data: Dataset) -> float:
+        """Is in the unit of `Pilot.exact_work`. A large class is in a wide pair with each other."""
+        sizes = np.array(data.sizes)
+        kept = np.minimum(sizes * self.basis_size(data) / len(data), self._most_per_class(data))
+        rows, widths = (np.add.outer(each, each) for each in (sizes, kept))
+        return np.triu(widths * (rows + thresholds.HESSIAN_ROWS * widths), 1).sum()
+
+    def rows_beyond_basis(self, data: Dataset, model: Model) -> Dataset | None:
+        """Returns the rows for an exact fit, as many as are bearable, if the boundary has more
+        detail than a model's basis can hold. Nearest neighbours then predict better than it."""
+        if self.max_basis != "auto" or model.expansion.is_exact:
+            return None
+        pool = data.subset(thresholds.POOL_ROWS)
+        rows = np.sort(pool.random().permutation(len(pool))[: thresholds.VOTED_ROWS])
+        is_wrong = model.margins(pool, rows).min(0) < 0
+        nearest = nearest_rows(pool, rows, thresholds.VOTING_NEIGHBOURS)[1]
+        agrees = pool.codes[nearest] == pool.codes[rows, None]
+        for is_right in (agrees[:, 0], agrees.mean(1) > 0.5):
+            gains = pool.weights[rows] * (is_right * 1.0 - ~is_wrong)
+            if gains.sum() > thresholds.NEIGHBOUR_GAIN * math.sqrt(np.square(gains).sum()):
+                fitting = thresholds.COPY_SHARE * self.solver._budget / memory.copy_bytes(data)
+                return data.subset(min(thresholds.BEARABLE_ROWS, int(fitting * len(data))))
+        return None
+
+    def basis(self, data: Dataset, kernel: Kernel, C: float, share: float = 1) -> Dataset | None:
+        """Draws a share of the Nyström basis. None stands for the linear kernel's weight vector."""
+        if self._has_weight_vector(kernel):
+            return None
+        size, most = self.basis_size(data), self._most_per_class(data)
+        return self._pilot(data, kernel, C).draw(round(share * size), round(share * most))
+
+    def _pilot(self, data: Dataset, kernel: Kernel, C: float) -> Pilot:
+        key = data.rows.column_map, kernel, C
+        if key not in self._pilots or self._pilots[key].data.index is not data.index:
+            self._pilots = {key: Pilot(data, kernel, C, self.solver._budget)}
+        return self._pilots[key]

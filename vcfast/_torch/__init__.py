@@ -1,0 +1,1 @@
+"""The PyTorch face: the public functions, `VCLoss` and `VCHead`."""

@@ -1,1 +1,0 @@
-"""The loss and the head, for training networks."""
