@@ -161,12 +161,13 @@ template <class T>
 struct SolveExact {
   Batch<T> batch;
   double tol;
-  bool warm;  // start from batch.weights, or else from cold_weight
+  bool warm;  // start from batch.weights if can_start_warm, or else from cold_weight
 };
 
 // Adam on the logits (softmax_adam.h). A problem has converged once a step moves its value by at
 // most tol. The value and the gap are those of the last iterate; as in judge(), the hulls' gap is
-// at most the value, and a value is never negative.
+// at most the value, and a value is never negative. A side whose remaining rows have a logit of
+// NaN, or none that is finite, starts from zeros.
 template <class T>
 struct SolveAdam {
   Batch<T> batch;
@@ -216,9 +217,10 @@ struct Span {
   double* out;
 };
 
-// For each solved pair of hulls, the margins (margins.h) of its two classes' rows, with or without
-// weight. Given spans, they are those of each wanted row once it is left out. Tables are laid out
-// as batch.weights, and entries that belong to no pair are left as they are.
+// For each solved pair of hulls, the margins (margins.h) of its two classes' rows, whether they
+// have weight, have none or are left out. Given spans, each wanted row gets its leave-one-out
+// margin. Tables are laid out as batch.weights, and entries that belong to no pair are left as they
+// are.
 template <class T>
 struct Margins {
   Batch<T> batch;
@@ -236,6 +238,8 @@ struct Margins {
   VCFAST_SHARED void leave_out(const Problem<T>& problem, Index row, Index at,
                                double total_pull) const {
     if (!is_wanted(row)) return;
+    shifts[at] = 0;
+    if (is_left_out(problem.ridge[row])) return;  // its margin is already an out-of-fold one
     const LeftOutRow left{batch.weights[at] * multiplier_scale(batch.values[problem.slot]),
                           spans_sq[at], problem.ridge[row],
                           left_out_shares ? left_out_shares[row] : 1};

@@ -420,7 +420,7 @@ def test_groups_are_routed_through_a_pipeline():
 
 def test_folds_keep_to_the_budget_on_subsets():
     X, y = make_moons(1500, noise=0.25, random_state=0)
-    selector = KernelSelector(cv=3, solver=Exact(memory=3 * 4 * 700**2)).fit(X, y)
+    selector = KernelSelector(cv=3, solver=Exact(memory=2 * 4 * 700**2)).fit(X, y)
     assert 500 < selector.results_["n_rows"].max() <= 700
     assert selector.best_score_ == pytest.approx(selector.score(X, y), abs=0.03)
 

@@ -16,7 +16,10 @@ VCFAST_SHARED double multiplier_scale(double distance_sq) {
 
 // `product` is (K (s w))_i, and `offset` is Evaluation::offset.
 VCFAST_SHARED double margin_of(bool is_second, double product, double distance_sq, double offset) {
-  return (is_second ? -1 : 1) * multiplier_scale(distance_sq) * (product - offset / 2);
+  const bool has_empty_side = distance_sq > DBL_MAX;
+  const double score =
+      has_empty_side ? -offset : multiplier_scale(distance_sq) * (product - offset / 2);
+  return is_second ? -score : score;
 }
 
 VCFAST_SHARED double pull_of(double span_sq) {

@@ -12,6 +12,9 @@
 //   gap = 2 sum over sides of sum_i w_i (gradient_i - least gradient of the side)
 //
 // of its minimum.
+//
+// A row whose ridge is infinite is left out: it gets no weight, and the result is that of the
+// remaining rows. Its entries of K must still be finite.
 #pragma once
 
 #include <cmath>
@@ -29,6 +32,20 @@ enum Status : std::int32_t {
   kNotFinite,   // met NaN or infinity; the value is NaN
   kIndefinite,  // met proof that the matrix is not positive semi-definite
 };
+
+VCFAST_SHARED bool is_left_out(double ridge) {
+  return ridge > DBL_MAX;
+}
+
+// The gradient of a row that is left out. It is too high for the row ever to receive weight, and
+// finite, so that a weight of 0 removes it from every sum.
+inline constexpr double kLeftOutGradient = DBL_MAX / 4;
+
+// Rounds a gradient to T, and keeps that of a row that is left out finite.
+template <class T>
+VCFAST_SHARED T narrow_gradient(double gradient) {
+  return gradient > kLargest<T> / 2 ? kLargest<T> / 2 : T(gradient);
+}
 
 // Pairs of classes are numbered (0, 1), (0, 2), (1, 2), (0, 3), ... so that a pair's number does
 // not depend on how many classes there are.
@@ -184,10 +201,11 @@ struct RowTerms {
   double to_pivot;  // K_pi, p being the heaviest row of the first side
 
   VCFAST_SHARED double linear(Program program) const {
-    return program == Program::ball ? -(diagonal + ridge) / 2 : 0.0;
+    return program == Program::ball && !is_left_out(ridge) ? -(diagonal + ridge) / 2 : 0.0;
   }
 
   VCFAST_SHARED double gradient(Program program) const {
+    if (is_left_out(ridge)) return kLeftOutGradient;
     return (is_second ? -product : product) + ridge * weight + linear(program);
   }
 };
@@ -254,6 +272,26 @@ VCFAST_SHARED Convergence judge_single_rows(double aa, double ab, double bb, dou
   return judge<T>(Program::hulls, 0, at);
 }
 
+// How many rows of each side are not left out.
+struct RemainingRows {
+  Index first;
+  Index second;
+
+  VCFAST_SHARED Index of(bool is_second) const { return is_second ? Index(second) : Index(first); }
+  VCFAST_SHARED Index total() const { return first + second; }
+
+  VCFAST_SHARED bool has_empty_side(Program program) const {
+    return first == 0 || (program == Program::hulls && second == 0);
+  }
+
+  // The result if a side is empty; all weights are then 0. A ball of no rows has R^2 = 0. An empty
+  // hull is infinitely far away and its class loses: the pair's score is the constant -offset.
+  VCFAST_SHARED Convergence result_with_empty_side(Program program) const {
+    if (program == Program::ball) return {kConverged, 0, 0, 0};
+    return {kConverged, INFINITY, 0, double(int(second > 0) - int(first > 0))};
+  }
+};
+
 // The exact solver is sequential minimal optimisation (SMO) with LIBSVM's second-order choice of
 // the pair. A step moves weight within a side, from a donor to the receiver, the row of least
 // gradient. With excess = gradient_donor - gradient_receiver and curvature = A_dd + A_rr - 2 A_dr,
@@ -275,9 +313,15 @@ VCFAST_SHARED double relaxation_after(Index steps, Index size) {
 // of least diagonal, since what an outlier kept of its weight would swamp the others' digits.
 inline constexpr Index kEqualStartRows = 32;
 
-VCFAST_SHARED double cold_weight(bool is_least, Index side_size, Index problem_size) {
-  if (problem_size <= kEqualStartRows) return 1 / double(side_size);
+VCFAST_SHARED double cold_weight(bool is_least, bool is_second, RemainingRows remaining) {
+  if (remaining.total() <= kEqualStartRows) return 1 / double(remaining.of(is_second));
   return is_least ? 1 : 0;
+}
+
+// A warm start may come from other rows, so each side's weights on the remaining rows are divided
+// by their sum. If that sum is 0 or not finite, the side starts cold.
+VCFAST_SHARED bool can_start_warm(double remaining_weight) {
+  return remaining_weight > 0 && remaining_weight <= DBL_MAX;
 }
 
 }  // namespace vcfast

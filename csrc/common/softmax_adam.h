@@ -13,6 +13,19 @@
 
 namespace vcfast {
 
+// Counts 1 for a finite logit, 0 for that of a weight of 0, and NaN for any other.
+VCFAST_SHARED double usable_logit(double logit) {
+  if (!(logit <= DBL_MAX)) return NAN;
+  return logit >= -DBL_MAX ? 1 : 0;
+}
+
+// The logit that a row starts from. `usable` is the sum of usable_logit over its side's remaining
+// rows. A row that is left out gets -infinity, which no step changes.
+VCFAST_SHARED double first_logit(double given, double ridge, double usable) {
+  if (is_left_out(ridge)) return -INFINITY;
+  return can_start_warm(usable) ? given : 0;
+}
+
 // The farthest row is the first whose distance reaches this. Rows that tie exactly may differ by
 // round-off, and differently on each back end. T is the type of the matrix.
 template <class T>

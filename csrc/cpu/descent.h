@@ -124,7 +124,7 @@ class Descent {
         const Index p = positions[i], at = part.at + i;
         weights_[at] = iterate.weights[p];
         rounded_weights_[at] = T(iterate.weights[p]);
-        gradient_[at] = T(iterate.gradient[p] - least);
+        gradient_[at] = narrow_gradient<T>(iterate.gradient[p] - least);
         ridges_[at] = T(iterate.ridge(p));
         diagonal_[at] = T(iterate.diagonal[p] + iterate.ridge(p));
         part.mass += weights_[at];

@@ -25,10 +25,12 @@ class ExactSolver {
   void solve(const SolveExact<T>& op, const Problem<T>& problem, bool warm, int threads) {
     const Batch<T>& batch = op.batch;
     iterate_.start(problem);
-    if (warm) {
-      iterate_.load_weights(batch.weights);
-    } else {
-      start_cold();
+    const RemainingRows remaining = iterate_.count_remaining();
+    if (remaining.has_empty_side(batch.program)) {
+      return iterate_.report_empty_side(batch, remaining);
+    }
+    for (int s = 0; s < iterate_.sides(); ++s) {
+      if (!warm || !start_warm(s, batch.weights)) start_cold(s, remaining);
     }
     const Index before = batch.steps_taken(problem.slot);
     const Index limit = std::min(batch.steps, batch.max_iter - before);
@@ -57,15 +59,29 @@ class ExactSolver {
   }
 
  private:
-  void start_cold() {
-    for (int s = 0; s < iterate_.sides(); ++s) {
-      const Index size = iterate_.side(s).size;
-      const auto* diagonal = &iterate_.diagonal[iterate_.side_begin(s)];
-      const Index least = std::min_element(diagonal, diagonal + size) - diagonal;
-      for (Index i = 0; i < size; ++i) {
-        iterate_.weights[iterate_.side_begin(s) + i] =
-            cold_weight(i == least, size, iterate_.size());
-      }
+  // Returns whether the table has a usable start for the side.
+  bool start_warm(int s, const double* table) {
+    const Index begin = iterate_.side_begin(s), end = iterate_.side_end(s);
+    const double* given = table + iterate_.side(s).weights_at;
+    double sum = 0;
+    for (Index p = begin; p < end; ++p) {
+      iterate_.weights[p] = iterate_.remains(p) ? given[p - begin] : 0;
+      sum += iterate_.weights[p];
+    }
+    if (!can_start_warm(sum)) return false;
+    for (Index p = begin; p < end; ++p) iterate_.weights[p] /= sum;
+    return true;
+  }
+
+  void start_cold(int s, RemainingRows remaining) {
+    const Index begin = iterate_.side_begin(s), end = iterate_.side_end(s);
+    Index least = -1;
+    for (Index p = begin; p < end; ++p) {
+      if (!iterate_.remains(p)) continue;
+      if (least < 0 || iterate_.diagonal[p] < iterate_.diagonal[least]) least = p;
+    }
+    for (Index p = begin; p < end; ++p) {
+      iterate_.weights[p] = iterate_.remains(p) ? cold_weight(p == least, s, remaining) : 0;
     }
   }
 

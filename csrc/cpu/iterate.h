@@ -50,11 +50,22 @@ class Iterate {
   Index row_of(Index p) const { return side(side_of(p)).begin + p - side_begin(side_of(p)); }
   const T* matrix_row(Index p) const { return problem.matrix + row_of(p) * problem.stride; }
   double ridge(Index p) const { return problem.ridge[row_of(p)]; }
+  bool remains(Index p) const { return !is_left_out(ridge(p)); }
 
-  void load_weights(const double* table) {
-    for (int s = 0; s < sides(); ++s) {
-      std::copy_n(table + side(s).weights_at, side(s).size, &weights[side_begin(s)]);
-    }
+  RemainingRows count_remaining() const {
+    const auto count = [&](const Side& part) {
+      const double* ridges = problem.ridge + part.begin;
+      return part.size - std::count_if(ridges, ridges + part.size, is_left_out);
+    };
+    return {count(problem.first), count(problem.second)};
+  }
+
+  void report_empty_side(const Batch<T>& batch, RemainingRows remaining) {
+    const Convergence result = remaining.result_with_empty_side(batch.program);
+    std::fill(weights.begin(), weights.end(), 0.0);
+    store_weights(batch.weights);
+    if (batch.history) batch.history[0] = result.value;
+    batch.report(problem.slot, result, 0);
   }
 
   void store_weights(double* table) const {

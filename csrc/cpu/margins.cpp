@@ -35,13 +35,14 @@ void fill_margins(const Margins<T>& op, const Problem<T>& problem, WeightedRows<
 
 template <class T>
 void leave_out(const Margins<T>& op, const Problem<T>& problem) {
-  double pulls = 0, pulling = 0;
+  double pulls = 0, pulling = 0, remaining = 0;
   for_each_row(problem, [&](Index row, Index at) {
     const double pull = op.is_wanted(row) ? pull_of(op.spans_sq[at]) : 0;
     pulls += pull;
     pulling += pull > 0;
+    remaining += !is_left_out(problem.ridge[row]);
   });
-  const double total_pull = pulling > 0 ? pulls / pulling * double(problem.size()) : 0;
+  const double total_pull = pulling > 0 ? pulls / pulling * remaining : 0;
   for_each_row(problem, [&](Index row, Index at) { op.leave_out(problem, row, at, total_pull); });
 }
 

@@ -13,6 +13,11 @@ class AdamSolver {
   void solve(const SolveAdam<T>& op, const Problem<T>& problem, int threads) {
     const Batch<T>& batch = op.batch;
     iterate_.start(problem);
+    const RemainingRows remaining = iterate_.count_remaining();
+    if (remaining.has_empty_side(batch.program)) {
+      return iterate_.report_empty_side(batch, remaining);
+    }
+    for (int s = 0; s < iterate_.sides(); ++s) start_logits(s, op.logits);
     const Index before = batch.steps_taken(problem.slot);
     double previous = NAN;
     for (Index taken = 0;; ++taken) {
@@ -32,6 +37,18 @@ class AdamSolver {
   }
 
  private:
+  void start_logits(int s, double* table) const {
+    const Index begin = iterate_.side_begin(s), size = iterate_.side(s).size;
+    double* logits = table + iterate_.side(s).weights_at;
+    double usable = 0;
+    for (Index i = 0; i < size; ++i) {
+      if (iterate_.remains(begin + i)) usable += usable_logit(logits[i]);
+    }
+    for (Index i = 0; i < size; ++i) {
+      logits[i] = first_logit(logits[i], iterate_.ridge(begin + i), usable);
+    }
+  }
+
   void softmax(const double* table) {
     for (int s = 0; s < iterate_.sides(); ++s) {
       const Index size = iterate_.side(s).size;
@@ -56,6 +73,7 @@ class AdamSolver {
     while (gradient[farthest] > tied) ++farthest;
     const T* row = iterate_.matrix_row(farthest);
     for (Index p = 0; p < iterate_.size(); ++p) {
+      if (!iterate_.remains(p)) continue;
       gradient[p] += (iterate_.diagonal[p] + iterate_.ridge(p)) / 2 - row[p];
     }
     gradient[farthest] -= iterate_.ridge(farthest);

@@ -154,34 +154,45 @@ class SmallClasses {
   std::vector<Single> singles_;  // of the first classes
 };
 
-// Returns how many classes had their pairs with one another solved.
+// Solves a candidate's pairs of small classes, and returns whether it has no other pairs.
 template <class Pairs, class T>
-Index solve_small_classes(const Context& context, const SolveExact<T>& op) {
-  Index count = 0;
-  for (Index candidate = 0; candidate < op.batch.candidates; ++candidate) {
-    const SmallClasses<T, Pairs> classes(op, candidate);
-    count = classes.count();
-    // Neighbouring classes write to the same cache lines, so a thread takes many where it can.
-    const Index run = round_up(count / 32 + 1, Pairs::kPairs);
-    const Index tasks = ceil_div(count, run);
-    parallel_for_with<typename SmallClasses<T, Pairs>::Workspace>(
-        threads_for(context.threads, op.batch), tasks, [&](auto& work, Index task) {
-          const Index end = count - task * run;  // the longest first
-          classes.solve(std::max<Index>(end - run, 0), end, work);
-        });
-  }
-  return count;
+bool solve_small_classes(const Context& context, const SolveExact<T>& op, Index candidate) {
+  const SmallClasses<T, Pairs> classes(op, candidate);
+  const Index count = classes.count();
+  // Neighbouring classes write to the same cache lines, so a thread takes many where it can.
+  const Index run = round_up(count / 32 + 1, Pairs::kPairs);
+  const Index tasks = ceil_div(count, run);
+  parallel_for_with<typename SmallClasses<T, Pairs>::Workspace>(
+      threads_for(context.threads, op.batch), tasks, [&](auto& work, Index task) {
+        const Index end = count - task * run;  // the longest first
+        classes.solve(std::max<Index>(end - run, 0), end, work);
+      });
+  return count == *op.batch.classes.count;
+}
+
+template <class T>
+bool leaves_rows_out(const Batch<T>& batch, Index candidate) {
+  const double* ridges = batch.ridges + candidate * batch.rows;
+  return std::any_of(ridges, ridges + batch.rows, is_left_out);
 }
 
 template <class Pairs, class T>
 void solve_with(const Context& context, const SolveExact<T>& op, bool has_lanes) {
-  const bool may_solve = has_lanes && op.batch.steps >= Pairs::kMostRounds;
-  const Index solved = may_solve ? solve_small_classes<Pairs>(context, op) : 0;
-  if (solved == *op.batch.classes.count) return;
+  const Batch<T>& batch = op.batch;
+  const bool may_use_lanes = has_lanes && batch.steps >= Pairs::kMostRounds;
+  std::vector<bool> used_lanes(batch.candidates);
+  bool is_done = true;
+  for (Index candidate = 0; candidate < batch.candidates; ++candidate) {
+    used_lanes[candidate] = may_use_lanes && !leaves_rows_out(batch, candidate);
+    is_done &= used_lanes[candidate] && solve_small_classes<Pairs>(context, op, candidate);
+  }
+  if (is_done) return;
   for_each_problem<ExactSolver<T>>(
-      context, op.batch, [&](ExactSolver<T>& solver, const Problem<T>& problem, int threads) {
-        const Index rows = std::max(problem.first.size, problem.second.size);
-        if (!solved || rows > Pairs::kMostClassRows) solver.solve(op, problem, op.warm, threads);
+      context, batch, [&](ExactSolver<T>& solver, const Problem<T>& problem, int threads) {
+        const bool is_small =
+            std::max(problem.first.size, problem.second.size) <= Pairs::kMostClassRows;
+        if (is_small && used_lanes[problem.slot / batch.slots()]) return;
+        solver.solve(op, problem, op.warm, threads);
       });
 }
 

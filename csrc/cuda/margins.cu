@@ -58,19 +58,21 @@ __global__ void left_out_margins_kernel(Margins<T> op) {
   for (Index task = warp_in_grid(); task < batch.candidates * slots; task += warps_in_grid()) {
     const Problem<T> problem = batch.problem(task / slots, pair_from_number(task % slots));
     if (!batch.is_running(problem.slot)) continue;
-    double support = 0, pulls = 0, pulling = 0;
+    double support = 0, pulls = 0, pulling = 0, remaining = 0;
     for_each_row_of_lane(problem, [&](Index row, Index at) {
       const double pull = op.spans_sq && op.is_wanted(row) ? pull_of(op.spans_sq[at]) : 0;
       support += batch.weights[at] != 0;
       pulls += pull;
       pulling += pull > 0;
+      remaining += !is_left_out(problem.ridge[row]);
     });
     support = warp_sum(support);
     pulls = warp_sum(pulls);
     pulling = warp_sum(pulling);
+    remaining = warp_sum(remaining);
     if (lane() == 0) op.supports[problem.slot] = Index(support);
     if (!op.spans_sq) continue;
-    const double total_pull = pulling > 0 ? pulls / pulling * double(problem.size()) : 0;
+    const double total_pull = pulling > 0 ? pulls / pulling * remaining : 0;
     for_each_row_of_lane(problem,
                          [&](Index row, Index at) { op.leave_out(problem, row, at, total_pull); });
   }

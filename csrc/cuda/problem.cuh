@@ -38,6 +38,7 @@ class Rows {
   VCFAST_DEVICE T entry(int p, int q) const { return __ldg(row(p) + place(q)); }
 
   VCFAST_DEVICE double ridge(int p) const { return __ldg(ridges_ + place(p)); }
+  VCFAST_DEVICE bool remains(int p) const { return !is_left_out(ridge(p)); }
   VCFAST_DEVICE double diagonal(int p) const { return entry(p, p) + ridge(p); }  // of A
 
  private:
@@ -167,6 +168,26 @@ struct Workspace : Team {
     return count;
   }
 };
+
+template <class T, class Team>
+VCFAST_DEVICE RemainingRows count_remaining(const Rows<T>& rows, Workspace<T, Team>& at) {
+  BySide<Count> count;
+  at.for_own(0, rows.size(), [&](int p) {
+    count.update(rows.is_second(p), [&](auto& side) { side.value += rows.remains(p); });
+  });
+  at.reduce(count.first, count.second);
+  return {count.first.value, count.second.value};
+}
+
+template <class T, class Team>
+VCFAST_DEVICE void report_empty_side(const Batch<T>& batch, const Rows<T>& rows,
+                                     Workspace<T, Team>& at, RemainingRows remaining) {
+  at.for_own(0, rows.size(), [&](int p) { batch.weights[rows.weight_at(p)] = 0; });
+  if (at.rank() != 0) return;
+  const Convergence result = remaining.result_with_empty_side(batch.program);
+  if (batch.history) batch.history[0] = result.value;
+  batch.report(rows.slot(), result, 0);
+}
 
 template <class Team>
 VCFAST_DEVICE Evaluation sum_over(const Evaluation& own) {

@@ -87,6 +87,12 @@ struct Sum {
   VCFAST_DEVICE void reduce_warp() { value = warp_sum(value); }
 };
 
+struct Count {
+  unsigned value = 0;
+
+  VCFAST_DEVICE void reduce_warp() { value = warp_count(value); }
+};
+
 inline constexpr int kNowhere = INT_MAX;
 
 // The least value, and the first position that has it. NaN and infinity are passed over.

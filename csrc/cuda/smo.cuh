@@ -30,7 +30,7 @@ class Smo {
     const BySide<double> mean{mean_of(weighted_gradient.first, total.first),
                               mean_of(weighted_gradient.second, total.second)};
     at_.for_own(0, rows_.size(), [&](int p) {
-      at_.gradient[p] = T(at_.exact_gradient[p] - mean.of(rows_.is_second(p)));
+      at_.gradient[p] = narrow_gradient<T>(at_.exact_gradient[p] - mean.of(rows_.is_second(p)));
     });
     centre();
   }

@@ -14,6 +14,12 @@ struct AdamSolver {
   template <class Team>
   VCFAST_DEVICE void solve(const Rows<T>& rows, Workspace<T, Team>& at) const {
     const Batch<T>& batch = op.batch;
+    const RemainingRows remaining = count_remaining(rows, at);
+    if (remaining.has_empty_side(batch.program)) {
+      return report_empty_side(batch, rows, at, remaining);
+    }
+    start_logits(rows, at);
+
     const bool is_ball = batch.program == Program::ball;
     const Index earlier = batch.steps_taken(rows.slot());
     double previous = NAN;
@@ -43,6 +49,20 @@ struct AdamSolver {
       });
       previous = value;
     }
+  }
+
+  template <class Team>
+  VCFAST_DEVICE void start_logits(const Rows<T>& rows, Workspace<T, Team>& at) const {
+    BySide<Sum<double>> usable;
+    at.for_own(0, rows.size(), [&](int p) {
+      const double term = rows.remains(p) ? usable_logit(op.logits[rows.weight_at(p)]) : 0;
+      usable.update(rows.is_second(p), [&](auto& sum) { sum.add(term); });
+    });
+    at.reduce(usable.first, usable.second);
+    at.for_own(0, rows.size(), [&](int p) {
+      double& logit = op.logits[rows.weight_at(p)];
+      logit = first_logit(logit, rows.ridge(p), usable.of(rows.is_second(p)).value);
+    });
   }
 
   template <class Team>
@@ -80,6 +100,7 @@ struct AdamSolver {
     const int farthest = first_tie.position == kNowhere ? 0 : first_tie.position;
     Sum<double> mean;
     at.for_own(0, rows.size(), [&](int p) {
+      if (!rows.remains(p)) return;
       const double to_farthest = p == farthest ? rows.diagonal(p) : rows.entry(farthest, p);
       at.exact_gradient[p] += rows.diagonal(p) / 2 - to_farthest;
       mean.add(at.weights[p] * at.exact_gradient[p]);

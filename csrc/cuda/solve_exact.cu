@@ -26,7 +26,11 @@ struct ExactSolver {
   template <class Team>
   VCFAST_DEVICE void solve(const Rows<T>& rows, Workspace<T, Team>& at) const {
     const Batch<T>& batch = op.batch;
-    start(rows, at);
+    const RemainingRows remaining = count_remaining(rows, at);
+    if (remaining.has_empty_side(batch.program)) {
+      return report_empty_side(batch, rows, at, remaining);
+    }
+    start(rows, at, remaining);
 
     Index taken = 0;
     Convergence convergence;
@@ -54,19 +58,27 @@ struct ExactSolver {
   }
 
   template <class Team>
-  VCFAST_DEVICE void start(const Rows<T>& rows, Workspace<T, Team>& at) const {
+  VCFAST_DEVICE void start(const Rows<T>& rows, Workspace<T, Team>& at,
+                           RemainingRows remaining) const {
     BySide<Least<T>> least;
+    BySide<Sum<double>> given;
     at.for_own(0, rows.size(), [&](int p) {
       at.diagonal[p] = T(rows.diagonal(p));
       at.ridge[p] = T(rows.ridge(p));
+      at.weights[p] = 0;
+      if (!rows.remains(p)) return;
+      if (op.warm) at.weights[p] = op.batch.weights[rows.weight_at(p)];
       least.update(rows.is_second(p), [&](auto& side) { side.offer(rows.entry(p, p), p); });
+      given.update(rows.is_second(p), [&](auto& side) { side.add(at.weights[p]); });
     });
-    at.reduce(least.first, least.second);
+    at.reduce(least.first, least.second, given.first, given.second);
     at.for_own(0, rows.size(), [&](int p) {
+      if (!rows.remains(p)) return;
       const bool second = rows.is_second(p);
-      const int side_size = second ? rows.size() - rows.first_size() : rows.first_size();
-      at.weights[p] = op.warm ? op.batch.weights[rows.weight_at(p)]
-                              : cold_weight(p == least.of(second).position, side_size, rows.size());
+      const double sum = given.of(second).value;
+      at.weights[p] = can_start_warm(sum)
+                          ? at.weights[p] / sum
+                          : cold_weight(p == least.of(second).position, second, remaining);
     });
   }
 };

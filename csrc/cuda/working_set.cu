@@ -38,12 +38,6 @@ __global__ void __launch_bounds__(kThreads, 1) take_gap_kernel(TakeGap<T> op) {
                             : judge<T>(problem.program, op.tol, at));
 }
 
-struct Count {
-  unsigned value = 0;
-
-  VCFAST_DEVICE void reduce_warp() { value = warp_count(value); }
-};
-
 struct SelectionMemory {
   BlockTeam::Shared team;
   unsigned above[kWarps];

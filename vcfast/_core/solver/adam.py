@@ -13,7 +13,8 @@ from .settings import SoftmaxAdam
 
 def solve_by_products(problem: LargeProblem, solver: SoftmaxAdam, init: Tensor | None) -> None:
     sizes, cache = problem.sizes, RowCache(problem.matrix, solver._budget)
-    logits = torch.zeros_like(problem.weights) if init is None else init.log()
+    problem.start_from(init, cold=torch.ones_like(problem.weights))
+    logits = problem.weights.log()
     rows = torch.arange(len(logits), device=logits.device)
     adam = torch.optim.Adam([logits], lr=solver.lr)
     while True:

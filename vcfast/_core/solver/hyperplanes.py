@@ -19,13 +19,16 @@ class Hyperplanes(NamedTuple):
 
     @classmethod
     def of(cls, hulls: Solution, slots: Tensor) -> "Hyperplanes":
-        """`slots` is from `Classes.slots_of_weights`. Hulls that touch give no finite result."""
+        """`slots` is from `Classes.slots_of_weights`. Hulls that touch give no finite result.
+
+        A pair with an empty side has an infinite D², and its score is the constant -offset.
+        """
         scales = 2 / hulls.values
         by_weight = scales.gather(1, slots.view(1, -1).expand(len(scales), -1))
         # Each pair's score is zero midway between its two nearest points.
         return cls(
             hulls.weights * by_weight.view_as(hulls.weights),
-            hulls.offsets * scales / -2,
+            (hulls.offsets * scales / -2).where(~hulls.values.isinf(), -hulls.offsets),
         )
 
 

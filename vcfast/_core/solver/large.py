@@ -45,6 +45,16 @@ class LargeProblem:
         part.history, part.on_progress = self.history, self.on_progress
         return part
 
+    def start_from(self, init: Tensor | None, cold: Tensor) -> None:
+        """Sets each side's weights to those of `init`, scaled to a sum of 1. Where that cannot be
+        done, it takes those of `cold` instead."""
+        self.weights.copy_(cold)
+        if init is None:
+            return
+        for side, given in zip(self.weights.split(self.sizes), init.split(self.sizes), strict=True):
+            scaled = given / given.sum()
+            side.copy_(scaled.where(scaled.isfinite().all(), side))
+
     def run(self, operation: str, **arguments: object) -> None:
         native.run(operation, self.matrix, problem=self, **arguments)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import torch
 from torch import Tensor
 
 from ..matrix import FactoredMatrix, KernelMatrix
@@ -29,7 +30,8 @@ class Problem:
     """Its rows are sorted by class. The first kind cannot have several candidates."""
     classes: Classes
     ridges: Tensor
-    """[candidates, rows], in float64."""
+    """[candidates, rows], in float64. A row whose ridge is infinite is left out: it gets no weight,
+    and the result is that of the remaining rows. If a class has none, D² is infinite."""
     solver: Solver
     is_training_step: bool = False
     """A training step takes few solver steps, and if the matrix fits the budget it reports only
@@ -54,9 +56,10 @@ class Problem:
     ) -> Solution:
         """Solves the ball around all rows, or the hulls of every pair of classes.
 
-        `init` is laid out as the solution's weights. For a stack, `is_hopeless(values)` is asked at
-        growing intervals which candidates to stop early. Slots that `is_wanted` leaves out may
-        hold anything.
+        `init` is laid out as the solution's weights. Its weights on the remaining rows are scaled
+        to a sum of 1, and a side without any starts cold. For a stack, `is_hopeless(values)` is
+        asked at growing intervals which candidates to stop early. Slots that `is_wanted` leaves
+        out may hold anything.
         """
         route, k = self.route(program), self.classes.capacity
         if route is Route.STORED:
@@ -77,9 +80,37 @@ class Problem:
             )
         if route is Route.CLASS_GROUPS:
             return solve_by_groups(self)
+        if self.ridges.isinf().any():
+            return self._solve_remaining_rows(program, init)
         if route is Route.FLOAT32_FIRST:
             return self._solve_in_float32_first(program, init)
         return self._solve_large(route, program, init)
+
+    def _sizes_of_sides(self, program: int) -> list[int]:
+        return [self.ridges.shape[1]] if program == Program.BALL else self.classes.sizes()
+
+    def _solve_remaining_rows(self, program: int, init: Tensor | None) -> Solution:
+        """Solves one ball or pair on its remaining rows, so that no other entry is computed."""
+        remains = ~self.ridges[0].isinf()
+        sides = remains.split(self._sizes_of_sides(program))
+        if not all(side.any() for side in sides):
+            return self._solve_with_empty_side(program)
+        rows = remains.nonzero()[:, 0]
+        classes = Classes.of_sizes([int(side.sum()) for side in sides], rows.device)
+        matrix, ridges = self.single_matrix[rows], self.ridges[:, rows]
+        part = replace(self, matrix=matrix, classes=classes, ridges=ridges)
+        solution = part.solve(program, None if init is None else init[..., rows])
+        weights = solution.weights.new_zeros(1, len(sides), len(remains))
+        return solution._replace(weights=weights.index_copy_(2, rows, solution.weights))
+
+    def _solve_with_empty_side(self, program: int) -> Solution:
+        """The result depends only on which sides are empty, so one row stands for each side."""
+        sides = self.ridges.split(self._sizes_of_sides(program), 1)
+        ridges, k = torch.cat([side.amin(1, keepdim=True) for side in sides], 1), len(sides)
+        matrix = MatrixStack(ridges.new_zeros(1, k, k))
+        classes = Classes.of_sizes([1] * k, ridges.device)
+        solution = Problem(matrix, classes, ridges, self.solver).solve(program)
+        return solution._replace(weights=ridges.new_zeros(1, k, self.ridges.shape[1]))
 
     def _solve_in_float32_first(self, program: int, init: Tensor | None) -> Solution:
         solver, matrix = self.solver, self.single_matrix
@@ -99,7 +130,7 @@ class Problem:
 
     def _solve_large(self, route: Route, program: int, init: Tensor | None) -> Solution:
         matrix = self.single_matrix
-        sizes = [len(matrix)] if program == Program.BALL else self.classes.sizes()
+        sizes = self._sizes_of_sides(program)
         matrix = matrix.stored() if route is Route.WORKING_SETS_ON_STORED else matrix
         max_iter = self.solver._iteration_cap(len(matrix), self.is_training_step, is_stored=False)
         large = LargeProblem(matrix, sizes, self.ridges[0], self.solver, max_iter)

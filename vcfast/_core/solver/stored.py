@@ -29,12 +29,6 @@ class MatrixStack(NamedTuple):
     def of_candidate(self, candidate: int) -> Tensor:
         return self.matrices[0 if self.matrix_of is None else int(self.matrix_of[candidate])]
 
-    def on_rows(self, rows: Tensor) -> "MatrixStack":
-        parts = self.matrices.new_empty(len(self.matrices), len(rows), len(rows))
-        for matrix, out in zip(self.matrices, parts, strict=True):
-            native.run("Submatrix", out, matrix=matrix, rows=rows, out=out, narrow_out=None)
-        return self._replace(matrices=parts)
-
 
 @dataclass
 class Batch:

@@ -41,13 +41,11 @@ class _WorkingSet(NamedTuple):
 
 
 def solve_by_working_sets(problem: LargeProblem, init: Tensor | None) -> None:
-    if init is not None:
-        problem.weights.copy_(init)
-    else:
-        for side, diagonal in zip(
-            problem.weights.split(problem.sizes), problem.diagonal.split(problem.sizes), strict=True
-        ):
-            side[diagonal.argmin()] = 1  # as cold_weight does
+    cold = torch.zeros_like(problem.weights)
+    sides = zip(cold.split(problem.sizes), problem.diagonal.split(problem.sizes), strict=True)
+    for side, diagonal in sides:
+        side[diagonal.argmin()] = 1  # as cold_weight does
+    problem.start_from(init, cold)
     matrix, budget = problem.matrix, problem.solver._budget
     size = min(_MOST_ROWS, math.isqrt(budget // (4 * matrix.dtype.itemsize)))
     cache = RowCache(matrix, budget - size**2 * matrix.dtype.itemsize, problem.ridges)
