@@ -31,7 +31,8 @@ class SmallPairs {
   static constexpr Index kMostRounds = 8;
 
   // One class against a class in each lane. Rows are numbered as in a problem of the shared class
-  // and then the lane's own, which is padded to the largest with rows that never get weight.
+  // and then the lane's own, which is padded to the largest. Padding, like a row that is left out,
+  // never enters the support.
   Lanes weights[2 * kMostClassRows];
   Lanes objective, gap;  // NaN where the weights are not feasible
   Index rounds;
@@ -41,14 +42,15 @@ class SmallPairs {
     for (const Side& side : sides) own_rows_ = std::max(own_rows_, side.size);
     own_block_.reserve(triangle(own_rows_));
     for (int lane = 0; lane < kPairs; ++lane) {
-      own_sizes_[lane] = double(sides[lane].size);
       Index* rows = rows_[lane];
       for (Index i = 0; i < own_rows_; ++i) {
         rows[i] = sides[lane].begin + std::min(i, sides[lane].size - 1);
         for (Index j = 0; j <= i; ++j) {
           own_block_[triangle(i) + j][lane] = any.matrix[rows[i] * any.stride + rows[j]];
         }
-        own_block_[triangle(i) + i][lane] += any.ridge[rows[i]];
+        const bool remains = i < sides[lane].size && !is_left_out(any.ridge[rows[i]]);
+        own_remains_[i][lane] = remains ? -1 : 0;
+        if (remains) own_block_[triangle(i) + i][lane] += any.ridge[rows[i]];
       }
     }
   }
@@ -84,7 +86,7 @@ class SmallPairs {
   template <class Shape>
   void solve_shape(Shape shape, const T* matrix, Index stride, const double* ridges, Index begin) {
     gather(shape, matrix, stride, ridges, begin);
-    for (Index i = 0; i < shape.size; ++i) in_support_[i] = exists(i - shape.split);
+    for (Index i = 0; i < shape.size; ++i) in_support_[i] = remains_[i];
     for (rounds = 1;; ++rounds) {
       factorise(shape);
       minimise_on_support(shape);
@@ -95,19 +97,21 @@ class SmallPairs {
   using Mask = decltype(Lanes{} < Lanes{});
 
   static Index triangle(Index rows) { return rows * (rows + 1) / 2; }
-  Mask exists(Index own_row) const { return double(own_row) < own_sizes_; }
 
   // Leaves the lower triangle of the signed Gram matrix of the rows' differences from the first.
-  // Unlike a relative form, that is positive semi-definite.
+  // Unlike a relative form, that is positive semi-definite. Also marks the remaining rows.
   template <class Shape>
   void gather(Shape shape, const T* matrix, Index stride, const double* ridges, Index begin) {
     Lanes* gram = gram_.reserve(triangle(shape.size));
     for (Index i = 0; i < shape.split; ++i) {
       const T* row = matrix + (begin + i) * stride + begin;
       for (Index j = 0; j <= i; ++j) gram[triangle(i) + j] = splat<double>(row[j]);
-      gram[triangle(i) + i] += ridges[begin + i];
+      const bool remains = !is_left_out(ridges[begin + i]);
+      remains_[i] = remains ? ~Mask{} : Mask{};
+      if (remains) gram[triangle(i) + i] += ridges[begin + i];
     }
     for (Index i = 0; i < shape.size - shape.split; ++i) {
+      remains_[shape.split + i] = own_remains_[i];
       Lanes* out = gram + triangle(shape.split + i);
       for (Index j = 0; j < shape.split; ++j) {
         Lanes entries{};
@@ -218,9 +222,8 @@ class SmallPairs {
       Lanes mean{}, least = splat(DBL_MAX);
       for (Index i = begin; i < end; ++i) mean += weights[i] * gradient[i];
       for (Index i = begin; i < end; ++i) {
-        least = exists(i - shape.split) ? lesser(gradient[i], least) : least;
-        const Mask joins =
-            feasible & exists(i - shape.split) & (gradient[i] < mean - 1e-9 * scale_);
+        least = remains_[i] ? lesser(gradient[i], least) : least;
+        const Mask joins = feasible & remains_[i] & (gradient[i] < mean - 1e-9 * scale_);
         const Mask next = (in_support_[i] & (weights[i] >= 0)) | joins;
         changed |= next ^ in_support_[i];
         in_support_[i] = next;
@@ -234,8 +237,9 @@ class SmallPairs {
   Lanes scale_;  // the greatest squared distance from the first row
   double first_entry_;
   Index own_rows_;
-  Lanes own_sizes_;
   Index rows_[kPairs][kMostClassRows];
+  Mask own_remains_[kMostClassRows];
+  Mask remains_[2 * kMostClassRows];
   Mask in_support_[2 * kMostClassRows];
   Lanes inverse_pivots_[2 * kMostClassRows];
   Buffer<Lanes> own_block_, gram_, factor_;

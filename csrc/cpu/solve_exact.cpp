@@ -8,6 +8,13 @@
 namespace vcfast::VCFAST_ISA {
 namespace {
 
+// Whether a class is small enough for the lanes, and has a row that is not left out.
+template <class Pairs>
+bool fits_lanes(const Side& side, const double* ridges) {
+  const double* own = ridges + side.begin;
+  return side.size <= Pairs::kMostClassRows && !std::all_of(own, own + side.size, is_left_out);
+}
+
 // One candidate's pairs of small classes, by SmallPairs or RidgedPairs.
 template <class T, class Pairs>
 class SmallClasses {
@@ -22,7 +29,7 @@ class SmallClasses {
   SmallClasses(const SolveExact<T>& op, Index candidate)
       : op_(op), candidate_(candidate), any_(op.batch.problem(candidate, {0, 1})) {
     for (Index c = 0; c < *op.batch.classes.count; ++c) {
-      if (side(c).size <= Pairs::kMostClassRows) classes_.push_back(c);
+      if (fits_lanes<Pairs>(side(c), any_.ridge)) classes_.push_back(c);
     }
     // In order of size, neighbouring lanes need little padding.
     std::stable_sort(classes_.begin(), classes_.end(),
@@ -137,6 +144,7 @@ class SmallClasses {
       const double* weights = op_.batch.weights + part.weights_at;
       double sum = 0;
       for (Index i = 0; i < part.size; ++i) {
+        if (weights[i] == 0) continue;  // its ridge may be infinite
         const T* row = problem.matrix + (part.begin + i) * problem.stride + part.begin;
         double product = problem.ridge[part.begin + i] * weights[i];
         for (Index j = 0; j < part.size; ++j) product += row[j] * weights[j];
@@ -170,29 +178,19 @@ bool solve_small_classes(const Context& context, const SolveExact<T>& op, Index 
   return count == *op.batch.classes.count;
 }
 
-template <class T>
-bool leaves_rows_out(const Batch<T>& batch, Index candidate) {
-  const double* ridges = batch.ridges + candidate * batch.rows;
-  return std::any_of(ridges, ridges + batch.rows, is_left_out);
-}
-
 template <class Pairs, class T>
 void solve_with(const Context& context, const SolveExact<T>& op, bool has_lanes) {
-  const Batch<T>& batch = op.batch;
-  const bool may_use_lanes = has_lanes && batch.steps >= Pairs::kMostRounds;
-  std::vector<bool> used_lanes(batch.candidates);
-  bool is_done = true;
-  for (Index candidate = 0; candidate < batch.candidates; ++candidate) {
-    used_lanes[candidate] = may_use_lanes && !leaves_rows_out(batch, candidate);
-    is_done &= used_lanes[candidate] && solve_small_classes<Pairs>(context, op, candidate);
+  const bool uses_lanes = has_lanes && op.batch.steps >= Pairs::kMostRounds;
+  bool is_done = uses_lanes;
+  for (Index candidate = 0; uses_lanes && candidate < op.batch.candidates; ++candidate) {
+    is_done &= solve_small_classes<Pairs>(context, op, candidate);
   }
   if (is_done) return;
   for_each_problem<ExactSolver<T>>(
-      context, batch, [&](ExactSolver<T>& solver, const Problem<T>& problem, int threads) {
-        const bool is_small =
-            std::max(problem.first.size, problem.second.size) <= Pairs::kMostClassRows;
-        if (is_small && used_lanes[problem.slot / batch.slots()]) return;
-        solver.solve(op, problem, op.warm, threads);
+      context, op.batch, [&](ExactSolver<T>& solver, const Problem<T>& problem, int threads) {
+        const bool is_solved = uses_lanes && fits_lanes<Pairs>(problem.first, problem.ridge) &&
+                               fits_lanes<Pairs>(problem.second, problem.ridge);
+        if (!is_solved) solver.solve(op, problem, op.warm, threads);
       });
 }
 
