@@ -152,7 +152,7 @@ struct Submatrix {
   const Index* rows;
   Index count;
   T* out;
-  float* narrow_out;  // takes the place of `out` if that is null
+  float* narrow_out;  // is written instead if `out` is null
 };
 
 // SMO steps until a problem meets judge()'s rule (program.h). The value and the gap that are
@@ -224,27 +224,27 @@ struct Span {
 template <class T>
 struct Margins {
   Batch<T> batch;
-  const double* offsets;          // by slot, as a solve reports them
+  const double* offsets;          // as batch.values, as a solve reports them
   const double* spans_sq;         // or null, and then so are the next three
   const bool* wanted;             // as in Span
   const double* left_out_shares;  // [batch.rows], or null for all of each row's weight
   double* shifts;                 // written for the wanted rows
   double* margins;
-  Index* supports;  // by slot: how many rows have weight
+  Index* supports;  // as batch.values: how many rows have weight
 
   VCFAST_SHARED bool is_wanted(Index row) const { return !wanted || wanted[row]; }
 
-  // `at` is the row's place in the tables, where its fitted margin stands.
-  VCFAST_SHARED void leave_out(const Problem<T>& problem, Index row, Index at,
-                               double total_pull) const {
+  // `at` is the row's index in the tables, where its fitted margin stands.
+  VCFAST_SHARED void leave_one_out(const Problem<T>& problem, Index row, Index at,
+                                   double inverse_total) const {
     if (!is_wanted(row)) return;
     shifts[at] = 0;
     if (is_left_out(problem.ridge[row])) return;  // its margin is already an out-of-fold one
-    const LeftOutRow left{batch.weights[at] * multiplier_scale(batch.values[problem.slot]),
-                          spans_sq[at], problem.ridge[row],
-                          left_out_shares ? left_out_shares[row] : 1};
-    margins[at] -= left.fall();
-    shifts[at] = left.shift<T>(total_pull);
+    const LeaveOneOut without{batch.weights[at] * multiplier_scale(batch.values[problem.result_at]),
+                              spans_sq[at], problem.ridge[row],
+                              left_out_shares ? left_out_shares[row] : 1};
+    margins[at] -= without.fall();
+    shifts[at] = without.shift<T>(inverse_total);
   }
 };
 

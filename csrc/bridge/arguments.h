@@ -70,16 +70,16 @@ class Arguments {
     return {data, rows, rows};
   }
 
-  // A vector of places in something of length `end`.
+  // A vector of indices into something of length `end`.
   const Index* indices(const char* name, Index& count, Index end) const {
-    const Index* places = array<const Index>(name, count);
-    // The sign bit marks a place outside. Without a branch, the loop takes whole vectors.
+    const Index* values = array<const Index>(name, count);
+    // The sign bit marks an index outside. Without a branch, the loop takes whole vectors.
     std::uint64_t marks = 0;
     for (Index at = 0; is_on_host_ && at < count; ++at) {
-      marks |= std::uint64_t(places[at]) | (std::uint64_t(end - 1) - std::uint64_t(places[at]));
+      marks |= std::uint64_t(values[at]) | (std::uint64_t(end - 1) - std::uint64_t(values[at]));
     }
     require(marks >> 63 == 0, name, "holds an index that is out of range");
-    return places;
+    return values;
   }
 
  private:

@@ -97,17 +97,17 @@ CheckedBatch<T> read_batch(const Arguments& outer) {
   batch.max_iter = in.integer("max_iter", 0);
   batch.steps = in.integer("steps", 0);
 
-  const Index slots = batch.slots();
+  const Index results = batch.result_count();
   batch.weights = batch.tables(in, "weights");
-  batch.values = in.array<double>("values", candidates, slots);
+  batch.values = in.array<double>("values", candidates, results);
   if (in.has("status")) {
-    batch.gaps = in.array<double>("gaps", candidates, slots);
-    batch.offsets = in.array<double>("offsets", candidates, slots);
-    batch.n_iter = in.array<Index>("n_iter", candidates, slots);
-    batch.status = in.array<std::int32_t>("status", candidates, slots);
+    batch.gaps = in.array<double>("gaps", candidates, results);
+    batch.offsets = in.array<double>("offsets", candidates, results);
+    batch.n_iter = in.array<Index>("n_iter", candidates, results);
+    batch.status = in.array<std::int32_t>("status", candidates, results);
   }
   batch.history = in.optional<double>("history", batch.steps + 1);
-  require(!batch.history || candidates * slots == 1, "history", "needs a batch of one problem");
+  require(!batch.history || candidates * results == 1, "history", "needs a batch of one problem");
   return batch;
 }
 
@@ -187,7 +187,7 @@ void read(const Arguments& in, CombineRows<T>& op) {
   Index rows = kAny;
   op.matrix = matrix.shaped(rows, op.columns = kAny).strided();
   op.stride = matrix.stride(0);
-  require(matrix.stride(1) == 1 || op.columns < 2, "matrix", "has gaps within its rows");
+  require(matrix.stride(1) == 1 || op.columns < 2, "matrix", "has rows that are not contiguous");
   op.rows = in.indices("rows", op.count = kAny, rows);
   op.weights = in.array<const double>("weights", op.count);
   Index bounds = 2;
@@ -303,9 +303,9 @@ void read(const Arguments& in, Margins<T>& op) {
   const CheckedBatch<T> batch = read_batch<T>(in);
   require(batch.program == Program::hulls, "program", "has no margins");
   op.batch = batch;
-  op.offsets = in.array<const double>("offsets", batch.candidates, batch.slots());
+  op.offsets = in.array<const double>("offsets", batch.candidates, batch.result_count());
   op.margins = batch.tables(in, "margins");
-  op.supports = in.array<Index>("supports", batch.candidates, batch.slots());
+  op.supports = in.array<Index>("supports", batch.candidates, batch.result_count());
   if (!in.has("spans_sq")) return;
   op.spans_sq = batch.tables(in, "spans_sq");
   op.wanted = in.optional<const bool>("wanted", batch.rows);
@@ -496,7 +496,7 @@ void read(const Arguments& in, GroupRows<T>& op) {
   op.starts = in.array<Index>("starts", length);
   op.capacity = length - 1;
   require(0 < op.capacity && op.capacity <= rows && (op.seed || op.capacity == rows), "starts",
-          "must have room for a class for each row, or for fewer beside a seed");
+          "must allow a class for each row, or fewer beside a seed");
   op.count = in.array<Index>("n_classes");
   op.grouped = in.array<T>("grouped", rows, op.x.columns);
   op.lengths = in.array<double>("lengths", rows);

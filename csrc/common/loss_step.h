@@ -27,7 +27,7 @@ struct LossStages {
   LinearGradient<T> linear_gradient;
   UngroupGradient<T> ungroup_gradient;
 
-  // Makes room for `rows` of the grouped rows, and for `capacity` classes.
+  // Allocates for `rows` of the grouped rows, and for `capacity` classes.
   LossStages(const Context& context, const LossStep<T>& op, const GroupRows<T>& grouping,
              Index rows, Index capacity) {
     const Matrix<const T> x{grouping.grouped, rows, op.x.columns};

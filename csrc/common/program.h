@@ -11,7 +11,7 @@
 //
 //   gap = 2 sum over sides of sum_i w_i (gradient_i - least gradient of the side)
 //
-// of its minimum.
+// of its minimum. That bound is the duality gap.
 //
 // A row whose ridge is infinite is left out: it gets no weight, and the result is that of the
 // remaining rows. Its entries of K must still be finite.
@@ -47,7 +47,7 @@ VCFAST_SHARED T narrow_gradient(double gradient) {
   return gradient > kLargest<T> / 2 ? kLargest<T> / 2 : T(gradient);
 }
 
-// Pairs of classes are numbered (0, 1), (0, 2), (1, 2), (0, 3), ... so that a pair's number does
+// Pairs of classes have the order (0, 1), (0, 2), (1, 2), (0, 3), ... so that a pair's index does
 // not depend on how many classes there are.
 struct ClassPair {
   Index first;
@@ -89,7 +89,7 @@ struct Problem {
   const T* matrix;  // [stride, stride]
   Index stride;
   const double* ridge;  // by row of the matrix
-  Index slot;           // where its results go
+  Index result_at;      // among the batch's results: by candidate, and then by pair index
 
   VCFAST_SHARED Index size() const { return first.size + second.size; }
 };
@@ -106,6 +106,9 @@ struct Convergence {
   double touching = -DBL_MAX;
 };
 
+// Steps aim a little past the stopping rule, so that their round-off seldom costs another round.
+inline constexpr double kGoalShare = 0.9;
+
 // When to end a run of steps and evaluate the weights again. NaN ends it too.
 struct Goal {
   double tol;
@@ -118,9 +121,9 @@ struct Goal {
 };
 
 // For each candidate (a matrix and a ridge): one ball around the rows of all classes, or the hulls
-// of every pair of classes. `slots` is 1 for the ball and pair_count(capacity) for the hulls;
-// `tables` is 1 for the ball and capacity for the hulls. Results of absent classes, and a row's
-// weight against its own class, are not written.
+// of every pair of classes. The hulls have pair_count(capacity) `results` and capacity `tables`,
+// and the ball has one of each. Results of absent classes, and a row's weight against its own
+// class, are not written.
 template <class T>
 struct Batch {
   Program program;
@@ -132,7 +135,7 @@ struct Batch {
   Classes classes;
 
   double* weights;  // [candidates, tables, rows]: [., c, i] is row i's weight against class c
-  double* values;   // [candidates, slots]: R^2 or D^2
+  double* values;   // [candidates, results]: R^2 or D^2
   // These four are all null if the caller wants one call and no report. Otherwise status and
   // n_iter start at zero, and a call goes on with the problems that are still kRunning.
   double* gaps;
@@ -146,12 +149,13 @@ struct Batch {
   Index max_iter;  // over all calls
   Index steps;     // for each problem in this call; bounds the time between checks for Ctrl-C
 
-  VCFAST_SHARED Index slots() const {
+  // For each candidate, counting as many classes as the capacity.
+  VCFAST_SHARED Index result_count() const {
     return program == Program::ball ? 1 : pair_count(classes.capacity);
   }
 
-  // How many of a candidate's slots hold a problem. Reads device memory.
-  VCFAST_SHARED Index slots_in_use() const {
+  // For each candidate, counting only the classes that are present. Reads device memory.
+  VCFAST_SHARED Index problem_count() const {
     return program == Program::ball ? Index(*classes.count > 0) : pair_count(*classes.count);
   }
 
@@ -163,13 +167,13 @@ struct Batch {
       const Side all{0, classes.starts[*classes.count], candidate * rows};
       return {all, Side{0, 0, 0}, matrix, rows, ridge, candidate};
     }
-    const Index slot = candidate * slots() + pair_number(pair.first, pair.second);
+    const Index result_at = candidate * result_count() + pair_number(pair.first, pair.second);
     return {side(candidate, pair.first, pair.second),
             side(candidate, pair.second, pair.first),
             matrix,
             rows,
             ridge,
-            slot};
+            result_at};
   }
 
   VCFAST_SHARED Side side(Index candidate, Index own, Index other) const {
@@ -178,16 +182,19 @@ struct Batch {
             (candidate * classes.capacity + other) * rows + begin};
   }
 
-  VCFAST_SHARED bool is_running(Index slot) const { return !status || status[slot] == kRunning; }
-  VCFAST_SHARED Index steps_taken(Index slot) const { return n_iter ? n_iter[slot] : 0; }
+  VCFAST_SHARED bool is_running(Index result_at) const {
+    return !status || status[result_at] == kRunning;
+  }
+  VCFAST_SHARED Index steps_taken(Index result_at) const { return n_iter ? n_iter[result_at] : 0; }
 
-  VCFAST_SHARED void report(Index slot, const Convergence& convergence, Index iterations) const {
-    values[slot] = convergence.value;
+  VCFAST_SHARED void report(Index result_at, const Convergence& convergence,
+                            Index iterations) const {
+    values[result_at] = convergence.value;
     if (!status) return;
-    status[slot] = convergence.status;
-    gaps[slot] = convergence.gap;
-    offsets[slot] = convergence.offset;
-    n_iter[slot] = iterations;
+    status[result_at] = convergence.status;
+    gaps[result_at] = convergence.gap;
+    offsets[result_at] = convergence.offset;
+    n_iter[result_at] = iterations;
   }
 };
 
@@ -215,8 +222,8 @@ struct RowTerms {
 struct Evaluation {
   double objective = 0;
   double gap = 0;
-  // The squared length of the first hull's point less that of the second's, under A. It places the
-  // hyperplane that lies midway between them.
+  // The squared length of the first hull's point less that of the second's, under A. It gives the
+  // constant of the hyperplane that lies midway between them.
   double offset = 0;
   double weight_norm_sq = 0;
   // The size of the entries that the objective is made of. Rows without weight, such as outliers,
@@ -234,7 +241,8 @@ struct Evaluation {
   }
 };
 
-// A matrix computed in float32 may be handed over as float64, so this does not depend on the type.
+// A squared distance below minus this share of the entries' size proves a matrix indefinite. It is
+// the same for both types, since a matrix computed in float32 may be handed over as float64.
 inline constexpr double kIndefiniteSlack = 1e-4;
 
 // The exact solver's stopping rule, whose status is never kStopped. `tol` is relative to the value,

@@ -99,7 +99,7 @@ VCFAST_SHARED std::uint32_t priority(const LargeProblem& problem, const SideSumm
   if (has_weight && side.support_fits) return UINT32_MAX - 1;
   const float size = float(recent_violation / side.spread);
   const float luck = float((random_bits(*problem.n_iter, i) >> 40) + 1);
-  // Room that is left goes to the rows that come nearest to violating.
+  // If too few rows violate, the set is filled with those that come nearest to it.
   const float rank = size > 0 ? size * size / luck : 1e-30f / (1 + float(excess / side.spread));
   std::uint32_t bits = 0;  // positive floats sort as their bits do
   if (rank > 0) std::memcpy(&bits, &rank, sizeof bits);

@@ -10,8 +10,10 @@ namespace vcfast::VCFAST_ISA {
 inline constexpr Index kRoundStepsPerRow = 16;
 // A shrunk round cannot see the rows that come to matter, so it ends at this share of the gap.
 inline constexpr double kShrunkProgress = 0.05;
+// A smaller problem's step takes a few vectors, so shrinking would save nothing.
 inline constexpr Index kLeastShrinkableRows = 64;
-inline constexpr Index kMostShrunkRows = 1024;  // bounds each thread's copy
+// Each thread holds a shrunk copy of the matrix outside the budget, so its size is bounded.
+inline constexpr Index kMostShrunkRows = 1024;
 
 // Copying an entry costs about as much as a step spends on four. Shrinking waits until the steps
 // so far have cost as much as the copy will.
@@ -32,7 +34,7 @@ class ExactSolver {
     for (int s = 0; s < iterate_.sides(); ++s) {
       if (!warm || !start_warm(s, batch.weights)) start_cold(s, remaining);
     }
-    const Index before = batch.steps_taken(problem.slot);
+    const Index before = batch.steps_taken(problem.result_at);
     const Index limit = std::min(batch.steps, batch.max_iter - before);
     taken_ = 0;
     shrink_ = false;
@@ -55,7 +57,7 @@ class ExactSolver {
       }
     }
     iterate_.store_weights(batch.weights);
-    batch.report(problem.slot, convergence, before + taken_);
+    batch.report(problem.result_at, convergence, before + taken_);
   }
 
  private:
@@ -88,8 +90,7 @@ class ExactSolver {
   void take_round(const SolveExact<T>& op, double objective, const Convergence& convergence,
                   Index end) {
     const Index size = iterate_.size();
-    // A little past the rule, so that round-off in the steps seldom costs another round.
-    Goal goal{0.9 * op.tol, 0.9 * convergence.gap_floor, convergence.touching / 2};
+    Goal goal{kGoalShare * op.tol, kGoalShare * convergence.gap_floor, convergence.touching / 2};
     descent_.objective = objective;
     descent_.start(iterate_);
     const bool shrunk = shrink_ && shrinking_pays(descent_.count_active(), size, taken_);

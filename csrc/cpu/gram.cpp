@@ -35,13 +35,13 @@ class Strip {
 
   // Fills the strip down to the diagonal, and its mirror image while it is still in the cache.
   void fill_mirrored(const Gram<T>& op, const Form& form) {
-    Index gap_begin = 0, gap_end = op.unneeded ? left_ : 0;
+    Index skip_begin = 0, skip_end = op.unneeded ? left_ : 0;
     for (Index column = left_; op.unneeded && column < right_; ++column) {
-      gap_begin = std::max(gap_begin, op.unneeded[2 * column]);
-      gap_end = std::min(gap_end, op.unneeded[2 * column + 1]);
+      skip_begin = std::max(skip_begin, op.unneeded[2 * column]);
+      skip_end = std::min(skip_end, op.unneeded[2 * column + 1]);
     }
     const auto is_needed = [=](Index top, Index rows) {
-      return top < gap_begin || top + rows > gap_end;
+      return top < skip_begin || top + rows > skip_end;
     };
     for (Index row = 0, mirrored = 0; row < right_; row += Form::kRows) {
       if (is_needed(row, Form::kRows)) {

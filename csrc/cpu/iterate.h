@@ -65,7 +65,7 @@ class Iterate {
     std::fill(weights.begin(), weights.end(), 0.0);
     store_weights(batch.weights);
     if (batch.history) batch.history[0] = result.value;
-    batch.report(problem.slot, result, 0);
+    batch.report(problem.result_at, result, 0);
   }
 
   void store_weights(double* table) const {
@@ -111,7 +111,7 @@ class Iterate {
 
 template <class T>
 int threads_for(int available, const Batch<T>& batch) {
-  constexpr double kWorkPerEntry = 20;
+  constexpr double kWorkPerEntry = 20;  // a solve reads the matrix several times
   const double rows = double(batch.rows);
   return threads_for(available, kWorkPerEntry * double(batch.candidates) * rows * rows);
 }
@@ -120,18 +120,18 @@ int threads_for(int available, const Batch<T>& batch) {
 // the threads to itself.
 template <class State, class T, class Body>
 void for_each_problem(const Context& context, const Batch<T>& batch, const Body& body) {
-  const Index slots = batch.slots_in_use();
-  const Index problems = slots * batch.candidates;
+  const Index per_candidate = batch.problem_count();
+  const Index problems = per_candidate * batch.candidates;
   const int threads = threads_for(context.threads, batch);
   const Index run = std::clamp<Index>(problems / (16 * threads), 1, 4096);
   parallel_for_with<State>(threads, ceil_div(problems, run), [&](State& state, Index task) {
-    Index candidate = task * run / slots;
-    ClassPair pair = pair_from_number(task * run % slots);
+    Index candidate = task * run / per_candidate;
+    ClassPair pair = pair_from_number(task * run % per_candidate);
     for (Index left = std::min(run, problems - task * run); left > 0; --left) {
       const Problem<T> problem = batch.problem(candidate, pair);
-      if (batch.is_running(problem.slot)) body(state, problem, problems == 1 ? threads : 1);
+      if (batch.is_running(problem.result_at)) body(state, problem, problems == 1 ? threads : 1);
       if (++pair.first == pair.second) pair = {0, pair.second + 1};
-      if (pair_number(pair.first, pair.second) == slots) pair = {0, 1}, ++candidate;
+      if (pair_number(pair.first, pair.second) == per_candidate) pair = {0, 1}, ++candidate;
     }
   });
 }

@@ -34,7 +34,7 @@ double closest_rivals(double* distances_sq, Index classes, double temperature, d
     return Exponential<double>((least - found) * coldness).value();
   };
   // Unless some class's sum would underflow, all measure from one distance. A pair then needs one
-  // exponential, which takes its distance's place.
+  // exponential, which overwrites its distance.
   const auto [least, most] = std::minmax_element(nearest.begin(), nearest.begin() + classes);
   const bool is_shared = *most - *least < kMostExponent * temperature;
   if (is_shared) std::fill(nearest.begin(), nearest.end(), double(*least));

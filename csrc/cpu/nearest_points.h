@@ -1,4 +1,4 @@
-// The linear kernel's gradient through the hulls' nearest points, in place of GramGradient and
+// The linear kernel's gradient through the hulls' nearest points, instead of GramGradient and
 // LinearGradient. With p_ab the point of class a that is nearest to b, row i of class a gets
 //   2 sum over b of grad_distance_sq_ab weights[b, i] (p_ab - p_ba),
 // which takes two multiply-adds for each class where the matrix takes one for each row. The scatter
@@ -61,7 +61,7 @@ class NearestPoints {
   void write_strip(Index left, T* strip) const {
     const Index k = classes_, columns = x_.columns;
     T *by_pair = strip + x_.rows * kWidth, *differences = by_pair + pair_count(k + 1) * kWidth;
-    const auto place_of = [&](Index a, Index b) {
+    const auto point_of = [&](Index a, Index b) {
       return by_pair + (a == b ? pair_count(k) + a : pair_number(a, b)) * kWidth;
     };
     pack_strip(x_, origin_, left, strip);
@@ -70,13 +70,13 @@ class NearestPoints {
       for (Index top = 0; top < k; top += kStripTileRows) {
         multiply_strip<T>({weights_.data(), k, x_.rows}, top, strip, starts_[a], starts_[a + 1],
                           [&](Index b, Index at, Vec<T> point) {
-                            T* out = place_of(a, b) + at;
+                            T* out = point_of(a, b) + at;
                             store(out, b >= a ? point : load(out) - point);
                           });
       }
     }
     for (Index a = 0; a < k; ++a) {
-      for (Index b = 0; b < k; ++b) std::copy_n(place_of(a, b), kWidth, differences + b * kWidth);
+      for (Index b = 0; b < k; ++b) std::copy_n(point_of(a, b), kWidth, differences + b * kWidth);
       for (Index top = starts_[a]; top < starts_[a + 1]; top += kStripTileRows) {
         multiply_strip<T>({factors_.data(), starts_[a + 1], k}, top, differences, 0, k,
                           [&](Index i, Index at, Vec<T> sums) {

@@ -108,7 +108,7 @@ double subtract_farthest(const Context& context, const Objective<T>& op, double*
 
   op.coefficients[farthest] -= 1;
   if (op.kernel.is_linear() || op.kernel.measure == Measure::stored) {
-    multiply(context, op, products);  // no dearer than reading the input again
+    multiply(context, op, products);  // no more expensive than reading the input again
     return greatest;
   }
   const T one = 1;

@@ -21,6 +21,7 @@ class RidgedPairs {
   static constexpr int kPairs = kLanes<T>;
   // The lanes' matrices then stay in the second-level cache.
   static constexpr Index kMostClassRows = 80;
+  // One slow pair holds up all lanes, so it then goes to the usual solver.
   static constexpr Index kMostRounds = 48;
 
   Lanes weights[2 * kMostClassRows];
@@ -30,7 +31,7 @@ class RidgedPairs {
   // Whether the problems are well conditioned and fill half of the lanes, and round-off is far
   // below the tolerance. A batch that reports its gaps needs them in float64.
   static bool suits(const Batch<T>& batch, double tol) {
-    constexpr double kMostCondition = 64;
+    constexpr double kMostCondition = 64;  // the rounds grow with its root
     if (batch.status || batch.candidates != 1 || tol < 200 * kEpsilon<T>) return false;
     if (2 * *batch.classes.count <= kPairs) return false;
     const Problem<T> any = batch.problem(0, {0, 1});
@@ -126,7 +127,7 @@ class RidgedPairs {
     Lanes length = splat(T(1));
     for (rounds = 1;; ++rounds) {
       multiply(any.matrix + begin * (any.stride + 1), any.stride, split, rows);
-      Lanes value{}, slack{}, moved{}, bent{};
+      Lanes value{}, duality_gap{}, moved{}, bent{};
       for_both_sides([&](const Part& part, Index at, auto count) {
         Lanes mean{}, least = splat(kLargest<T>), moved_sq{};
         for (Index i = 0; i < count; ++i) {
@@ -138,12 +139,12 @@ class RidgedPairs {
           gradient_[at + i] = gradient;
         }
         value += mean;
-        slack += 2 * (mean - least);
+        duality_gap += 2 * (mean - least);
         moved += part.curvatures * moved_sq;
       });
       objective = value;
-      gap = slack;
-      const Mask is_open = slack > T(0.99 * tol) * value;
+      gap = duality_gap;
+      const Mask is_open = duality_gap > T(0.99 * tol) * value;
       if (!lane_bits(is_open) || rounds == kMostRounds) return;
       length = bent > 0 ? moved / bent : length;
       for_both_sides([&](const Part& part, Index at, auto count) {

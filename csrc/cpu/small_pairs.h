@@ -28,6 +28,7 @@ class SmallPairs {
   static constexpr int kPairs = kLanes<double>;
   // Beyond this the cubic cost of a factor overtakes the steps.
   static constexpr Index kMostClassRows = 24;
+  // A support that has not settled by then is likely to be cycling.
   static constexpr Index kMostRounds = 8;
 
   // One class against a class in each lane. Rows are numbered as in a problem of the shared class

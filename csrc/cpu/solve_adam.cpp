@@ -18,7 +18,7 @@ class AdamSolver {
       return iterate_.report_empty_side(batch, remaining);
     }
     for (int s = 0; s < iterate_.sides(); ++s) start_logits(s, op.logits);
-    const Index before = batch.steps_taken(problem.slot);
+    const Index before = batch.steps_taken(problem.result_at);
     double previous = NAN;
     for (Index taken = 0;; ++taken) {
       softmax(op.logits);
@@ -28,7 +28,7 @@ class AdamSolver {
       if (batch.history) batch.history[taken] = now.value;
       if (now.status != kRunning || taken == batch.steps) {
         iterate_.store_weights(batch.weights);
-        return batch.report(problem.slot, now, before + taken);
+        return batch.report(problem.result_at, now, before + taken);
       }
       if (batch.program == Program::ball) differentiate_ball(now.value);
       update_logits(op, AdamStep(op.lr, before + taken + 1));

@@ -51,7 +51,7 @@ class SmallClasses {
   }
 
  private:
-  static constexpr Index kAhead = 4;
+  static constexpr Index kAhead = 4;  // classes to prefetch for, which hides a read from memory
 
   struct Single {
     Index row;
@@ -63,14 +63,14 @@ class SmallClasses {
 
   void solve_single(Index position) const {
     const Batch<T> batch = op_.batch;
-    const Index own = classes_[position], first_slot = candidate_ * batch.slots();
+    const Index own = classes_[position], first_result = candidate_ * batch.result_count();
     const Single& b = singles_[position];
     const T* row = any_.matrix + b.row * any_.stride;
     for (Index earlier = 0; earlier < position; ++earlier) {
       const Single& a = singles_[earlier];
       const double length_a = a.diagonal + a.ridge, length_b = b.diagonal + b.ridge;
       const double value = length_a + length_b - 2.0 * row[a.row];
-      batch.report(first_slot + pair_number(classes_[earlier], own),
+      batch.report(first_result + pair_number(classes_[earlier], own),
                    is_clearly_apart<T>(value, length_a + length_b + value)
                        ? Convergence{kConverged, value, 0, length_a - length_b}
                        : judge_single_rows<T>(a.diagonal, row[a.row], b.diagonal, a.ridge, b.ridge),
@@ -104,7 +104,7 @@ class SmallClasses {
 
   // With many classes each pair's results lie in cache lines of their own.
   void prefetch_results(Index shared, Index begin, Index end) const {
-    const double* values = op_.batch.values + candidate_ * op_.batch.slots();
+    const double* values = op_.batch.values + candidate_ * op_.batch.result_count();
     for (Index own = begin; own < end; ++own) {
       __builtin_prefetch(op_.batch.weights + side(classes_[own], shared).weights_at, 1);
       __builtin_prefetch(values + pair_number(classes_[own], shared), 1);
@@ -117,9 +117,9 @@ class SmallClasses {
     const Batch<T>& batch = op_.batch;
     const Pairs& pairs = work.pairs;
     const Side part = side(shared);
-    const Index rows = batch.rows, first_slot = candidate_ * batch.slots();
+    const Index rows = batch.rows, first_result = candidate_ * batch.result_count();
     for (int lane = int(first_lane); lane < end_lane; ++lane) {
-      const Index own = classes[lane], slot = first_slot + pair_number(shared, own);
+      const Index own = classes[lane], result_at = first_result + pair_number(shared, own);
       double* out = batch.weights + part.weights_at + own * rows;
       for (Index i = 0; part.size > 1 && i < part.size; ++i) out[i] = pairs.weights[i][lane];
       out = batch.weights + sides[lane].weights_at + shared * rows;
@@ -131,7 +131,7 @@ class SmallClasses {
       const double value = pairs.objective[lane], gap = pairs.gap[lane];
       if (pairs.is_solved(lane, op_.tol)) {
         const double offset = batch.offsets ? offset_of(problem()) : 0;
-        batch.report(slot, {kConverged, value, std::max(gap, 0.0), offset}, pairs.rounds);
+        batch.report(result_at, {kConverged, value, std::max(gap, 0.0), offset}, pairs.rounds);
       } else {
         work.usual.solve(op_, problem(), /*warm=*/std::isfinite(gap), 1);
       }

@@ -13,8 +13,12 @@ namespace {
 
 // From here on a factor has enough panels to share between threads. That evens out their loads, and
 // one factor takes less memory than one for each.
-// Smaller ones are shared too if there are too few to keep each thread busy.
-constexpr Index kSharedFactorRows = 1024, kLeastSharedRows = 256, kProblemsPerThread = 4;
+constexpr Index kSharedFactorRows = 1024;
+// With fewer problems than this for each thread, some threads would idle, so smaller factors are
+// shared too.
+constexpr Index kProblemsPerThread = 4;
+// A smaller factor has too few panels to share, even then.
+constexpr Index kLeastSharedRows = 256;
 
 template <class T>
 class SpanSolver {
@@ -22,7 +26,7 @@ class SpanSolver {
   // Returns how many rows have weight.
   Index list_support(const Span<T>& op, const Problem<T>& problem) {
     rows_.clear();
-    places_.clear();
+    weights_at_.clear();
     // The wanted rows come last, where their columns of the inverse are short.
     for (const bool is_wanted : {false, true}) {
       first_wanted_ = Index(rows_.size());
@@ -31,7 +35,7 @@ class SpanSolver {
           if (!(op.batch.weights[side.weights_at + i] > 0)) continue;
           if ((!op.wanted || op.wanted[side.begin + i]) != is_wanted) continue;
           rows_.push_back(side.begin + i);
-          places_.push_back(side.weights_at + i);
+          weights_at_.push_back(side.weights_at + i);
         }
       }
     }
@@ -41,7 +45,7 @@ class SpanSolver {
     }
     if (origin < 0) return 0;
     std::rotate(rows_.begin() + origin, rows_.begin() + origin + 1, rows_.end());
-    std::rotate(places_.begin() + origin, places_.begin() + origin + 1, places_.end());
+    std::rotate(weights_at_.begin() + origin, weights_at_.begin() + origin + 1, weights_at_.end());
     first_wanted_ -= origin < first_wanted_;
     return Index(rows_.size());
   }
@@ -100,7 +104,7 @@ class SpanSolver {
       }
     }
     for (Index i = first; i < std::min(first + kWidth, size + 1); ++i) {
-      op.out[places_[i]] = 1 / double(lengths_sq[i - first]);
+      op.out[weights_at_[i]] = 1 / double(lengths_sq[i - first]);
     }
   }
 
@@ -216,8 +220,8 @@ class SpanSolver {
     });
   }
 
-  std::vector<Index> rows_;    // of the matrix
-  std::vector<Index> places_;  // in the weights
+  std::vector<Index> rows_;        // of the matrix
+  std::vector<Index> weights_at_;  // those rows' indices in the tables
   Index first_wanted_ = 0;
   Buffer<T> factor_, inverse_diagonal_;
 };
@@ -228,7 +232,7 @@ template <class T>
 void run(const Context& context, const Span<T>& op) {
   std::vector<Problem<T>> large;
   std::mutex large_lock;
-  const Index problems = op.batch.candidates * op.batch.slots_in_use();
+  const Index problems = op.batch.candidates * op.batch.problem_count();
   const Index least_shared =
       problems < kProblemsPerThread * context.threads ? kLeastSharedRows : kSharedFactorRows;
   for_each_problem<SpanSolver<T>>(

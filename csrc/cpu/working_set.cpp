@@ -66,7 +66,7 @@ void run(const Context&, const TakeGap<T>& op) {
 
 template <class T>
 void run(const Context& context, const SelectWorkingSet<T>& op) {
-  constexpr double kWorkPerRow = 40;
+  constexpr double kWorkPerRow = 40;  // a priority takes a random number and divisions
   const LargeProblem& problem = op.problem;
   const int threads = threads_for(context.threads, kWorkPerRow * double(problem.rows));
   SideSummary summaries[2];

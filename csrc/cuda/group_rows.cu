@@ -1,5 +1,5 @@
-// Sorts rows by label. A warp finds a row's place by counting the rows that precede it. That is
-// O(rows^2) comparisons, far less than the Gram matrix which follows.
+// Sorts rows by label. A warp finds a row's sorted index by counting the rows that precede it. That
+// is O(rows^2) comparisons, far less than the Gram matrix which follows.
 #include "common/random.h"
 #include "cuda/backend.h"
 #include "cuda/group_rows.cuh"
@@ -63,20 +63,20 @@ VCFAST_DEVICE void copy_row(const GroupRows<T>& op, Index from, Index to, bool k
 }
 
 template <class T>
-__global__ void place_rows_kernel(GroupRows<T> op, int* marks) {
+__global__ void sort_rows_kernel(GroupRows<T> op, int* marks) {
   for (Index i = warp_in_grid(); i < op.x.rows; i += warps_in_grid()) {
     const Index label = op.labels[i];
     const bool kept = label != op.ignore_index, opens = opens_class(op, i);
-    const Index place = count_rows(op.x.rows, [&](Index j) {
+    const Index sorted = count_rows(op.x.rows, [&](Index j) {
       const Index other = op.labels[j];
       if (other == label) return j < i;
       return other != op.ignore_index && (other < label || !kept);
     });
     const Index class_rows = count_rows(op.x.rows, [&](Index j) { return op.labels[j] == label; });
-    copy_row(op, i, place, kept);
+    copy_row(op, i, sorted, kept);
     if (lane() != 0) continue;
-    marks[place] = kept ? int(opens) : kNoClass;
-    op.ridges[place] = op.ridge.of_class(kept ? class_rows : 0);
+    marks[sorted] = kept ? int(opens) : kNoClass;
+    op.ridges[sorted] = op.ridge.of_class(kept ? class_rows : 0);
   }
 }
 
@@ -87,7 +87,7 @@ __global__ void number_classes_kernel(int* marks, Index rows, Index* starts, Ind
 }  // namespace
 
 template <class T>
-void place_rows(const Context& context, const GroupRows<T>& op, int* marks) {
+void sort_rows(const Context& context, const GroupRows<T>& op, int* marks) {
   const Grid grid = grid_of_warps(context, op.x.rows);
   GroupRows<T> kept = op;
   if (op.seed) {
@@ -97,19 +97,19 @@ void place_rows(const Context& context, const GroupRows<T>& op, int* marks) {
     launch(context, drop_classes_kernel<T>, grid, op, opens, labels);
     kept.labels = labels;
   }
-  launch(context, place_rows_kernel<T>, grid, kept, marks);
+  launch(context, sort_rows_kernel<T>, grid, kept, marks);
 }
 
 template <class T>
 void run(const Context& context, const GroupRows<T>& op) {
   int* marks = context.scratch<int>(op.x.rows);
-  place_rows(context, op, marks);
+  sort_rows(context, op, marks);
   launch(context, number_classes_kernel, Grid{1, kWarpSize, 0}, marks, op.x.rows, op.starts,
          op.count);
 }
 
-template void place_rows(const Context&, const GroupRows<float>&, int*);
-template void place_rows(const Context&, const GroupRows<double>&, int*);
+template void sort_rows(const Context&, const GroupRows<float>&, int*);
+template void sort_rows(const Context&, const GroupRows<double>&, int*);
 VCFAST_INSTANTIATE(GroupRows);
 
 }  // namespace vcfast::cuda

@@ -11,7 +11,7 @@ inline constexpr int kNoClass = -1;
 // All but the classes' starts and count. By grouped row, `marks` becomes 1 for the first of a
 // class, 0 for its others, and kNoClass for a row that is left out.
 template <class T>
-void place_rows(const Context& context, const GroupRows<T>& op, int* marks);
+void sort_rows(const Context& context, const GroupRows<T>& op, int* marks);
 
 // The rest, by one warp. It also replaces each mark by the row's class.
 VCFAST_DEVICE void number_classes(int* marks, Index rows, Index* starts, Index* count) {

@@ -1,4 +1,4 @@
-// A step of the loss in five launches: the rows' places, the Gram matrix, the pairs, the classes'
+// A step of the loss in five launches: sorting the rows, the Gram matrix, the pairs, the classes'
 // shares of the loss, and the gradient. The ratio's ball takes one more.
 #include "common/loss_step.h"
 #include "cuda/backend.h"
@@ -51,7 +51,7 @@ void run(const Context& context, const LossStep<T>& op) {
   int* class_of = context.scratch<int>(rows);
   ClassShare* shares = context.scratch<ClassShare>(op.capacity);
 
-  place_rows(context, grouping, class_of);
+  sort_rows(context, grouping, class_of);
   const GramTiles<T> tiles(stages.gram);
   launch(context, gram_and_classes_kernel<T>, tiles.grid(context, 1), DirectForm<T>{stages.gram},
          tiles, class_of, grouping.starts, grouping.count);

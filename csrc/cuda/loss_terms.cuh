@@ -14,7 +14,7 @@ struct ClassShare {
   double taint;  // 0, or NaN if a length is not finite
   double grad_radius_sq;
   double pressure;
-  double radius_sq;  // a copy, so that its derivative can take the original's place
+  double radius_sq;  // a copy, so that its derivative can overwrite the original
   double scatter = 0;
 };
 
@@ -78,7 +78,7 @@ __global__ void __launch_bounds__(kBlockThreads)
   }
 }
 
-// `shares` has room for the classes' capacity.
+// `shares` has as many entries as the classes' capacity.
 template <class T>
 void take_class_shares(const Context& context, const LossValue<T>& op, ClassShare* shares) {
   launch(context, class_shares_kernel<T>, grid_of_warps(context, op.classes.capacity), op, shares);

@@ -32,15 +32,15 @@ __global__ void fitted_margins_kernel(Margins<T> op) {
     if (own == rival) return;
     const Problem<T> problem =
         batch.problem(table / capacity, {min_of(own, rival), max_of(own, rival)});
-    if (!batch.is_running(problem.slot)) return;
+    if (!batch.is_running(problem.result_at)) return;
     const double product = product_with_side(batch, problem, problem.first, row) -
                            product_with_side(batch, problem, problem.second, row);
-    op.margins[table * batch.rows + row] =
-        margin_of(own > rival, product, batch.values[problem.slot], op.offsets[problem.slot]);
+    op.margins[table * batch.rows + row] = margin_of(
+        own > rival, product, batch.values[problem.result_at], op.offsets[problem.result_at]);
   });
 }
 
-// Calls body(row, place in the tables) for this lane's share of a pair's rows.
+// Calls body(row, index in the tables) for this lane's share of a pair's rows.
 template <class T, class Body>
 VCFAST_DEVICE void for_each_row_of_lane(const Problem<T>& problem, Body body) {
   for (Index p = lane(); p < problem.size(); p += kWarpSize) {
@@ -52,29 +52,32 @@ VCFAST_DEVICE void for_each_row_of_lane(const Problem<T>& problem, Body body) {
 }
 
 template <class T>
-__global__ void left_out_margins_kernel(Margins<T> op) {
+__global__ void leave_one_out_kernel(Margins<T> op) {
   const Batch<T>& batch = op.batch;
-  const Index slots = batch.slots_in_use();
-  for (Index task = warp_in_grid(); task < batch.candidates * slots; task += warps_in_grid()) {
-    const Problem<T> problem = batch.problem(task / slots, pair_from_number(task % slots));
-    if (!batch.is_running(problem.slot)) continue;
-    double support = 0, pulls = 0, pulling = 0, remaining = 0;
+  const Index per_candidate = batch.problem_count();
+  for (Index task = warp_in_grid(); task < batch.candidates * per_candidate;
+       task += warps_in_grid()) {
+    const Problem<T> problem =
+        batch.problem(task / per_candidate, pair_from_number(task % per_candidate));
+    if (!batch.is_running(problem.result_at)) continue;
+    double support = 0, inverse_sum = 0, known = 0, remaining = 0;
     for_each_row_of_lane(problem, [&](Index row, Index at) {
-      const double pull = op.spans_sq && op.is_wanted(row) ? pull_of(op.spans_sq[at]) : 0;
+      const double inverse =
+          op.spans_sq && op.is_wanted(row) ? inverse_span_sq(op.spans_sq[at]) : 0;
       support += batch.weights[at] != 0;
-      pulls += pull;
-      pulling += pull > 0;
+      inverse_sum += inverse;
+      known += inverse > 0;
       remaining += !is_left_out(problem.ridge[row]);
     });
     support = warp_sum(support);
-    pulls = warp_sum(pulls);
-    pulling = warp_sum(pulling);
+    inverse_sum = warp_sum(inverse_sum);
+    known = warp_sum(known);
     remaining = warp_sum(remaining);
-    if (lane() == 0) op.supports[problem.slot] = Index(support);
+    if (lane() == 0) op.supports[problem.result_at] = Index(support);
     if (!op.spans_sq) continue;
-    const double total_pull = pulling > 0 ? pulls / pulling * remaining : 0;
-    for_each_row_of_lane(problem,
-                         [&](Index row, Index at) { op.leave_out(problem, row, at, total_pull); });
+    const double inverse_total = known > 0 ? inverse_sum / known * remaining : 0;
+    for_each_row_of_lane(
+        problem, [&](Index row, Index at) { op.leave_one_out(problem, row, at, inverse_total); });
   }
 }
 
@@ -85,8 +88,8 @@ void run(const Context& context, const Margins<T>& op) {
   const Batch<T>& batch = op.batch;
   const Index entries = batch.candidates * batch.classes.capacity * batch.rows;
   launch(context, fitted_margins_kernel<T>, grid_of_threads(context, entries), op);
-  launch(context, left_out_margins_kernel<T>,
-         grid_of_warps(context, batch.candidates * batch.slots()), op);
+  launch(context, leave_one_out_kernel<T>,
+         grid_of_warps(context, batch.candidates * batch.result_count()), op);
 }
 
 VCFAST_INSTANTIATE(Margins);

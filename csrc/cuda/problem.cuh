@@ -16,35 +16,35 @@ class Rows {
   VCFAST_DEVICE explicit Rows(const Problem<T>& problem)
       : matrix_(problem.matrix),
         ridges_(problem.ridge),
-        slot_(problem.slot),
+        result_at_(problem.result_at),
         weights_at_{problem.first.weights_at, problem.second.weights_at - problem.first.size},
         begins_{int(problem.first.begin), int(problem.second.begin - problem.first.size)},
         stride_(int(problem.stride)),
         first_size_(int(problem.first.size)),
         size_(int(problem.size())) {}
 
-  VCFAST_DEVICE Index slot() const { return slot_; }
+  VCFAST_DEVICE Index result_at() const { return result_at_; }
   VCFAST_DEVICE int size() const { return size_; }
   VCFAST_DEVICE int first_size() const { return first_size_; }
   VCFAST_DEVICE bool is_second(int p) const { return p >= first_size_; }
   VCFAST_DEVICE Index weight_at(int p) const { return weights_at_.of(is_second(p)) + p; }
 
   // Where a position lies along either axis of the matrix. A caller that knows the side says so.
-  VCFAST_DEVICE int place(int p, bool second) const { return begins_.of(second) + p; }
-  VCFAST_DEVICE int place(int p) const { return place(p, is_second(p)); }
+  VCFAST_DEVICE int in_matrix(int p, bool second) const { return begins_.of(second) + p; }
+  VCFAST_DEVICE int in_matrix(int p) const { return in_matrix(p, is_second(p)); }
 
   // Of K. Let threads differ in q, so that their loads are coalesced.
-  VCFAST_DEVICE const T* row(int p) const { return matrix_ + Index(place(p)) * stride_; }
-  VCFAST_DEVICE T entry(int p, int q) const { return __ldg(row(p) + place(q)); }
+  VCFAST_DEVICE const T* row(int p) const { return matrix_ + Index(in_matrix(p)) * stride_; }
+  VCFAST_DEVICE T entry(int p, int q) const { return __ldg(row(p) + in_matrix(q)); }
 
-  VCFAST_DEVICE double ridge(int p) const { return __ldg(ridges_ + place(p)); }
+  VCFAST_DEVICE double ridge(int p) const { return __ldg(ridges_ + in_matrix(p)); }
   VCFAST_DEVICE bool remains(int p) const { return !is_left_out(ridge(p)); }
   VCFAST_DEVICE double diagonal(int p) const { return entry(p, p) + ridge(p); }  // of A
 
  private:
   const T* matrix_;
   const double* ridges_;
-  Index slot_;
+  Index result_at_;
   BySide<Index> weights_at_;  // this and the next are of position 0, were it on that side
   BySide<int> begins_;
   int stride_;
@@ -110,7 +110,7 @@ struct Workspace : Team {
     constexpr int kSector = 32 / sizeof(T);
 #pragma unroll 1
     for (int q = rank() * kSector; !kIsAlone && q < rows.size(); q += size() * kSector) {
-      prefetch(rows.row(p) + rows.place(q));
+      prefetch(rows.row(p) + rows.in_matrix(q));
     }
   }
 
@@ -186,7 +186,7 @@ VCFAST_DEVICE void report_empty_side(const Batch<T>& batch, const Rows<T>& rows,
   if (at.rank() != 0) return;
   const Convergence result = remaining.result_with_empty_side(batch.program);
   if (batch.history) batch.history[0] = result.value;
-  batch.report(rows.slot(), result, 0);
+  batch.report(rows.result_at(), result, 0);
 }
 
 template <class Team>

@@ -160,15 +160,15 @@ struct WarpTeam {
 class BlockTeam {
   static constexpr int kMostAccumulators = 8;
 
-  struct alignas(16) Slot {
+  struct alignas(16) Storage {
     unsigned char bytes[16];
   };
 
  public:
   // A kernel that uses the team keeps this at the start of its shared memory.
   struct Shared {
-    Slot by_warp[kMostAccumulators][kWarpSize];
-    Slot results[kMostAccumulators];
+    Storage by_warp[kMostAccumulators][kWarpSize];
+    Storage results[kMostAccumulators];
   };
 
   VCFAST_DEVICE static int rank() { return int(threadIdx.x); }
@@ -190,9 +190,9 @@ class BlockTeam {
 
  private:
   template <class Accumulator>
-  VCFAST_DEVICE static Accumulator& as(Slot& slot) {
-    static_assert(sizeof(Accumulator) <= sizeof(Slot));
-    return reinterpret_cast<Accumulator&>(slot);
+  VCFAST_DEVICE static Accumulator& as(Storage& storage) {
+    static_assert(sizeof(Accumulator) <= sizeof(Storage));
+    return reinterpret_cast<Accumulator&>(storage);
   }
 
   template <class Accumulator>

@@ -6,7 +6,7 @@
 
 namespace vcfast::cuda {
 
-// Row i of GramGradient, by a warp. `terms` gives the derivatives, in place of the operation's.
+// Row i of GramGradient, by a warp. `terms` gives the derivatives, instead of the operation's.
 //
 // Each entry gathers its own terms, so nothing is scattered: rows of two classes meet in one pair,
 // and rows of one class meet in all of that class's pairs.
@@ -21,7 +21,7 @@ VCFAST_DEVICE void gram_gradient_row(const GramGradient<T>& op, const Terms& ter
     }
     op.out.row(i)[j] = T(entry);
   };
-  const auto pull = [&](int other) {
+  const auto scaled_weight = [&](int other) {
     return terms.grad_distance_sq(own, other) * op.weights[other * rows + i];
   };
 
@@ -31,7 +31,7 @@ VCFAST_DEVICE void gram_gradient_row(const GramGradient<T>& op, const Terms& ter
     if (own == kNoClass || other == kNoClass) {
       op.out.row(i)[j] = 0;
     } else if (other != own) {
-      write(j, -pull(other) * op.weights[own * rows + j]);
+      write(j, -scaled_weight(other) * op.weights[own * rows + j]);
     }
   }
   if (own == kNoClass) return;
@@ -46,7 +46,7 @@ VCFAST_DEVICE void gram_gradient_row(const GramGradient<T>& op, const Terms& ter
 #pragma unroll 4
     for (int k = lane() / across; k < classes - 1; k += kWarpSize / across) {
       const int other = k < own ? k : k + 1;
-      sum += pull(other) * op.weights[other * rows + j];
+      sum += scaled_weight(other) * op.weights[other * rows + j];
     }
     for (int distance = across; distance < kWarpSize; distance *= 2) {
       sum += __shfl_xor_sync(kAllLanes, sum, distance);

@@ -35,18 +35,19 @@ struct SizeRange {
   Index most;
 };
 
-// Problems are numbered by candidate and then by slot, counting only the slots in use.
+// Problems are numbered by candidate and then by pair index, counting only the present classes.
 template <class T>
 VCFAST_DEVICE Problem<T> numbered_problem(const Batch<T>& batch, Index number) {
-  const Index in_use = batch.slots_in_use();
-  const Index candidate = batch.candidates == 1 ? 0 : number / in_use;  // spares VCLoss a division
-  return batch.problem(candidate, pair_from_number(number - candidate * in_use));
+  const Index per_candidate = batch.problem_count();
+  const Index candidate =
+      batch.candidates == 1 ? 0 : number / per_candidate;  // spares VCLoss a division
+  return batch.problem(candidate, pair_from_number(number - candidate * per_candidate));
 }
 
 template <class T>
 VCFAST_DEVICE bool is_due(const Batch<T>& batch, const Problem<T>& problem, SizeRange sizes) {
   return sizes.least <= problem.size() && problem.size() <= sizes.most &&
-         batch.is_running(problem.slot);
+         batch.is_running(problem.result_at);
 }
 
 VCFAST_DEVICE double* workspace_memory() {
@@ -71,7 +72,7 @@ VCFAST_DEVICE void solve_own_problems(const Solver& solver, SizeRange sizes, Ind
   // One layout for every size keeps the vectors' addresses out of a thread's registers.
   Workspace<T, Team> workspace(memory, int(sizes.most));
   // Counted anew each time, since a solve has no register to spare for it.
-  const auto problems = [&] { return batch.candidates * batch.slots_in_use(); };
+  const auto problems = [&] { return batch.candidates * batch.problem_count(); };
   for (Index first = team; first < problems(); first += teams * (kIsAlone ? 1 : kWarpSize)) {
     const Index number = first + (kIsAlone ? 0 : teams * lane());
     const bool due = number < problems() && is_due(batch, numbered_problem(batch, number), sizes);
@@ -90,7 +91,7 @@ __global__ void __launch_bounds__(kSmallBlockThreads, kResidentSmallBlocks<T>)
     solve_small_kernel(Solver solver) {
   const auto share_of = [](int thread) { return workspace_memory() + thread * kThreadDoubles<T>; };
   Index least = 1;
-  if (solver.op.batch.slots_in_use() >= kLeastPairsForThreads) {
+  if (solver.op.batch.problem_count() >= kLeastPairsForThreads) {
     solve_own_problems<T, ThreadTeam>(solver, {1, kRowsPerThread}, thread_in_grid(),
                                       threads_in_grid(), share_of(int(threadIdx.x)));
     least = kRowsPerThread + 1;
@@ -125,7 +126,7 @@ template <class T>
 Index most_problems(const Batch<T>& batch, Index size) {
   if (size > batch.rows) return 0;
   const Index large_classes = batch.rows / ceil_div(size, 2);
-  return batch.candidates * min_of(batch.slots(), large_classes * batch.classes.capacity);
+  return batch.candidates * min_of(batch.result_count(), large_classes * batch.classes.capacity);
 }
 
 template <class T, class Solver>

@@ -112,7 +112,7 @@ class Smo {
     const BySide<T> diagonal{at_.diagonal[receiver.first], at_.diagonal[receiver.second]};
     BySide<Least<T>> negated_gain;
     const auto load = [&](bool second, int p) {
-      return __ldg(row.of(second) + rows_.place(p, second));
+      return __ldg(row.of(second) + rows_.in_matrix(p, second));
     };
     at_.prefetch_row(rows_, receiver.first);
     if (least_.second.position != kNowhere) at_.prefetch_row(rows_, receiver.second);
@@ -166,9 +166,9 @@ class Smo {
     const BySide<const T*> receiver{rows_.row(first.receiver), rows_.row(second.receiver)};
     const BySide<const T*> donor{rows_.row(first.donor), rows_.row(second.donor)};
     const auto load = [&](bool on_second, int p) {
-      const auto from = [&, place = rows_.place(p, on_second)](BySide<const T*> row) {
-        return BySide<T>{length.first > 0 ? __ldg(row.first + place) : T(0),
-                         length.second > 0 ? __ldg(row.second + place) : T(0)};
+      const auto from = [&, column = rows_.in_matrix(p, on_second)](BySide<const T*> row) {
+        return BySide<T>{length.first > 0 ? __ldg(row.first + column) : T(0),
+                         length.second > 0 ? __ldg(row.second + column) : T(0)};
       };
       return Entries{from(receiver), from(donor), on_second ? T(-1) : T(1)};
     };

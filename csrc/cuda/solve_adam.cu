@@ -21,7 +21,7 @@ struct AdamSolver {
     start_logits(rows, at);
 
     const bool is_ball = batch.program == Program::ball;
-    const Index earlier = batch.steps_taken(rows.slot());
+    const Index earlier = batch.steps_taken(rows.result_at());
     double previous = NAN;
     for (Index taken = 0;; ++taken) {
       softmax(rows, at);
@@ -34,7 +34,7 @@ struct AdamSolver {
       if (convergence.status != kRunning || taken >= batch.steps) {
         at.for_own(0, rows.size(),
                    [&](int p) { batch.weights[rows.weight_at(p)] = at.weights[p]; });
-        if (at.rank() == 0) batch.report(rows.slot(), convergence, earlier + taken);
+        if (at.rank() == 0) batch.report(rows.result_at(), convergence, earlier + taken);
         return;
       }
 

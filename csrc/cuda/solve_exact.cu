@@ -13,9 +13,6 @@ VCFAST_DEVICE int longest_round(int size) {
   return 16 * (size + 64);
 }
 
-// A little past the rule, so that round-off in the steps seldom costs another round.
-constexpr double kGoalShare = 0.9;
-
 // Whatever is kept through the steps takes registers, which run short. A member takes none.
 template <class T>
 struct ExactSolver {
@@ -36,7 +33,8 @@ struct ExactSolver {
     Convergence convergence;
     for (bool has_stalled = false;;) {
       // Read before the evaluation, whose barriers keep it apart from the report's write.
-      const Index allowed = has_stalled ? taken : batch.max_iter - batch.steps_taken(rows.slot());
+      const Index allowed =
+          has_stalled ? taken : batch.max_iter - batch.steps_taken(rows.result_at());
       const EvaluatedWeights now = evaluate(batch.program, rows, at);
       convergence = judge<T>(batch.program, op.tol, now.evaluation);
       if (batch.history && at.rank() == 0) batch.history[taken] = convergence.value;
@@ -54,7 +52,7 @@ struct ExactSolver {
 
     at.for_own(0, rows.size(), [&](int p) { batch.weights[rows.weight_at(p)] = at.weights[p]; });
     if (at.rank() != 0) return;
-    batch.report(rows.slot(), convergence, batch.steps_taken(rows.slot()) + taken);
+    batch.report(rows.result_at(), convergence, batch.steps_taken(rows.result_at()) + taken);
   }
 
   template <class Team>

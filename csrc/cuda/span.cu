@@ -13,7 +13,8 @@
 namespace vcfast::cuda {
 namespace {
 
-// Of factors, and enough for a selection's 132 of 1,024 rows. A larger batch takes several waves.
+// Scratch memory for factors. It holds one of 1,024 rows for each of an H100's 132 multiprocessors,
+// and a larger batch takes several waves.
 constexpr Index kWaveBytes = Index(576) << 20;
 
 // A tile by columns, in the strips that a product reads.
@@ -50,13 +51,13 @@ struct Wave {
   Index count;
   int tiles;               // along a side of the largest factor
   int* support;            // [count]: how many rows have weight, or 0 if the problem is passed over
-  int* places;             // [count, tiles kTile]: those rows' positions in the problem
+  int* positions;          // [count, tiles kTile]: those rows' positions in the problem
   FactorTile<T>* factors;  // [count, tiles, tiles + 1]
 
   VCFAST_DEVICE Rows<T> rows(Index number) const {
     return Rows<T>(numbered_problem(op.batch, first + number));
   }
-  VCFAST_DEVICE int* places_of(Index number) const { return places + number * tiles * kTile; }
+  VCFAST_DEVICE int* positions_of(Index number) const { return positions + number * tiles * kTile; }
 
   // L is needed only up to the diagonal and the identity's rows only from it on, so they share a
   // row of tiles. A diagonal tile of L holds the inverse pivots on its diagonal. Until it is
@@ -89,7 +90,7 @@ __global__ void list_support_kernel(Wave<T> wave) {
   const Batch<T>& batch = wave.op.batch;
   for (Index number = warp_in_grid(); number < wave.count; number += warps_in_grid()) {
     int count = 0;
-    if (wave.first + number < batch.candidates * batch.slots_in_use()) {
+    if (wave.first + number < batch.candidates * batch.problem_count()) {
       const Rows<T> rows = wave.rows(number);
       const int origin = origin_of(batch, rows);
       for (int first = 0; first < rows.size(); first += kWarpSize) {
@@ -97,11 +98,11 @@ __global__ void list_support_kernel(Wave<T> wave) {
         const bool has_weight =
             p < rows.size() && p != origin && batch.weights[rows.weight_at(p)] > 0;
         const unsigned lanes = __ballot_sync(kAllLanes, has_weight);
-        const int place = count + __popc(lanes & ((1u << lane()) - 1));
-        if (has_weight && place < wave.op.most_support) wave.places_of(number)[place] = p;
+        const int index = count + __popc(lanes & ((1u << lane()) - 1));
+        if (has_weight && index < wave.op.most_support) wave.positions_of(number)[index] = p;
         count += __popc(lanes);
       }
-      if (lane() == 0 && count < wave.op.most_support) wave.places_of(number)[count] = origin;
+      if (lane() == 0 && count < wave.op.most_support) wave.positions_of(number)[count] = origin;
       count = origin < 0 ? 0 : count + 1;
     }
     if (lane() == 0) wave.support[number] = count < 2 || count > wave.op.most_support ? 0 : count;
@@ -112,14 +113,14 @@ __global__ void list_support_kernel(Wave<T> wave) {
 template <class T>
 VCFAST_DEVICE Patch<T> differences(const Wave<T>& wave, Index number, int row, int column) {
   const Rows<T> rows = wave.rows(number);
-  const int* places = wave.places_of(number);
-  const int origin = wave.support[number] - 1, o = places[origin];
+  const int* positions = wave.positions_of(number);
+  const int origin = wave.support[number] - 1, o = positions[origin];
   const T origin_sq = rows.entry(o, o) + T(rows.ridge(o));
   Patch<T> patch;
   for_patch([&](int r, int c) {
     const int i = row * kTile + square_row() + kSquare * r,
               j = column * kTile + square_column() + kSquare * c;
-    const int p = places[min_of(i, origin)], q = places[min_of(j, origin)];
+    const int p = positions[min_of(i, origin)], q = positions[min_of(j, origin)];
     T entry = rows.entry(p, q) + ((origin_sq - rows.entry(o, p)) - rows.entry(o, q));
     if (r == c && i == j) entry += T(rows.ridge(p));
     patch.at[r][c] = j >= origin || i > origin ? T(0) : i == origin ? T(1) : entry;
@@ -303,7 +304,7 @@ __global__ void spans_kernel(Wave<T> wave) {
     }
     sum = warp_sum<kLanesPerSpan>(sum);
     if (i > origin || lane() % kLanesPerSpan != 0) continue;
-    wave.op.out[wave.rows(number).weight_at(wave.places_of(number)[i])] = 1 / double(sum);
+    wave.op.out[wave.rows(number).weight_at(wave.positions_of(number)[i])] = 1 / double(sum);
   }
 }
 
@@ -311,21 +312,21 @@ __global__ void spans_kernel(Wave<T> wave) {
 
 template <class T>
 void run(const Context& context, const Span<T>& op) {
-  const Index problems = op.batch.candidates * op.batch.slots();
+  const Index problems = op.batch.candidates * op.batch.result_count();
   if (problems == 0 || op.most_support < 2) return;
   const int tiles = int(ceil_div(op.most_support, kTile));
   const Index entries = Index(tiles) * (tiles + 1);
-  const Index room =
+  const Index wave_size =
       min_of(problems, max_of<Index>(kWaveBytes / (entries * sizeof(FactorTile<T>)), 1));
   Wave<T> wave{op,
                0,
                0,
                tiles,
-               context.scratch<int>(room),
-               context.scratch<int>(room * tiles * kTile),
-               context.scratch<FactorTile<T>>(room * entries)};
-  for (; wave.first < problems; wave.first += room) {
-    wave.count = min_of(room, problems - wave.first);
+               context.scratch<int>(wave_size),
+               context.scratch<int>(wave_size * tiles * kTile),
+               context.scratch<FactorTile<T>>(wave_size * entries)};
+  for (; wave.first < problems; wave.first += wave_size) {
+    wave.count = min_of(wave_size, problems - wave.first);
     launch(context, list_support_kernel<T>, grid_of_warps(context, wave.count), wave);
     const Grid grid =
         grid_of_blocks(context, wave.count * tiles, kTileThreads, sizeof(SpanMemory<T>));

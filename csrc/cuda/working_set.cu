@@ -107,13 +107,13 @@ VCFAST_DEVICE void take_greatest(const unsigned* priorities, Index begin, Index 
   __syncthreads();  // every warp has counted; a reduction comes before the next counts are written
 
   const bool is_earlier = lane() < warp_in_block();
-  const unsigned room_for_ties = count - warp_count(lane() < kWarps ? shared.above[lane()] : 0);
+  const unsigned ties_needed = count - warp_count(lane() < kWarps ? shared.above[lane()] : 0);
   unsigned above_before = warp_count(is_earlier ? shared.above[lane()] : 0);
   unsigned ties_before = warp_count(is_earlier ? shared.ties[lane()] : 0);
   for_each_ballot([&](Index i, unsigned above, unsigned ties) {
     const unsigned own = 1u << lane(), earlier_ties = ties_before + __popc(ties & (own - 1));
-    if ((above & own) || ((ties & own) && earlier_ties < room_for_ties)) {
-      out[above_before + __popc(above & (own - 1)) + min_of(earlier_ties, room_for_ties)] = i;
+    if ((above & own) || ((ties & own) && earlier_ties < ties_needed)) {
+      out[above_before + __popc(above & (own - 1)) + min_of(earlier_ties, ties_needed)] = i;
     }
     above_before += __popc(above);
     ties_before += __popc(ties);
