@@ -167,7 +167,7 @@ struct SolveExact {
 // Adam on the logits (softmax_adam.h). A problem has converged once a step moves its value by at
 // most tol. The value and the gap are those of the last iterate; as in judge(), the hulls' gap is
 // at most the value, and a value is never negative. A side whose remaining rows have a logit of
-// NaN, or none that is finite, starts from zeros.
+// NaN or +inf, or none that is finite, starts from zeros. A row at -inf never gains weight.
 template <class T>
 struct SolveAdam {
   Batch<T> batch;
@@ -227,7 +227,7 @@ struct Margins {
   const double* offsets;          // as batch.values, as a solve reports them
   const double* spans_sq;         // or null, and then so are the next three
   const bool* wanted;             // as in Span
-  const double* left_out_shares;  // [batch.rows], or null for all of each row's weight
+  const double* left_out_shares;  // [batch.rows]: what leave-one-out takes; null for all weight
   double* shifts;                 // written for the wanted rows
   double* margins;
   Index* supports;  // as batch.values: how many rows have weight
@@ -331,6 +331,43 @@ struct LossStep {
   T* grad_x;  // null if it is not wanted
 };
 
+// Scores rows from their kernel values K against support vectors that are sorted by class, as
+// LIBSVM's svm_predict_values does. With every term in float64, the score for a against b > a is
+//
+//   offsets[pair_number(a, b)] + sum over a's vectors i of multipliers[b, i] K_i
+//                              - sum over b's vectors i of multipliers[a, i] K_i.
+//
+// A class may have no vectors. The kernel values must be finite. On the CPU, a row's bits do not
+// depend on the other rows.
+template <class T>
+struct Predict {
+  enum class Wanted {
+    // scores[pair, row]. The kernel values come transposed, as [vectors, rows], so that a vector
+    // whose multiplier is zero can be skipped for many rows at once.
+    all_pairs,
+    // scores[row, j], for own_classes[row] against rivals[row, j]. It is 0 against itself.
+    listed_pairs,
+    // winners[row], by knockout() of knockout.h.
+    winners,
+  };
+  Wanted wanted;
+  Index rows, classes, listed;
+  Matrix<const T> kernel_values;     // [rows, vectors], but see all_pairs
+  const Index* class_starts;         // [classes + 1]
+  Matrix<const double> multipliers;  // [classes, vectors]: against each class
+  const double* offsets;             // [pairs]
+  const Index* own_classes;          // [rows]
+  const Index* rivals;               // [rows * listed]
+  double* scores;
+  Index* winners;
+
+  // The constant in the score for one class against another, in either order.
+  VCFAST_SHARED double offset(Index own, Index rival) const {
+    const double of_pair = offsets[pair_number(own, rival)];
+    return own < rival ? of_pair : -of_pair;
+  }
+};
+
 inline constexpr int kMostShapleyNodes = 12;
 
 // Shapley values of each row's score for one class against another, under a kernel that is a
@@ -351,12 +388,13 @@ struct Shapley {
   const T* vectors;      // [x.columns, count]
   const T* absent;       // [columns, count]: m
   const T* multipliers;  // [classes, count]: against each class
-  const T* places;       // [nodes], as are the weights: the quadrature for t, inside (0, 1)
+  const T* abscissas;    // [nodes], as are the weights: the quadrature for t, inside (0, 1)
   const T* weights;
   double* out;  // [x.rows, columns]
 };
 
-// Only the CPU has the rest. A GPU keeps no rows, and the others take many small steps in turn.
+// Only the CPU has the rest. A GPU caches no rows, and the others are small, or take many small
+// steps in turn.
 
 // Keeps entries that lie in [-1, 0], as a relative decay's do, in 16 bits: as the nearest multiple
 // of -kRoundedStep. NaN becomes 0.
@@ -378,27 +416,54 @@ struct CombineRounded {
   double* out;  // [matrix.columns]
 };
 
-// For each candidate and each listed pair of classes, minimises the squared hinge
+// For each candidate's costs and each pair of classes, the primal solver minimises the squared
+// hinge
 //
-//   (w' R w + sum_i cost_i shortfall_i^2) / 2,   shortfall_i = max(1 - s_i (phi_i . w + b), 0),
+//   (w' R w + sum_i cost_i max(slack_i, 0)^2) / 2,   slack_i = 1 - sign_i (phi_i . w + b),
 //
-// whose least value is 2 / D^2. With a basis z, phi_i is row i's kernel values against the two
-// classes' rows of z, w adds up to zero, and R is those rows' centred Gram matrix, with `jitter`
-// times its mean diagonal added there. Without one, phi_i = x_i and R = I. The rows are dense.
+// whose least value is 2 / D^2. With a Nystroem basis, phi_i holds row i's kernel values against
+// the two classes' basis rows, w adds up to zero, and R is those rows' centred Gram matrix. Without
+// one, phi_i = x_i and R = I. A cost of 0 leaves a row out, but its phi must be finite. A class
+// without rows loses, by a constant score of 1, and D^2 is then infinite. The two operations below
+// differ only in where phi is.
+struct PrimalBatch {
+  Matrix<const double> costs;  // [candidates, rows]
+  Index pairs;
+  Index folds;        // each candidate starts from the one so many before it
+  double jitter;      // this share of R's mean diagonal is added to its diagonal
+  double tol;         // of the duality gap, as a share of D^2
+  double least_gain;  // it also stops if a step would gain at most this share of the objective
+  Index max_iter;
+  Matrix<double> weights;  // [candidates, every pair's w in turn]
+  double* reports;         // [5, candidates, pairs]: D^2, its gap, the Status, the steps, and b
+};
+
+// Gives a pair to each core, which computes and stores its phi. x is dense, and z is the basis.
 template <class T>
-struct SolvePrimal : Operands<T> {
-  const Index* row_starts;    // [classes + 1]: x is sorted by class
-  const Index* basis_starts;  // the same for z, or null
-  const Index* pairs;         // [count, 2]
-  const Index* starts;        // [count + 1]: of each pair's w among a candidate's weights
-  const double* costs;        // [candidates, x.rows]
-  Index count, candidates;
-  Index folds;  // each candidate starts from the one so many before it
-  double jitter, tol;
-  double least_fall;  // a step that gains no more than this share of the objective is the last
-  Index max_iter;     // passes over the rows
-  double* weights;    // [candidates, starts[count]]
-  double* reports;    // [5, candidates, count]: D^2, its gap, the Status, the passes, and b
+struct SolveSmallPairs : Operands<T> {
+  PrimalBatch batch;
+  const Index* row_starts;     // [classes + 1]: x is sorted by class
+  const Index* basis_starts;   // the same for z, or null
+  const Index* classes;        // [pairs, 2]
+  const Index* weight_starts;  // [pairs + 1]: of each pair's w among a candidate's weights
+};
+
+// An object in Python, whose methods take a vector and return one. Only the thread that runs the
+// operation may call them, and what they raise is thrown.
+struct Callbacks {
+  void* object;
+  void (*call)(void* object, const char* method, const double* in, Index in_size, double* out,
+               Index out_size);
+};
+
+// Solves one pair, whose phi is left to `Passes` of vcfast/_core/solver/passes.py.
+template <class T>
+struct SolveLargePair {
+  PrimalBatch batch;
+  Callbacks passes;
+  Index first_rows;  // the first class's rows come first
+  bool has_basis;
+  bool is_wide;  // too wide for a Hessian, so that only its diagonal is estimated; needs R = I
 };
 
 // For each row of squared distances, the `count` least, in rising order; of equals, the first.
@@ -444,29 +509,6 @@ struct Interpolate {
   double* values;  // [count], which are replaced
 };
 
-// Rows of kernel values, and the classifier that scores any one pair of classes from them.
-template <class T>
-struct Scoring {
-  Matrix<const T> values;  // [rows, support vectors]
-  Index classes;
-  const Index* starts;  // these two are as in Shapley
-  const double* multipliers;
-  const double* offsets;  // [classes, classes]: the constant in the score of one against another
-};
-
-// For each row, the class that wins all of its pairs, or -1 if none does.
-template <class T>
-struct Knockout : Scoring<T> {
-  Index* winners;
-};
-
-// Each row's score for its own class against every class, which is 0 against itself.
-template <class T>
-struct OwnScores : Scoring<T> {
-  const Index* codes;
-  double* out;  // [rows, classes]
-};
-
 // For each candidate, minimises the sum over rows of -targets . log softmax(biases - slope
 // margins), plus penalty |biases|^2 / 2. All is in float64, whatever T is.
 template <class T>
@@ -505,11 +547,10 @@ struct LearnScales {
   X(Gram) X(ApplyProfile) X(Product) X(PreciseProduct) X(CombineRows) X(MultiplyRows) X(Gradient) \
   X(LinearGradient) X(Objective) X(CheckGram) X(Submatrix) X(SolveExact) X(SolveAdam) X(TakeGap) \
   X(SelectWorkingSet) X(SolveWorkingSet) X(Span) X(Margins) X(GroupRows) X(UngroupGradient) \
-  X(LossValue) X(GramGradient) X(LossStep) X(Shapley)
+  X(LossValue) X(GramGradient) X(LossStep) X(Predict) X(Shapley)
 #define VCFAST_FOR_EACH_OPERATION(X) \
   VCFAST_FOR_EACH_DEVICE_OPERATION(X) X(RoundEntries) X(CombineRounded) X(Nearest) X(Quantiles) \
-  X(Straightest) X(SolvePrimal) X(Interpolate) X(Knockout) X(OwnScores) X(Calibrate) \
-  X(LearnScales)
+  X(Straightest) X(Interpolate) X(Calibrate) X(LearnScales) X(SolveSmallPairs) X(SolveLargePair)
 // clang-format on
 
 #define VCFAST_BOTH_TYPES(Name) , Name<float>, Name<double>

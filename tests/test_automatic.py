@@ -19,9 +19,11 @@ from tests import reference
 from tests.helpers import real_devices
 from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, Laplacian
 from vcfast._core import native
-from vcfast._sklearn.columns import proposals
+from vcfast._sklearn.columns.proposals import learned
 from vcfast._sklearn.columns.ranks import Ranks
 from vcfast._sklearn.data.rows import dense
+from vcfast._sklearn.data.validation import prepare
+from vcfast._sklearn.grouping.splitter import Splitter
 
 pytestmark = pytest.mark.heavy
 
@@ -103,20 +105,24 @@ def test_learning_does_not_flatter_the_score_on_wide_noise(options):
         {"cv": PredefinedSplit(np.arange(400) % 4 // 3 - 1)},
     ],
 )
-def test_no_row_or_group_that_shapes_scales_judges_them(monkeypatch, options):
-    shaping, found, learn, learned = [], [], proposals.learn_scales, proposals.learned
-    monkeypatch.setattr(
-        proposals, "learn_scales", lambda ds, f: shaping.extend(d.index for d in ds) or learn(ds, f)
-    )
-    monkeypatch.setattr(
-        "vcfast._sklearn.search.automatic.learned", lambda *a: found.extend(learned(*a)) or found
-    )
-    groups = options.get("groups")
-    KernelSelector(cv=options.get("cv")).fit(*hidden_signal(400), groups=groups)
+def test_no_row_or_group_that_shapes_scales_scores_them(options):
+    data, groups = prepare(KernelSelector(), *hidden_signal(400), None), options.get("groups")
     sources = np.arange(400) if groups is None else groups
-    for rows, (_, is_judged) in zip(shaping, found[0].cross_fits, strict=True):
-        assert is_judged.sum() >= 100
-        assert not set(sources[rows]) & set(sources[is_judged])
+    splitter = Splitter.of_users(data, options.get("cv"), groups) if options else Splitter(sources)
+    halves = splitter.halves(data)
+    cross_fits = learned(data, Gaussian(1.0), None, halves)[0].cross_fits
+    for (_, shaping), (_, is_scored) in zip(halves, cross_fits, strict=True):
+        assert is_scored.sum() >= 100
+        assert not set(sources[data.index[shaping]]) & set(sources[is_scored])
+
+
+def test_scales_are_not_learned_from_the_future():
+    data = prepare(KernelSelector(), *hidden_signal(900), None)
+    halves = Splitter.of_users(data, TimeSeriesSplit(), None).halves(data)
+    assert len(halves) == 2
+    for scored, shaping in halves:
+        is_tested = data.index >= 150  # the first 150 never are
+        assert data.index[shaping].max() < data.index[scored & is_tested].min()
 
 
 def test_the_classifier_is_an_ordinary_one_on_scaled_columns():
@@ -145,7 +151,7 @@ def as_the_kernel_sees(X, model):
 
 @given(arrays(float, (70, 3), elements=st.floats(-1e6, 1e6, width=32)))
 def test_ranks_are_an_interpolation_that_keeps_order_and_zeros(X):
-    ranks = Ranks.among(X[:50])
+    ranks = Ranks.fit(X[:50])
     found, tol = ranks(X), 1e-9 * np.ptp(X)
     for x, own, column in zip(X.T, ranks.knots, found.T, strict=True):
         np.testing.assert_allclose(column, np.interp(x, *own), atol=tol)
@@ -157,7 +163,7 @@ def test_ranks_by_hand():
     """The mid-ranks are 1/8, 3/8, 5/8 and 7/8, so the steps are equal."""
     column = np.array([[0.0], [1], [10], [1000]])
     expected = np.arange(4) * column.std() / np.arange(4).std()
-    np.testing.assert_allclose(Ranks.among(column)(column)[:, 0], expected)
+    np.testing.assert_allclose(Ranks.fit(column)(column)[:, 0], expected)
 
 
 @real_devices
@@ -216,11 +222,11 @@ def test_ranks_keep_a_flag_that_their_sample_lacks(set_constants, store):
 
 def test_ranks_do_not_depend_on_the_unit():
     X, normal = skewed(300)[0], hidden_signal(300)[0] + 1e9
-    assert not Ranks.among(normal).reshape_a_column_of(normal)
+    assert not Ranks.fit(normal).is_any_column_skewed(normal)
     for unit in (1e-200, 1e200):
-        ranks = Ranks.among(X * unit)
-        assert ranks.reshape_a_column_of(X * unit)
-        np.testing.assert_allclose(ranks.knots / unit, Ranks.among(X).knots, atol=1e-9)
+        ranks = Ranks.fit(X * unit)
+        assert ranks.is_any_column_skewed(X * unit)
+        np.testing.assert_allclose(ranks.knots / unit, Ranks.fit(X).knots, atol=1e-9)
 
 
 def test_sparse_rows_give_the_same_choice():

@@ -128,7 +128,7 @@ def test_precomputed_must_be_positive_semi_definite(backend, function, matrix):
 )
 def test_the_solve_meets_what_minors_do_not_show(backend, monkeypatch, solver, labels, limit):
     monkeypatch.setattr("vcfast._core.solver.routes._WORKING_SET_ROWS", limit)
-    monkeypatch.setattr("vcfast._core.solver.settings.DEFAULT_MEMORY", limit)
+    monkeypatch.setattr(SoftmaxAdam, "memory", limit)
     matrix = torch.tensor([[1, -0.9, 0.9], [-0.9, 1, 0.9], [0.9, 0.9, 1]], device=backend)
     with pytest.raises(ValueError, match="positive semi-definite"):
         vcfast.hull_distance(matrix, labels, kernel=Precomputed(), solver=solver)

@@ -20,11 +20,12 @@ from sklearn.metrics import log_loss
 from tests import reference
 from tests.helpers import every_kernel, noisy_table
 from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, Linear, Polynomial, SoftmaxAdam
-from vcfast._core.matrix import factors
-from vcfast._core.solver import narrow_pairs, primal
+from vcfast._core.solver import Budget, Program, primal
+from vcfast._core.solver.primal_memory import bytes_needed
+from vcfast._core.workers import Workers
 from vcfast._sklearn.data.validation import prepare
-from vcfast._sklearn.model import fitting
 from vcfast._sklearn.model.planner import Planner
+from vcfast._sklearn.model.primal import Primal
 
 TIGHT = Exact(1e-10)
 
@@ -34,7 +35,7 @@ def spanned_features(kernel, X, basis):
     X, basis = torch.tensor(X).double(), torch.tensor(basis).double()
     centring = torch.eye(len(basis)).double() - 1 / len(basis)
     lengths, axes = torch.linalg.eigh(centring @ reference.gram(kernel, basis) @ centring)
-    lengths += factors.JITTER[torch.float64] * lengths.mean()
+    lengths += primal.JITTER[torch.float64] * lengths.mean()
     return (reference.gram(kernel, X, basis) @ centring @ axes / lengths.sqrt()).numpy()
 
 
@@ -85,20 +86,21 @@ def test_it_is_the_squared_hinge_on_the_basis(backend, kernel, classes):
 
 
 @given(st.integers(0, 2**16), st.sampled_from([0.1, 3, 1000]), st.sampled_from([0, 1, 2, 4, None]))
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_the_gap_is_true(seed, C, max_iter):
-    random, kernel, solved = np.random.default_rng(seed), Gaussian(0.3), []
+def test_the_duality_gap_is_true(seed, C, max_iter):
+    random, kernel = np.random.default_rng(seed), Gaussian(0.3)
     X, y = random.normal(size=(60, 3)), np.arange(60) % 2
     X[:, 0] += y * random.uniform(0, 4)
-    solve = fitting._solve
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fitting, "_solve", lambda *a: solved.append(solve(*a)) or solved[0])
-        model = HullClassifier(kernel, C, solver=Exact(max_iter=max_iter), max_basis=12).fit(X, y)
-    value, gap = solved[0].values.item(), solved[0].gaps.item()
+    data = prepare(HullClassifier(), X, y, None)
+    basis = data.subset(12)
+    problem = Primal(data, basis, kernel, Workers(None)).problem(
+        kernel, np.full((1, 60), C, float), Exact(max_iter=max_iter)
+    )
+    solved = problem.solve(Program.HULLS)
+    value, gap = solved.values.item(), solved.gaps.item()
     if max_iter == 0:
         assert gap > 1e-4 * value
         return
-    features = torch.tensor(spanned_features(kernel, X, model.support_vectors_))
+    features = torch.tensor(spanned_features(kernel, X, X[basis.index]))
     truth = reference.distance_sq(
         reference.with_ridge(features @ features.T, 1 / C), torch.tensor(y)
     )
@@ -111,14 +113,13 @@ def test_running_out_of_passes_warns():
         HullClassifier(C=100, solver=Exact(max_iter=1), max_basis=50).fit(*noisy_table(300))
 
 
-def test_a_sampled_hessian_and_blocks_that_are_not_kept_change_nothing(monkeypatch):
+def test_blocks_that_do_not_fit_the_budget_change_nothing(set_constants):
     X, y = noisy_table(3000)
-    model = HullClassifier(C=4, solver=TIGHT, max_basis=40)
-    expected = model.fit(X, y).decision_function(X)
-    monkeypatch.setattr("vcfast._core.solver.curvature._FREE_WORK", 0)
-    monkeypatch.setattr("vcfast._core.solver.primal.room_for_blocks", lambda *_: 200_000)
-    monkeypatch.setattr(factors, "_BLOCK_VALUES", 5000)
-    np.testing.assert_allclose(model.fit(X, y).decision_function(X), expected, atol=1e-4)
+    expected = HullClassifier(C=4, solver=TIGHT, max_basis=40).fit(X, y).decision_function(X)
+    set_constants(_BLOCK_VALUES=5000)
+    solver = Exact(1e-10, memory=bytes_needed(3000, 40, has_basis=True) + 200_000)
+    found = HullClassifier(C=4, solver=solver, max_basis=40).fit(X, y).decision_function(X)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian", "linear"])
@@ -265,32 +266,31 @@ def test_overflow_is_an_error(kernel):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("kernel", "C"), [(Gaussian(0.1), 1), (Gaussian(1), 3000), (Linear(), 50)])
-def test_narrow_pairs_solved_together_equal_those_solved_in_turn(
-    kernel, C, dtype, monkeypatch, set_constants
+def test_small_pairs_solved_together_equal_those_solved_in_turn(
+    small_is_large, set_constants, kernel, C, dtype
 ):
-    set_constants(EXACT_ROWS=100)
-    set_constants(EXACT_PAIR_ROWS=100)
     random, y = np.random.default_rng(0), np.arange(6).repeat([900, 400, 200, 60, 5, 1])
     X = (2 * random.normal(size=(6, 4))[y] + random.normal(size=(len(y), 4))).astype(dtype)
-    model = HullClassifier(kernel, C, solver=TIGHT, max_basis="auto" if kernel == Linear() else 60)
 
-    def scores(widest, room=None):
-        monkeypatch.setattr(narrow_pairs, "_WIDEST", widest)
-        if room:  # a few classes are then read at a time
-            monkeypatch.setattr(primal, "room_for_blocks", lambda *_: room)
-        blocks = model.fit(X, y, 1 + y % 3)._model.scores(X, None)
-        return np.hstack([block for *_, block in blocks])
+    def scores(widest, memory=2**31):
+        set_constants(_WIDEST=widest)
+        options = {
+            "solver": Exact(1e-10, memory=memory),
+            "max_basis": "auto" if kernel == Linear() else 60,
+        }
+        model = HullClassifier(kernel, C, **options).fit(X, y, 1 + y % 3)
+        return np.vstack([scores for _, scores in model._model.scores(X, None)])
 
-    in_turn = scores(0)
-    for found in (scores(1000), scores(15), scores(1000, room=2**20)):
+    in_turn, for_a_few_classes = scores(0), bytes_needed(len(y), 60, has_basis=True) + 2**20
+    for found in (scores(1000), scores(15), scores(1000, for_a_few_classes)):
         np.testing.assert_allclose(found, in_turn, atol=2e-3 * abs(in_turn).max())
 
 
-def test_folds_on_a_basis_score_alike_together_and_in_turn(monkeypatch):
+def test_folds_on_a_basis_score_alike_together_and_in_turn(set_constants):
     X, y = noisy_table(900, 5)
     selector = KernelSelector([Gaussian(0.1)], [0.3, 3, 30], max_basis=50, search="grid", cv=3)
     together = selector.fit(X, y).best_score_, np.nanmin(selector.results_["criterion"])
-    monkeypatch.setattr(narrow_pairs, "_WIDEST", 0)
+    set_constants(_WIDEST=0)
     in_turn = selector.fit(X, y).best_score_, np.nanmin(selector.results_["criterion"])
     assert together == pytest.approx(in_turn, abs=0.005)
 
@@ -299,7 +299,7 @@ def test_a_long_tail_of_classes_stays_exact_where_a_basis_would_take_longer(monk
     def is_primal(sizes):
         y = np.arange(len(sizes)).repeat(sizes)
         data = prepare(HullClassifier(), np.zeros((len(y), 1)), y, None)
-        return Planner("auto", Exact()).is_primal(data, Gaussian(1), 1)
+        return Planner("auto", Exact(), Budget(2**31, data.device)).is_primal(data, Gaussian(1), 1)
 
     monkeypatch.setattr(Planner, "_pilot", lambda *_: SimpleNamespace(exact_work=lambda: 8e9))
     assert not is_primal(12000 // np.arange(1, 201))

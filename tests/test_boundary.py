@@ -22,8 +22,8 @@ CPU = torch.device("cpu")
 OPERATIONS = """Gram ApplyProfile Product PreciseProduct CombineRows Gradient Objective CheckGram
 MultiplyRows Submatrix SolveExact SolveAdam TakeGap SelectWorkingSet SolveWorkingSet Span GroupRows
 UngroupGradient LossValue GramGradient LinearGradient LossStep Margins Calibrate
-LearnScales Knockout OwnScores Shapley RoundEntries CombineRounded Nearest Straightest SolvePrimal
-Interpolate Quantiles""".split()  # noqa: SIM905
+LearnScales Predict Shapley RoundEntries CombineRounded Nearest Straightest
+Interpolate Quantiles SolveSmallPairs SolveLargePair""".split()  # noqa: SIM905
 GROUPS = {"kernel", "batch", "classes", "problem", "working_set", "x", "z"}
 
 
@@ -44,7 +44,8 @@ def sound_calls():
 
     def record(operation, dtype, **arguments):
         named = {name: snapshot(name, value) for name, value in arguments.items()}
-        calls.setdefault(operation, {}).setdefault(str(type(named.get("x"))), (dtype, named))
+        variant = type(named.get("x")), type(named.get("rivals")), type(named.get("winners"))
+        calls.setdefault(operation, {}).setdefault(variant, (dtype, named))
         queue.run(operation, dtype, **arguments)
 
     torch.manual_seed(0)

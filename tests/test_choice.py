@@ -17,7 +17,6 @@ from sklearn.model_selection import train_test_split
 from tests.helpers import blobs, noisy_table
 from tests.test_automatic import hidden_signal, skewed
 from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, Linear
-from vcfast._sklearn.model import memory
 
 pytestmark = pytest.mark.heavy
 
@@ -77,7 +76,7 @@ def test_a_clone_finds_nearly_the_same_probabilities(classes):
 
 @pytest.mark.filterwarnings("ignore:the chosen model never predicts")
 def test_probabilities_of_a_rare_class_are_as_good_as_by_their_own_metric():
-    gaps = []
+    aucs = []
     for seed in range(12):  # the AUC of one varies by 0.03
         random = np.random.default_rng(seed)
         y = random.random(9000) < 0.05
@@ -88,8 +87,8 @@ def test_probabilities_of_a_rare_class_are_as_good_as_by_their_own_metric():
             .predict_proba(X[1000:])
             for scoring in (None, "neg_log_loss")
         )
-        gaps.append([roc_auc_score(y[1000:], found[:, 1]) for found in (bare, named)])
-    bare, named = np.mean(gaps, 0)
+        aucs.append([roc_auc_score(y[1000:], found[:, 1]) for found in (bare, named)])
+    bare, named = np.mean(aucs, 0)
     assert bare > max(named - 0.01, 0.73)  # the best possible is 0.78
 
 
@@ -162,17 +161,17 @@ def test_all_candidates_of_a_stage_are_judged_on_the_same_rows(options):
 
 
 @pytest.mark.parametrize("options", [{}, {"cv": 3}], ids=str)
-def test_free_memory_and_jobs_change_nothing(monkeypatch, options):
+def test_free_memory_and_jobs_change_nothing(set_constants, options):
     # A solve then takes several calls, as a large one does.
-    monkeypatch.setattr("vcfast._core.solver.stored._ENTRIES_PER_CALL", 2_000_000)
+    set_constants(_ENTRIES_PER_CALL=2_000_000)
     X, y = skewed(1200)
     selector = KernelSelector(refit=False, **options)
     expected = clone(selector).fit(X, y)
     with parallel_config("threading"):
         assert_same_results(clone(selector).set_params(n_jobs=3).fit(X, y), expected)
-    monkeypatch.setattr(memory, "free_bytes", lambda: 3 * 4 * 1200**2)
+    set_constants(free_bytes=lambda: 3 * 4 * 1200**2)
     assert_same_results(selector.fit(X, y), expected)
-    monkeypatch.setattr(memory, "free_bytes", lambda: 4 * 1200**2)
+    set_constants(free_bytes=lambda: 4 * 1200**2)
     with pytest.raises(MemoryError, match=r"smaller Exact\(memory=\.\.\.\) searches on fewer rows"):
         selector.fit(X, y)
     assert selector.set_params(solver=Exact(memory=4 * 1200**2)).fit(X, y).best_score_ > 0.85

@@ -167,9 +167,13 @@ def test_a_failed_fit_changes_nothing(wine, estimator):
 @pytest.mark.parametrize("part", [np.s_[:-1], np.s_[..., :-1]], ids=["rows", "columns"])
 def test_a_shortened_array_is_an_error(wine, name, part):
     model = HullClassifier().fit(*wine)
-    setattr(model, name, getattr(model, name)[part])
-    with pytest.raises(ValueError, match="the fitted state is damaged"):
+
+    def shorten_and_predict():
+        setattr(model, name, getattr(model, name)[part])
         pickle.loads(pickle.dumps(model)).predict(wine[0])
+
+    with pytest.raises(ValueError, match="the fitted state is damaged"):
+        shorten_and_predict()
 
 
 @pytest.mark.parametrize("rows_each", [1, 3, 12])

@@ -158,7 +158,7 @@ def test_importances_ignore_units_and_serve_feature_selection():
 def test_other_kernels_and_older_models_are_refused(set_constants):
     X, y = coarse()
     stored = pickle.loads((Path(__file__).parent / "stored" / "0.4.0.pickle").read_bytes())
-    set_constants(MOST_EXPLAINED_VALUES=10)
+    set_constants(_MOST_EXPLAINED_VALUES=10)
     for model, rows, message in [
         (HullClassifier("poly").fit(X, y), X, "Gaussian, Laplacian or linear kernel, not Poly"),
         (HullClassifier("precomputed").fit(X @ X.T, y), X @ X.T, "not Precomputed"),

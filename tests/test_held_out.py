@@ -29,13 +29,7 @@ from sklearn.preprocessing import StandardScaler
 
 from tests.helpers import noisy_table
 from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, Precomputed
-from vcfast._sklearn.evaluation.criterion import StoredCriterion
-from vcfast._sklearn.evaluation.named_metrics import (
-    OF_ANY_CLASSES,
-    OF_THE_SECOND_CLASS,
-    Truth,
-    named_metric,
-)
+from vcfast._sklearn.evaluation.named_metrics import Truth, named_metric
 
 TIGHT = Exact(1e-9)
 KERNEL = Gaussian(0.1)
@@ -161,7 +155,9 @@ class Answering(ClassifierMixin, BaseEstimator):
         return X[:, 1]
 
 
-@pytest.mark.parametrize("name", [*OF_ANY_CLASSES, *OF_THE_SECOND_CLASS])
+@pytest.mark.parametrize(
+    "name", ["balanced_accuracy", "f1", "f1_macro", "neg_log_loss", "roc_auc", "average_precision"]
+)
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_named_metrics_are_scikit_learns(name):
     compared = 0
@@ -187,7 +183,7 @@ def test_the_named_metrics_are_scikit_learns(name):
 
 @pytest.mark.parametrize("cv", [None, 3])
 @pytest.mark.parametrize("name", ["f1_macro", "neg_log_loss", "roc_auc_ovr"])
-def test_a_name_and_its_scorer_rank_alike_from_stored_matrices_or_models(name, cv, monkeypatch):
+def test_a_name_and_its_scorer_rank_alike_from_stored_matrices_or_models(name, cv, set_constants):
     X, y = noisy_table(200, 4)
     options = {
         "kernels": [Gaussian(0.05), Gaussian(0.4)],
@@ -196,7 +192,7 @@ def test_a_name_and_its_scorer_rank_alike_from_stored_matrices_or_models(name, c
         "cv": cv,
     }
     named = KernelSelector(scoring=name, **options).fit(X, y)
-    monkeypatch.setattr(StoredCriterion, "pair_scores", lambda *_: [None] * 4)
+    set_constants(VALUES_PER_BLOCK=1000)  # too few to keep the scores of all pairs
     called = KernelSelector(scoring=get_scorer(name), **options).fit(X, y)
     np.testing.assert_allclose(named.results_["score"], called.results_["score"], atol=1e-6)
 

@@ -52,8 +52,7 @@ ROUTES = {
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("route", ROUTES)
 def test_every_row_has_them_and_none_has_seen_itself(route, classes, set_constants):
-    set_constants(ROWS_TO_COMPARE=200)
-    set_constants(ROWS_TO_CALIBRATE=200)
+    set_constants(_ROWS_TO_COMPARE=200, _ROWS_TO_CALIBRATE=200)
     (X, y), test = sample(900, classes), sample(6000, classes, seed=1)
     model = ROUTES[route].set_params(probability=True).fit(X, y)
     found = model.held_out_proba_
@@ -91,8 +90,7 @@ def patients(count, seed):
     return random.normal(X[patient], 0.05), y[patient], patient
 
 
-def test_sets_follow_groups(set_constants):
-    set_constants(FIRST_ROWS=600)
+def test_sets_follow_groups():
     (X, y, groups), (new, truth, _) = patients(300, 0), patients(2000, 1)
     model = KernelSelector(probability=True).fit(X, y, groups=groups)
     assert model.predict_set(new)[np.arange(len(new)), truth].mean() == pytest.approx(0.9, abs=0.04)

@@ -3,7 +3,6 @@
 import os
 import signal
 import tracemalloc
-from types import SimpleNamespace
 
 import joblib
 import numpy as np
@@ -17,11 +16,9 @@ from sklearn.model_selection import KFold, cross_val_score
 
 from tests.helpers import noisy_table, real_devices
 from vcfast import Exact, Gaussian, HullClassifier, KernelSelector
-from vcfast._core import memory as _memory
-from vcfast._core import native
-from vcfast._core.solver import passes
+from vcfast._core import memory, native
+from vcfast._core.solver import Budget, passes
 from vcfast._sklearn.data import rows
-from vcfast._sklearn.model import memory
 
 pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("small_is_large")]
 
@@ -81,7 +78,7 @@ def test_a_class_that_a_fold_lacks_is_never_predicted_there():
 
 
 def test_very_many_groups_are_bundled(set_constants):
-    set_constants(MOST_GROUPS=20)
+    set_constants(_MOST_GROUPS=20)
     X, y = checkerboard(200)
     copied = np.arange(1000) % 200
     selector = KernelSelector([Gaussian(1e4)], [100], max_basis=None)
@@ -121,10 +118,8 @@ def test_a_mapped_file_is_never_copied_whole(
     np.save(tmp_path / "X.npy", X)
     mapped, fetched, on_host = np.load(tmp_path / "X.npy", mmap_mode="r"), [], rows.Rows.on_host
     set_constants(VALUES_PER_BLOCK=20_000, _BLOCK_VALUES=20_000)
-    set_constants(SCORES_PER_BLOCK=50_000)
-    set_constants(PILOT_ROWS=500)
-    monkeypatch.setattr("vcfast._core.solver.curvature._ROWS_AT_ONCE", 200)
-    monkeypatch.setattr("vcfast._core.solver.primal.room_for_blocks", lambda *_: 0)
+    set_constants(SCORES_PER_BLOCK=50_000, PILOT_ROWS=500, _PRODUCT_ROWS=200)
+    monkeypatch.setattr("vcfast._core.solver.primal.spare_bytes", lambda *_, **__: 0)
     selector = KernelSelector(kernels, probability=True)
     expected = clone(selector).fit(X.astype(np.result_type(dtype, 1.0)), y).predict_proba(X[:50])
     monkeypatch.setattr(rows.Rows, "on_host", lambda r: fetched.append(len(r)) or on_host(r))
@@ -137,20 +132,22 @@ def test_a_mapped_file_is_never_copied_whole(
     assert np.array_equal(selector.predict_proba(X[:50]), expected)
 
 
-def test_kept_blocks_stay_within_the_budget(monkeypatch):
-    rooms, start = [], passes._Blocks.__init__
-    monkeypatch.setattr(passes._Blocks, "__init__", lambda s, *a: rooms.append(s) or start(s, *a))
-    monkeypatch.setattr("vcfast._core.matrix.factors._BLOCK_VALUES", 20_000)
+def test_kept_blocks_stay_within_the_budget(monkeypatch, set_constants):
+    caches, start = [], passes._BlockCache.__init__
+    monkeypatch.setattr(
+        passes._BlockCache, "__init__", lambda s, *a: caches.append(s) or start(s, *a)
+    )
+    set_constants(_BLOCK_VALUES=20_000)
     HullClassifier(solver=Exact(memory=2**26 + 2**23), max_basis=200).fit(*noisy_table(8000))
-    assert 2**21 < sum(block.nbytes for block in rooms[0].kept.values()) < 2**23 - 6 * 8 * 200**2
+    assert 2**21 < sum(block.nbytes for block in caches[0].kept.values()) < 2**23 - 6 * 8 * 200**2
 
 
 @pytest.mark.parametrize("estimator", [HullClassifier, KernelSelector])
 def test_a_fit_beyond_the_budget_is_refused_at_once(monkeypatch, set_constants, estimator):
     X, y = noisy_table(1000)
     small = Exact(memory=2**20)
-    assert estimator(solver=small).fit(X, y).exact_  # which is bearable at this size
-    set_constants(BEARABLE_ROWS=999)
+    assert estimator(solver=small).fit(X, y).exact_  # which is affordable at this size
+    set_constants(AFFORDABLE_ROWS=999)
     monkeypatch.setattr("vcfast._core.solver.Problem.solve", None)
     for max_basis, needed in (("auto", 64), (900, 102)):
         with pytest.raises(MemoryError, match=f"needs {needed} MiB.*budget is 1 MiB"):
@@ -164,22 +161,23 @@ def test_only_one_pairs_basis_counts_against_the_budget():
 
 @pytest.mark.parametrize("estimator", [HullClassifier, KernelSelector])
 @pytest.mark.parametrize(("free", "max_basis"), [(2**25, 100), (2**16, None)])
-def test_a_fit_beyond_the_container_is_refused_at_once(monkeypatch, estimator, free, max_basis):
-    monkeypatch.setattr(memory, "free_bytes", lambda: free)
+def test_a_fit_beyond_the_container_is_refused_at_once(
+    monkeypatch, set_constants, estimator, free, max_basis
+):
+    set_constants(free_bytes=lambda: free)
     monkeypatch.setattr("vcfast._core.solver.Problem.solve", None)
     with pytest.raises(MemoryError, match=r"needs \d+ MiB more memory.*machine or container"):
         estimator(max_basis=max_basis).fit(*noisy_table(1000))
 
 
-def test_the_budget_shrinks_to_what_is_free(monkeypatch):
-    monkeypatch.setattr(memory, "free_bytes", lambda: 10**9)
-    on_host, on_card = (SimpleNamespace(device=torch.device(kind)) for kind in ("cpu", "cuda"))
-    assert memory.within_free_memory(Exact(), on_host).memory == 7 * 10**8
-    assert memory.within_free_memory(Exact(memory=10**6), on_host).memory == 10**6
+def test_the_budget_shrinks_to_what_is_free(monkeypatch, set_constants):
+    set_constants(free_bytes=lambda: 10**9)
+    assert Budget(2**31, torch.device("cpu")).usable() == 7 * 10**8
+    assert Budget(10**6, torch.device("cpu")).usable() == 10**6
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (6 * 10**7, 10**10))
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 5 * 10**7)
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 10**7)
-    assert memory.within_free_memory(Exact(), on_card).memory == 7 * 10**7
+    assert Budget(2**31, torch.device("cuda")).usable() == 7 * 10**7
 
 
 def test_container_limits_of_both_versions(tmp_path):
@@ -192,16 +190,16 @@ def test_container_limits_of_both_versions(tmp_path):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert list(_memory._container_limits(tmp_path / "cgroup", tmp_path)) == [3000, 2000]
-    assert list(_memory._container_limits(tmp_path / "none", tmp_path)) == []
+    assert list(memory._container_limits(tmp_path / "cgroup", tmp_path)) == [3000, 2000]
+    assert list(memory._container_limits(tmp_path / "none", tmp_path)) == []
 
 
 @pytest.mark.parametrize(("max_basis", "shown"), [(60, "pair 1 of 1, gap"), (None, "gap")])
 def test_progress_goes_on_through_the_final_fit(monkeypatch, max_basis, shown):
     states = []
     monkeypatch.setattr("tqdm.auto.tqdm.set_postfix_str", lambda _, s, **__: states.append(s))
-    monkeypatch.setattr("vcfast._core.solver.routes._WORKING_SET_ROWS", 500)
-    KernelSelector(max_basis=max_basis, verbose=1).fit(*noisy_table(900))
+    solver = Exact(memory=2**31 if max_basis else 2**22)  # too little to store the exact matrix
+    KernelSelector(max_basis=max_basis, solver=solver, verbose=1).fit(*noisy_table(900))
     assert states[-1].startswith(f"final fit, {shown}")
 
 
@@ -237,7 +235,7 @@ def test_a_cluster_gets_the_rows_once_and_may_lose_a_worker(monkeypatch):
     model = HullClassifier(C=4, solver=Exact(1e-9), max_basis=80)
     expected, selector = clone(model).fit(X, y).decision_function(X), KernelSelector()
     chosen = clone(selector).fit(X, y).best_score_
-    sent, reduce, at, done = [], rows.Rows.__reduce__, passes.Passes.at, []
+    sent, reduce, probe, done = [], rows.Rows.__reduce__, passes.Passes.probe, []
     monkeypatch.setattr(rows.Rows, "__reduce__", lambda r: sent.append(len(r)) or reduce(r))
     cluster = {"n_workers": 2, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.Client(threads_per_worker=1, **cluster) as client:
@@ -245,13 +243,13 @@ def test_a_cluster_gets_the_rows_once_and_may_lose_a_worker(monkeypatch):
             assert selector.fit(X, y).best_score_ == pytest.approx(chosen, abs=0.003)
         processes = list(client.run(os.getpid).values())
 
-        def losing_a_worker(self, place):
+        def losing_a_worker(self, coefficients):
             done.append(len(sent))
             if len(done) == 3:
                 os.kill(processes[0], signal.SIGKILL)
-            return at(self, place)
+            return probe(self, coefficients)
 
-        monkeypatch.setattr(passes.Passes, "at", losing_a_worker)
+        monkeypatch.setattr(passes.Passes, "probe", losing_a_worker)
         sent.clear()
         with joblib.parallel_config(backend="dask"), distributed.get_task_stream(client) as stream:
             model.fit(X, y)
@@ -261,8 +259,8 @@ def test_a_cluster_gets_the_rows_once_and_may_lose_a_worker(monkeypatch):
     assert len(stream.data) > 2 * len(done) > 8
 
 
-def test_no_fold_starts_from_one_that_saw_its_test_rows(monkeypatch):
-    monkeypatch.setattr("vcfast._core.solver.primal._ROUGH_FALL", 0.3)  # so that a start would show
+def test_no_fold_starts_from_one_that_saw_its_test_rows(set_constants):
+    set_constants(_ROUGH_GAIN=0.3)  # so that a start would show
     X, y = sparse.random_array((1500, 20_000), density=0.001, rng=0), np.arange(1500) % 2
     assert KernelSelector("linear", [10], cv=5).fit(X, y).best_score_ < 0.56
 
@@ -271,7 +269,7 @@ def test_no_fold_starts_from_one_that_saw_its_test_rows(monkeypatch):
 @pytest.mark.parametrize("groups", [None, np.arange(1000) // 20])
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_scorers_meet_every_class_however_rare(set_constants, kernels, groups):
-    set_constants(ROWS_TO_COMPARE=1)
+    set_constants(_ROWS_TO_COMPARE=1)
     X, y = noisy_table(1000)
     y[:2], y[500] = 2, 3
     selector = KernelSelector(kernels, scoring="neg_log_loss").fit(X, y, groups=groups)

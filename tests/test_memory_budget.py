@@ -37,9 +37,8 @@ from vcfast import (
 )
 from vcfast._core import native
 from vcfast._core.matrix import FeatureMatrix
-from vcfast._core.solver.groups import class_groups
+from vcfast._core.solver.class_groups import class_groups
 from vcfast._core.solver.routes import Route
-from vcfast._core.solver.row_cache import RowCache
 
 SMALL = 2**16
 pytestmark = pytest.mark.heavy
@@ -101,7 +100,7 @@ def test_softmax_adam(backend, monkeypatch):
     x, labels = blobs(100, 3, device=backend)
     options = {"kernel": Gaussian(0.3), "ridge": 0.1, "solver": SoftmaxAdam(20, history=True)}
     stored = radius_margin(x, labels, **options)
-    monkeypatch.setattr("vcfast._core.solver.settings.DEFAULT_MEMORY", SMALL)
+    monkeypatch.setattr(SoftmaxAdam, "memory", SMALL)
     ours = radius_margin(x, labels, **options)
     for a, b in ((ours.ball, stored.ball), (ours.hulls, stored.hulls)):
         assert_near((a.history, a.weights, a.gap), (b.history, b.weights, b.gap), 1e-10)
@@ -165,7 +164,7 @@ def test_the_loss_keeps_to_the_budget(backend, largest_matrix, kernel, objective
 @given(st.lists(st.integers(1, 60), min_size=2, max_size=40), st.integers(2, 300))
 def test_groups_cover_each_pair_once(sizes, most_rows):
     def route_of(rows, n_classes):
-        return Route.STORED if rows <= most_rows or n_classes <= 2 else Route.CLASS_GROUPS
+        return Route.STORED if rows <= most_rows else Route.CACHED
 
     pairs = []
     for first, second in class_groups(sizes, route_of):
@@ -191,15 +190,15 @@ def test_groups_read_only_the_entries_of_their_pairs(form, least, monkeypatch):
     x = random.normal(size=(len(sizes), 50))[y] / 3 + random.normal(size=(len(y), 50))
     x = form(x * (random.random(x.shape) < 0.4))
     stored = HullClassifier(solver=Exact(1e-10)).fit(x, y)
-    rooms, block = [], FeatureMatrix.block
+    unread, block = [], FeatureMatrix.block
 
     def into_nan(matrix, out, unneeded):
-        rooms.append(block(matrix, out.fill_(np.nan), unneeded).isnan().sum())
+        unread.append(block(matrix, out.fill_(np.nan), unneeded).isnan().sum())
         return out
 
     monkeypatch.setattr(FeatureMatrix, "block", into_nan)
     ours = HullClassifier(solver=Exact(1e-10, memory=8 * 1100**2)).fit(x, y)
-    assert least < 90 or sum(rooms) > 0
+    assert least < 90 or sum(unread) > 0
     assert ours.multipliers_ == pytest.approx(stored.multipliers_, abs=1e-7)
 
 
@@ -241,15 +240,19 @@ def test_a_sentinel_in_the_first_row_changes_nothing(backend, dtype, kernel, mem
         pytest.param(Gaussian(0.3), 150, 1, False, id="on a line"),
     ],
 )
-def test_a_cache_in_16_bits_leaves_the_gap_true(kernel, C, columns, is_coarse, monkeypatch):
+def test_a_cache_in_16_bits_leaves_the_gap_true(
+    kernel, C, columns, is_coarse, monkeypatch, set_constants
+):
     torch.manual_seed(0)
-    x, rounded, round_ = torch.randn(3001, columns), [], RowCache._round
+    x, operations, run = torch.randn(3001, columns), set(), native.run
     y = 3 * x[:, 0] + torch.randn(3001) > 0
     x = x.round() if is_coarse else x
-    monkeypatch.setattr("vcfast._core.solver.row_cache._CHEAP_PASSES", 0)
-    monkeypatch.setattr(RowCache, "_round", lambda own: rounded.append(round_(own)))
+    set_constants(_CHEAP_PASSES=0)
+    monkeypatch.setattr(
+        native, "run", lambda name, *a, **k: operations.add(name) or run(name, *a, **k)
+    )
     found = vcfast.hull_distance(x, y, kernel=kernel, ridge=1 / C, solver=Exact(memory=2**22))
-    assert rounded
+    assert "CombineRounded" in operations
     matrix = reference.with_ridge(reference.gram(kernel, x.double()), 1 / C)
     weights, signs = found.weights.double(), 1 - 2 * y.double()
     gradient = signs * (matrix @ (signs * weights))

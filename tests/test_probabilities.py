@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import torch
 from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, logsumexp
@@ -11,12 +10,9 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from tests.helpers import blobs, noisy_table
 from vcfast import Exact, Gaussian, HullClassifier, KernelSelector
-from vcfast._sklearn import thresholds as _thresholds
 from vcfast._sklearn.data.validation import prepare
-from vcfast._sklearn.evaluation.evaluator import leave_one_out
-from vcfast._sklearn.evaluation.held_out import FoldScores, HeldOut
+from vcfast._sklearn.evaluation.held_out import HeldOut
 from vcfast._sklearn.evaluation.log_loss import calibrate
-from vcfast._sklearn.model.pairs import pairs_among
 
 both = pytest.mark.parametrize(
     "model",
@@ -37,25 +33,22 @@ def logistic(rows, shift=0.0, seed=0):
 def test_the_calibration_is_the_least_log_loss(classes):
     random, n = np.random.default_rng(0), 300
     y = np.sort(random.integers(classes, size=n))
-    pairs = pairs_among(classes, torch.device("cpu"))
     merits = 0.6 * np.eye(classes)[y].T + random.normal(0, 0.4, (classes, n))
     merits[0] += 0.3
-    scores = merits[pairs.first.tolist()] - merits[pairs.second.tolist()]
-    scores = torch.tensor(scores + random.normal(0, 0.1, scores.shape))
-    table, smoothing = pairs.table(scores), 2 / (n + 2)
+    second, first = np.tril_indices(classes, -1)
+    table, smoothing = np.zeros((classes, classes, n)), 2 / (n + 2)
+    table[first, second] = merits[first] - merits[second] + random.normal(0, 0.1, (len(first), n))
+    table = table - table.swapaxes(0, 1)
     targets = (1 - smoothing) * np.eye(classes)[y].T + smoothing / classes
 
     def loss(point):
         slope, biases = point[0], point[1:]
         exponents = -(slope * table + biases[:, None, None] - biases[:, None])
-        penalty = (classes > 2) * _thresholds.BIAS_PENALTY * biases @ biases / 2
+        penalty = biases @ biases if classes > 2 else 0
         return penalty - (targets * log_softmax(-logsumexp(exponents, 1), 0)).sum()
 
     data = prepare(HullClassifier(), np.zeros((n, 1)), y, None)
-    held_out = HeldOut.of_folds(
-        data, [leave_one_out(data)], [FoldScores(pairs.margins(scores, y), None)]
-    )
-    found = calibrate(held_out).calibration
+    found = calibrate(HeldOut(data, np.arange(n), table[y, :, np.arange(n)].T, None, []))
     assert loss(np.r_[found.slope, found.biases]) < minimize(loss, np.ones(classes + 1)).fun + 0.02
 
 

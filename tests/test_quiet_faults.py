@@ -10,13 +10,12 @@ import pytest
 import torch
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.model_selection import LeaveOneGroupOut, LeaveOneOut, TimeSeriesSplit
+from sklearn.model_selection import LeaveOneGroupOut, LeaveOneOut
 
 import vcfast
 from tests.helpers import blobs, noisy_table
 from vcfast import Exact, Gaussian, HullClassifier, KernelSelector
-from vcfast._sklearn.columns import proposals
-from vcfast._sklearn.evaluation import evaluator
+from vcfast._core import native
 
 pytestmark = pytest.mark.heavy
 X_ALL, Y_ALL = noisy_table(2400)
@@ -76,9 +75,9 @@ def test_mixed_units_at_any_width(store):
 
 
 @pytest.mark.filterwarnings("ignore:many rows nearly repeat")
-@pytest.mark.parametrize("bearable", [1000, 10_000])
-def test_more_detail_than_a_basis_holds(small_is_large, set_constants, bearable):
-    set_constants(BEARABLE_ROWS=bearable)
+@pytest.mark.parametrize("affordable", [1000, 10_000])
+def test_more_detail_than_a_basis_holds(small_is_large, set_constants, affordable):
+    set_constants(AFFORDABLE_ROWS=affordable)
     random = np.random.default_rng(0)
     centres, labels = random.normal(size=(200, 10)), random.integers(2, size=200)
     train, test = random.integers(200, size=(2, 1500))
@@ -86,7 +85,7 @@ def test_more_detail_than_a_basis_holds(small_is_large, set_constants, bearable)
     selector = KernelSelector(probability=True).fit(rows, labels[train])
     for model in (selector, HullClassifier(**selector.best_params_).fit(rows, labels[train])):
         assert model.score(new, labels[test]) > 0.97
-        assert model.exact_ == (bearable > 1500)
+        assert model.exact_ == (affordable > 1500)
     assert np.median(selector.predict_proba(new).max(1)) > 0.95
 
 
@@ -109,25 +108,6 @@ def test_folds_of_one_class(scoring, least):
     selector.fit(X, y, groups=2 * (np.arange(400) % 4) + y)
     assert selector.score(X_TEST, Y_TEST) > least
     assert selector.best_score_ == pytest.approx(selector.score(X_TEST, Y_TEST), abs=0.07)
-
-
-def test_scales_are_not_learned_from_the_future(monkeypatch):
-    seen, judged, learn, propose = [], [], proposals.learn_scales, proposals.Proposal
-
-    def learn_scales(samples, family):
-        seen.extend(sample.index for sample in samples)
-        return learn(samples, family)
-
-    def proposal(name, columns, cross_fits=()):
-        judged.extend(mask for _, mask in cross_fits)
-        return propose(name, columns, cross_fits)
-
-    monkeypatch.setattr(proposals, "learn_scales", learn_scales)
-    monkeypatch.setattr(proposals, "Proposal", proposal)
-    KernelSelector(cv=TimeSeriesSplit()).fit(X_ALL[:900], Y_ALL[:900])
-    assert len(seen) == 2
-    for rows, mask in zip(seen, judged, strict=False):
-        assert rows.max() < 150 + mask[150:].argmax()  # the first 150 are never tested
 
 
 @contextmanager
@@ -172,9 +152,9 @@ def test_the_callers_settings_change_nothing(setting):
 
 
 def test_joblibs_configured_jobs_run_at_once(monkeypatch):
-    threads, solve = set(), evaluator._solve
+    threads, run = set(), native.run
     monkeypatch.setattr(
-        evaluator, "_solve", lambda *a: threads.add(threading.get_ident()) or solve(*a)
+        native, "run", lambda *a, **k: threads.add(threading.get_ident()) or run(*a, **k)
     )
     with joblib.parallel_config(n_jobs=4):
         KernelSelector("rbf").fit(X, y)
@@ -216,16 +196,23 @@ def test_a_measurement_is_not_taken_for_classes_in_silence(model, recwarn):
 
 
 def test_the_search_keeps_its_tables_within_the_budget(monkeypatch):
-    batches, solve, budget = [], evaluator.Trial.solve, 2**25
+    batches, run, budget = [], native.run, 2**25
 
-    def counted(trial, batch):
-        batches.append(batch.size * 8 * 100 * len(trial.stage.data))
-        return solve(trial, batch)
+    def counted(operation, like, **arguments):
+        if operation == "SolveExact":
+            batches.append(arguments["batch"].weights.nbytes)
+        run(operation, like, **arguments)
 
-    monkeypatch.setattr(evaluator.Trial, "solve", counted)
+    monkeypatch.setattr(native, "run", counted)
     rows, labels = blobs(1500, 8, classes=100)
     KernelSelector("rbf", solver=Exact(1e-2, memory=budget), refit=False).fit(rows, labels)
     assert 28 * max(batches) <= budget
+
+
+def test_a_budget_without_a_row_for_each_class_is_refused():
+    rows, labels = blobs(1200, 3, classes=400)
+    with pytest.raises(MemoryError, match="one row for each of 400 classes; raise Exact"):
+        KernelSelector(solver=Exact(memory=2**16)).fit(rows, labels)
 
 
 @pytest.mark.parametrize("estimator", [KernelSelector, HullClassifier])

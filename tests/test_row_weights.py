@@ -110,13 +110,15 @@ def test_a_stored_solve_equals_that_of_the_subset(backend, program, sizes, solve
 
 @every_program
 @pytest.mark.parametrize("route", ["cached", "float32 first", "class groups", "adam"])
-def test_a_large_solve_equals_that_of_the_subset(backend, set_constants, program, route):
+def test_a_large_solve_equals_that_of_the_subset(
+    backend, monkeypatch, set_constants, program, route
+):
     rows = Rows([60, 70, 50] if route == "class groups" else [90, 80], backend)
     remains, solver = rows.mask(0.7), Exact(1e-12, memory=2**16)
     if route == "float32 first":
         set_constants(_FLOAT32_FIRST_ROWS=64)
     if route == "adam":
-        set_constants(DEFAULT_MEMORY=2**16)
+        monkeypatch.setattr(SoftmaxAdam, "memory", 2**16)
         solver = SoftmaxAdam(12, 0.1)
     solution = rows.computed(remains, solver).solve(program)
     assert_solves_the_subset(solution, rows.copied(remains, solver).solve(program), remains, 1e-7)
@@ -125,10 +127,8 @@ def test_a_large_solve_equals_that_of_the_subset(backend, set_constants, program
 @pytest.mark.parametrize("is_stored", [True, False], ids=["stored", "cached"])
 @pytest.mark.parametrize("solver", [Exact(max_iter=0, memory=2**16), SoftmaxAdam(0)], ids=str)
 @pytest.mark.parametrize("unusable", [0, math.nan])
-def test_a_warm_start_is_scaled_or_else_replaced(
-    backend, set_constants, is_stored, solver, unusable
-):
-    set_constants(DEFAULT_MEMORY=2**16)
+def test_a_warm_start_is_scaled_or_else_replaced(backend, monkeypatch, is_stored, solver, unusable):
+    monkeypatch.setattr(SoftmaxAdam, "memory", 2**16)
     rows = Rows([90, 80], backend)
     remains, is_first = rows.mask(0.7), rows.labels == 0
     problem = rows.stored(remains[None], solver) if is_stored else rows.computed(remains, solver)
@@ -143,8 +143,8 @@ def test_a_warm_start_is_scaled_or_else_replaced(
 @pytest.mark.parametrize("is_stored", [True, False], ids=["stored", "cached"])
 @pytest.mark.parametrize("solver", [Exact(memory=2**16), SoftmaxAdam(5)], ids=["exact", "adam"])
 @pytest.mark.parametrize(("present", "score"), [([0], 1), ([1], -1), ([], 0)])
-def test_a_class_without_rows_loses(backend, set_constants, is_stored, solver, present, score):
-    set_constants(DEFAULT_MEMORY=2**16)
+def test_a_class_without_rows_loses(backend, monkeypatch, is_stored, solver, present, score):
+    monkeypatch.setattr(SoftmaxAdam, "memory", 2**16)
     rows = Rows([90, 80], backend)
     remains = torch.isin(rows.labels, rows.labels.new_tensor(present))
     stored = rows.stored(remains[None], solver)
@@ -155,7 +155,7 @@ def test_a_class_without_rows_loses(backend, set_constants, is_stored, solver, p
     assert hulls.weights.shape == (1, 2, 170)
     assert not hulls.weights.any()
 
-    planes = Hyperplanes.of(hulls, rows.classes.slots_of_weights())
+    planes = Hyperplanes.of(hulls, rows.classes.pair_indices())
     assert planes.offsets.item() == score
     assert not planes.multipliers.any()
     for spans in (None, spans_sq(stored, hulls, 170)):
@@ -190,3 +190,13 @@ def test_rows_that_are_left_out_get_out_of_fold_margins(backend):
     signs = 1 - 2 * rows.labels[~remains]
     assert_near(found.margins[0].sum(0)[~remains], signs * scores, 1e-7)
     assert not found.shifts[..., ~remains].any()
+
+
+def test_a_far_row_that_is_left_out_costs_no_digits(backend):
+    near = torch.tensor([0.1, 1.3, 2.9, 4.2, 6.7, 7.1], dtype=torch.float64, device=backend)
+    x = torch.stack([near + 1e6, near], 1).flatten()  # each class starts with a far row
+    matrix, classes = -(x[:, None] - x).square() / 2, Classes.of_sizes([2] * 6, x.device)
+    ridges = torch.where(x > 100, math.inf, torch.zeros_like(x))[None]
+    found = Problem(MatrixStack(matrix[None]), classes, ridges, Exact()).solve(Program.HULLS)
+    second, first = torch.tril_indices(6, 6, -1, device=backend)
+    assert_near(found.values[0], (near[first] - near[second]).square(), 1e-12)

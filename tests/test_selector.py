@@ -33,10 +33,7 @@ from vcfast import (
     pairwise_hull_distances,
     radius_margin,
 )
-from vcfast._core import native
-from vcfast._sklearn.data.dataset import Dataset
 from vcfast._sklearn.data.validation import prepare
-from vcfast._sklearn.evaluation.criterion import StoredCriterion
 
 pytestmark = pytest.mark.filterwarnings("error:the best", "error:the data is noisy")
 GAUSSIANS = [Gaussian(2.0**power) for power in range(-6, 9)]
@@ -218,81 +215,6 @@ def test_the_hard_margin_on_noisy_data_is_explained():
     x, y = make_moons(100, noise=0.5, random_state=0)
     with pytest.warns(UserWarning, match="the data is noisy.*narrow kernels"):
         KernelSelector([Gaussian(50)], [math.inf]).fit(x, y)
-
-
-@pytest.fixture
-def on_a_wide_gpu(monkeypatch):
-    """Makes searches plan for 132 multiprocessors, and lists the candidates of each launch."""
-
-    def switch():
-        monkeypatch.setattr(Dataset, "is_on_gpu", True)
-        monkeypatch.setattr(native, "multiprocessors", lambda device: 132)
-        monkeypatch.setattr(StoredCriterion, "_problem", recorded)
-        return launches
-
-    def recorded(criterion, kernels, batch, room):
-        launches.append([(kernel, C) for _, kernel, C in batch.candidates])
-        return problem(criterion, kernels, batch, room)
-
-    launches, problem = [], StoredCriterion._problem
-    return switch
-
-
-def tried_candidates(selector):
-    return pd.DataFrame(selector.results_).query("status != 'skipped'")
-
-
-@pytest.mark.parametrize(("classes", "filling"), [(2, 132), (3, 44), (5, 13)])
-def test_a_gpu_looks_ahead_and_takes_the_same_walk(on_a_wide_gpu, classes, filling):
-    X, y = noisy_table(150, classes)
-    selector = KernelSelector("rbf", solver=Exact(tol=1e-6), refit=False)
-    expected = pd.DataFrame(clone(selector).fit(X, y).results_)
-    launches = on_a_wide_gpu()
-    found = pd.DataFrame(selector.fit(X, y).results_)
-    assert len(launches[0]) == filling
-    pd.testing.assert_frame_equal(found, expected, rtol=1e-3)
-
-
-@pytest.mark.parametrize(
-    "options", [{"kernels": "rbf", "Cs": [0.1, 1, 4, 1e3]}, {"kernels": "poly"}]
-)
-def test_a_gpu_does_not_look_ahead_to_what_may_be_far_harder(on_a_wide_gpu, options):
-    launches = on_a_wide_gpu()
-    KernelSelector(**options, refit=False).fit(*noisy_table(150))
-    gammas, Cs = ({*values} for values in zip(*((k.gamma, C) for k, C in launches[0]), strict=True))
-    assert len(gammas) == 7
-    assert max(Cs) == 4
-
-
-def test_a_gpu_does_not_look_ahead_to_narrow_kernels_at_a_large_C(on_a_wide_gpu):
-    """On noisy rows those are nearly hard margins, and take ten times the steps."""
-    random = np.random.default_rng(9)
-    X = random.normal(size=(200, 2))
-    y, launches = X[:, 0] * X[:, 1] + 0.1 * random.normal(size=200) > 0, on_a_wide_gpu()
-    tried = tried_candidates(KernelSelector("rbf", refit=False).fit(X, y))
-    large = [kernel.gamma * C for launch in launches for kernel, C in launch if C > 4]
-    assert max(large) <= 4 * max(tried.param_gamma * tried.param_C)
-
-
-@pytest.mark.parametrize("solver", [SoftmaxAdam(5), Exact(max_iter=5)])
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_a_gpu_does_not_look_ahead_if_solves_stop_early(on_a_wide_gpu, solver):
-    launches = on_a_wide_gpu()
-    selector = KernelSelector("rbf", solver=solver, refit=False).fit(*noisy_table(100))
-    assert sum(map(len, launches)) == len(tried_candidates(selector))
-
-
-def test_a_gpu_looks_ahead_at_the_end_of_the_floats(on_a_wide_gpu):
-    (X, y), selector = noisy_table(100), KernelSelector("rbf", refit=False)
-    expected = clone(selector).fit(X, y).best_score_
-    on_a_wide_gpu()
-    assert selector.fit(X * 2.0**-507, y).best_score_ == pytest.approx(expected, abs=0.011)
-
-
-def test_a_gpu_looks_no_further_ahead_than_memory_allows(on_a_wide_gpu):
-    launches, solver = on_a_wide_gpu(), Exact(memory=21 * 150**2 * 4)
-    KernelSelector("rbf", solver=solver, refit=False).fit(*noisy_table(150))
-    assert len(launches[0]) == 10  # their tables take half of the room
 
 
 def test_an_unfinished_solve_is_charged_for_its_errors(backend, moons):

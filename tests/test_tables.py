@@ -1,4 +1,4 @@
-"""Tables as they come: strings, categoricals, dates, gaps and ids, from any library."""
+"""Tables as they come: strings, categoricals, dates, missing values and ids, from any library."""
 
 import datetime
 import decimal
@@ -22,7 +22,9 @@ from sklearn.model_selection import TimeSeriesSplit, cross_val_score
 
 import vcfast.onnx
 from vcfast import ColumnMap, HullClassifier, KernelSelector
-from vcfast._sklearn.columns.level_means import Labels, level_means
+from vcfast._sklearn.columns.tables import has_target_encoding, read_training_rows, target_encoded
+from vcfast._sklearn.columns.target_encoding import Targets, fit_target_encoding
+from vcfast._sklearn.grouping.splitter import Splitter
 
 pytestmark = [
     pytest.mark.heavy,
@@ -37,15 +39,15 @@ def visits(rows, seed=0):
     """Returns a frame, its labels, and their true logits."""
     random = np.random.default_rng(seed)
     age, ward = random.normal(50, 12, rows).round(1), random.choice([*"abcd"], rows)
-    area, has_gap = random.integers(40, size=rows), random.random(rows) < 0.2
+    area, is_missing = random.integers(40, size=rows), random.random(rows) < 0.2
     when = pd.to_datetime(1.6e9 + random.integers(3e7, size=rows), unit="s")
-    logits = (age - 50) / 12 + 1.5 * (ward == "b") + EFFECTS[area] + 1.5 * has_gap
+    logits = (age - 50) / 12 + 1.5 * (ward == "b") + EFFECTS[area] + 1.5 * is_missing
     logits += 2.0 * (when.day_of_week >= 5) - 1.2
     frame = {
         "age": age,
         "ward name": np.where(random.random(rows) < 0.05, None, ward),
         "area": [f"Z{number}" for number in area],
-        "pressure": np.where(has_gap, np.nan, random.normal(130, 15, rows).round()),
+        "pressure": np.where(is_missing, np.nan, random.normal(130, 15, rows).round()),
         "when": when,
         "smokes": random.choice(["yes", "no"], rows),
         "insured": random.random(rows) < 0.5,
@@ -74,16 +76,16 @@ def test_every_kind_of_column_counts():
     assert shown[2:] == [
         "number",
         "category",
-        "category, level means",
-        "number, gaps",
-        "date, weekday means",
+        "category, target encoding by level",
+        "number, missing values",
+        "date, target encoding by weekday",
         "binary",
         "number",
     ]
 
 
-def through_csv(read):
-    return lambda X: read(io.BytesIO(X.to_csv(index=False).encode()))
+def through_csv(read_csv):
+    return lambda X: read_csv(io.BytesIO(X.to_csv(index=False).encode()))
 
 
 FORMS = {
@@ -127,7 +129,7 @@ def test_the_choice_can_be_refitted_and_stored():
 
 def test_transform_gives_what_the_kernel_sees():
     X, y, _ = visits(400)
-    X = X.drop(columns=["area", "when"])  # a fit gives its rows level means of their own
+    X = X.drop(columns=["area", "when"])  # a fit gives its rows target encodings of their own
     selector = KernelSelector().fit(X, y)
     params = selector.best_params_.copy()
     numbers = params.pop("columns").transform(X)
@@ -136,14 +138,14 @@ def test_transform_gives_what_the_kernel_sees():
 
 
 def test_a_category_adds_its_scale_when_two_levels_differ():
-    X = pd.DataFrame({"c": [*"aabbccdd"] * 5, "x": np.arange(40.0)})
+    X = pd.DataFrame({"c": [*"abcd"] * 10, "x": np.arange(40.0)})
     columns = KernelSelector("laplacian").fit(X, X.x > 20).best_params_["columns"]
     rows = columns.transform(pd.DataFrame({"c": ["a", "a", "b", "new", None], "x": 1.0}))
     assert columns.scales[1] == 1
     assert abs(rows - rows[0]).sum(1) == pytest.approx(columns.scales[0] * np.r_[0, 0, 2, 2, 2])
 
 
-def test_a_gap_is_not_nearer_to_everything():
+def test_a_missing_value_is_not_nearer_to_everything():
     values = np.random.default_rng(0).lognormal(size=(400, 1))
     values[:40] = np.nan
     columns = KernelSelector("rbf").fit(values, ~(values[:, 0] < 1)).best_params_["columns"]
@@ -181,7 +183,7 @@ def test_many_levels_count_and_do_not_flatter(strength, behind):
     assert model.best_score_ < auc(model, X, y) + 0.02
 
 
-def test_a_refit_learns_the_level_means_again():
+def test_a_refit_learns_the_target_encoding_again():
     X, y, _ = postcodes(3000, 0, 2)
     refit = HullClassifier(**KernelSelector().fit(X, y).best_params_)
     renamed = X.assign(postcode="new " + X.postcode)
@@ -191,7 +193,7 @@ def test_a_refit_learns_the_level_means_again():
 
 
 @pytest.mark.parametrize("held_out", ["groups", "future"])
-def test_level_means_do_not_cross_the_folds(held_out):
+def test_target_encodings_do_not_cross_the_folds(held_out):
     random, patient = np.random.default_rng(0), np.arange(1200) // 8
     X = pd.DataFrame({"x": random.normal(size=1200), "patient": patient.astype(str)})
     y = (random.random(150) < 0.5)[patient]
@@ -203,17 +205,76 @@ def test_level_means_do_not_cross_the_folds(held_out):
 
 @given(st.integers(0, 2**32 - 1), st.integers(2, 5))
 @settings(max_examples=10, derandomize=True, deadline=None)
-def test_a_rows_level_mean_is_that_of_the_rows_before_it(seed, classes):
+def test_a_rows_target_encoding_is_the_mean_of_the_rows_before_it(seed, classes):
     random = np.random.default_rng(seed)
-    groups, turns = random.integers(7, size=300), random.integers(100, size=300)
-    codes = np.where(random.random(300) < 0.8, groups % classes, random.integers(classes, size=300))
-    labels = Labels.of(codes, random.uniform(1, 2, 300), turns)
-    table, own = level_means(groups, 6, labels)
-    sees = (groups[:, None] == groups) & (turns[:, None] > turns) & (groups < 6)
-    sums, counts = (sees * labels.weights) @ labels.targets, sees @ labels.weights
+    levels, order = random.integers(7, size=300), random.integers(100, size=300)
+    codes = np.where(random.random(300) < 0.8, levels % classes, random.integers(classes, size=300))
+    targets = Targets.of(codes, random.uniform(1, 2, 300), order)
+    of_levels, of_rows = fit_target_encoding(levels, 6, targets)
+    sees = (levels[:, None] == levels) & (order[:, None] > order) & (levels < 6)
+    sums, counts = (sees * targets.weights) @ targets.values, sees @ targets.weights
     by_hand = [sums / (counts[:, None] + prior) for prior in (1, 3, 9, 27, 81)]
-    assert any(np.allclose(own / own.std(), means / means.std()) for means in by_hand)
-    assert not table[6].any()
+    assert any(np.allclose(of_rows / of_rows.std(), means / means.std()) for means in by_hand)
+    assert not of_levels[6].any()
+
+
+def test_rows_without_weight_are_encoded_as_new_rows():
+    X, y, _ = visits(1000)
+    is_unused = np.arange(1000) % 5 == 0
+    model = KernelSelector("rbf", probability=True).fit(X, y, sample_weight=~is_unused)
+    assert "target encoding" in str(model.best_params_["columns"])
+    assert model.held_out_proba_[is_unused] == pytest.approx(model.predict_proba(X[is_unused]))
+
+
+def read(X, y, columns=None):
+    return read_training_rows(KernelSelector(), X, y, None, columns=columns, drops_ids=True)
+
+
+@pytest.mark.parametrize("is_refit", [False, True])
+def test_rows_have_features_before_any_label_is_used(is_refit):
+    X, y, _ = visits(300)
+    columns = fitted().best_params_["columns"] if is_refit else None
+    data, other = read(X, y, columns), read(X, np.roll(y, 1), columns)
+    assert has_target_encoding(data)
+    assert data.rows.on_host() == pytest.approx(other.rows.column_map.transform(X)[data.index])
+
+
+def test_a_label_without_weight_reaches_no_target_encoding():
+    X, y, _ = postcodes(3000, 0, 2)
+    has_weight = np.arange(3000) % 3 == 0
+    found, flipped = (
+        KernelSelector("rbf", probability=True).fit(X, labels, has_weight)
+        for labels in (y, np.where(has_weight, y, ~y))
+    )
+    assert np.array_equal(found.predict_proba(X), flipped.predict_proba(X))
+    assert found.held_out_proba_[~has_weight] == pytest.approx(found.predict_proba(X[~has_weight]))
+
+
+def test_rows_are_not_copied_for_no_target_encoding():
+    X, y, _ = postcodes(1000, 0, 0)
+    data = read(X, y)
+    assert target_encoded(data, Splitter(np.arange(1000))).rows.X is data.rows.X
+    for few_levels in (X[["x"]], X.assign(postcode=X.postcode.str[-1])):
+        data = read(few_levels, y)
+        assert not has_target_encoding(data)
+        assert target_encoded(data, Splitter(np.arange(1000))) is data
+
+
+def test_a_refit_takes_missing_numbers_that_its_map_never_saw():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), columns=[*"ab"])
+    y, columns = X.a > 0, ColumnMap([2, 1])
+    X.loc[y, "a"] = np.nan
+    model = HullClassifier(columns=columns).fit(X, y)
+    assert model.score(X[[*"ba"]], y) > 0.97
+    assert (model.n_features_in_, model.feature_scales_.tolist()) == (2, [2, 1])
+
+
+def test_a_fit_leaves_the_users_map_as_it_was():
+    X, columns = np.random.default_rng(0).normal(size=(50, 2)), ColumnMap([2, 1])
+    model = HullClassifier(columns=columns).fit(X, X[:, 0] > 0)
+    assert model.predict([[3, np.nan]])
+    with pytest.raises(ValueError, match="column 1 of X contains NaN"):
+        columns.transform([[3, np.nan]])
 
 
 def test_columns_are_matched_by_name():
@@ -226,16 +287,16 @@ def test_columns_are_matched_by_name():
 
 
 @pytest.mark.parametrize("column", ["age", "ward name", "area", "when", "smokes", "insured"])
-@pytest.mark.parametrize("gap", [None, np.nan])
-def test_a_new_gap_gets_a_sensible_answer(column, gap):
+@pytest.mark.parametrize("missing", [None, np.nan])
+def test_a_new_missing_value_gets_a_sensible_answer(column, missing):
     X, y, _ = visits(2000, seed=1)
-    found = fitted().predict_proba(X.assign(**{column: gap}))[:, 1]
+    found = fitted().predict_proba(X.assign(**{column: missing}))[:, 1]
     assert roc_auc_score(y, found) > 0.74
     assert found.mean() == pytest.approx(y.mean(), abs=0.1)
 
 
 @pytest.mark.parametrize("kernels", ["auto", "rbf"])
-def test_a_gap_after_a_fit_on_plain_numbers_is_the_median(kernels):
+def test_a_missing_value_after_a_fit_on_plain_numbers_is_the_median(kernels):
     X = pd.DataFrame(np.random.default_rng(0).normal(size=(201, 3)), columns=[*"abc"])
     model = KernelSelector(kernels).fit(X, X.a + X.b > 0)
     expected = model.decision_function(X.assign(b=X.b.median()))
@@ -383,9 +444,11 @@ def test_a_row_alone_has_the_level_that_it_had_among_all(levels, dtype):
 
 def test_other_ways_to_hold_rows():
     X = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 2)), columns=[*"ab"])
-    model, gappy = KernelSelector().fit(X, X.a > 0), X.astype(object)
-    gappy.loc[0, "b"] = pd.NA
-    assert np.array_equal(model.predict(gappy), model.predict(gappy.astype("Float64")))
+    model, with_missing = KernelSelector().fit(X, X.a > 0), X.astype(object)
+    with_missing.loc[0, "b"] = pd.NA
+    assert np.array_equal(
+        model.predict(with_missing), model.predict(with_missing.astype("Float64"))
+    )
     with pytest.raises(TypeError, match="lazy frame; collect it"):
         model.predict(pl.from_pandas(X).lazy())
     assert fitted().explain(pa.Table.from_pandas(visits(3)[0])).data.shape == (3, 7)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "bridge/arguments.h"
+#include "bridge/callbacks.h"
 #include "operations.h"
 
 namespace vcfast::bridge {
@@ -314,6 +315,41 @@ void read(const Arguments& in, Margins<T>& op) {
 }
 
 template <class T>
+void read(const Arguments& in, Predict<T>& op) {
+  using Wanted = typename Predict<T>::Wanted;
+  op.multipliers = in.matrix<const double>("multipliers");
+  op.classes = op.multipliers.rows;
+  const Index vectors = op.multipliers.columns, pairs = pair_count(op.classes);
+  Index bounds = op.classes + 1;
+  op.class_starts = in.indices("class_starts", bounds, vectors + 1);
+  if (in.is_on_host()) {
+    const Index *first = op.class_starts, *last = first + op.classes;
+    const bool is_partition = *first == 0 && *last == vectors && std::is_sorted(first, last + 1);
+    require(is_partition, "class_starts", "must rise from 0 to the number of vectors");
+  }
+  op.offsets = in.array<const double>("offsets", pairs);
+  op.wanted = in.has("winners")  ? Wanted::winners
+              : in.has("rivals") ? Wanted::listed_pairs
+                                 : Wanted::all_pairs;
+  if (op.wanted == Wanted::all_pairs) {
+    op.kernel_values = in.matrix<const T>("kernel_values", vectors, kAny);
+    op.rows = op.kernel_values.columns;
+    op.scores = in.array<double>("scores", pairs, op.rows);
+    return;
+  }
+  op.kernel_values = in.matrix<const T>("kernel_values", kAny, vectors);
+  op.rows = op.kernel_values.rows;
+  if (op.wanted == Wanted::winners) {
+    op.winners = in.array<Index>("winners", op.rows);
+    return;
+  }
+  op.scores = in.array<double>("scores", op.rows, op.listed = kAny);
+  Index entries = op.rows * op.listed;
+  op.own_classes = in.indices("own_classes", op.rows, op.classes);
+  op.rivals = in.indices("rivals", entries, op.classes);
+}
+
+template <class T>
 void read(const Arguments& in, Shapley<T>& op) {
   op.kernel = read_kernel(in);
   const Measure measure = op.kernel.measure;
@@ -328,10 +364,63 @@ void read(const Arguments& in, Shapley<T>& op) {
   op.pairs = in.indices("pairs", sides, op.classes);
   op.feature_starts = in.indices("feature_starts", feature_bounds, op.x.columns + 1);
   op.starts = in.indices("starts", bounds, op.count + 1);
-  op.places = in.array<const T>("places", op.nodes);
-  require(op.nodes <= kMostShapleyNodes, "places", "has too many nodes");
+  op.abscissas = in.array<const T>("abscissas", op.nodes);
+  require(op.nodes <= kMostShapleyNodes, "abscissas", "has too many nodes");
   op.weights = in.array<const T>("weights", op.nodes);
   op.out = in.array<double>("out", op.x.rows, op.columns);
+}
+
+inline PrimalBatch read_primal_batch(const Arguments& in, Index rows, Index pairs) {
+  const auto costs = in.matrix<const double>("costs", kAny, rows);
+  return {costs,
+          pairs,
+          in.integer("folds", 1),
+          in.number<double>("jitter"),
+          in.number<double>("tol"),
+          in.number<double>("least_gain"),
+          in.integer("max_iter", 0),
+          in.matrix<double>("weights", costs.rows),
+          in.array<double>("reports", 5, costs.rows, pairs)};
+}
+
+template <class T>
+void read(const Arguments& in, SolveSmallPairs<T>& op) {
+  read_operands(in, op);
+  require(in.is_on_host(), "x", "must be on the host");
+  require(op.x.columns > 0 && !op.x.is_sparse(), "x", "has no dense rows");
+  Index bounds = kAny, sides = kAny;
+  op.row_starts = in.indices("row_starts", bounds, op.x.rows + 1);
+  if (in.has("basis_starts")) op.basis_starts = in.indices("basis_starts", bounds, op.z.rows + 1);
+  op.classes = in.indices("classes", sides, std::max<Index>(bounds - 1, 0));
+  op.batch = read_primal_batch(in, op.x.rows, sides / 2);
+  const Index pairs = op.batch.pairs, weights = op.batch.weights.columns;
+  Index ends = pairs + 1;
+  op.weight_starts = in.indices("weight_starts", ends, weights + 1);
+  require(op.weight_starts[pairs] == weights, "weight_starts", "must end with the weights");
+  for (Index pair = 0; pair < pairs; ++pair) {
+    Index width = op.basis_starts ? 0 : op.x.columns;
+    for (const Index own : {op.classes[2 * pair], op.classes[2 * pair + 1]}) {
+      for (const Index* starts : {op.row_starts, op.basis_starts}) {
+        require(!starts || starts[own] <= starts[own + 1], "classes",
+                "names a class that ends before it starts");
+      }
+      if (op.basis_starts) width += op.basis_starts[own + 1] - op.basis_starts[own];
+    }
+    require(width > 0 && op.weight_starts[pair + 1] - op.weight_starts[pair] == width,
+            "weight_starts", "must give each pair its width");
+  }
+}
+
+template <class T>
+void read(const Arguments& in, SolveLargePair<T>& op) {
+  const Arguments passes = in.group("passes");
+  op.batch = read_primal_batch(in, passes.integer("n_rows", 0), 1);
+  require(op.batch.weights.columns == passes.integer("width", 1), "weights", "has the wrong width");
+  op.passes = {in["passes"].ptr(), &call_back};  // the arguments keep the object alive
+  op.first_rows = passes.integer("first_rows", 0, op.batch.costs.columns);
+  op.has_basis = in.number<bool>("has_basis");
+  op.is_wide = in.number<bool>("is_wide");
+  require(!(op.has_basis && op.is_wide), "is_wide", "rules out a basis");
 }
 
 template <class T>
@@ -346,39 +435,6 @@ void read(const Arguments& in, CombineRounded<T>& op) {
   op.rows = in.indices("rows", op.count = kAny, op.matrix.rows);
   op.weights = in.array<const double>("weights", op.count);
   op.out = in.array<double>("out", op.matrix.columns);
-}
-
-template <class T>
-void read(const Arguments& in, SolvePrimal<T>& op) {
-  read_operands(in, op);
-  require(op.x.columns > 0 && !op.x.is_sparse(), "x", "has no dense rows");
-  Index bounds = kAny, sides = kAny, places = kAny;
-  op.row_starts = in.indices("row_starts", bounds, op.x.rows + 1);
-  if (in.has("basis_starts")) op.basis_starts = in.indices("basis_starts", bounds, op.z.rows + 1);
-  op.pairs = in.indices("pairs", sides, std::max<Index>(bounds - 1, 0));
-  op.count = sides / 2;
-  op.costs = in.array<const double>("costs", op.candidates = kAny, op.x.rows);
-  op.weights = in.array<double>("weights", op.candidates, places);
-  Index ends = op.count + 1;
-  op.starts = in.indices("starts", ends, places + 1);
-  require(op.starts[op.count] == places, "starts", "must end with the weights");
-  for (Index pair = 0; pair < op.count; ++pair) {
-    Index width = op.basis_starts ? 0 : op.x.columns;
-    for (const Index own : {op.pairs[2 * pair], op.pairs[2 * pair + 1]}) {
-      for (const Index* starts : {op.row_starts, op.basis_starts}) {
-        require(!starts || starts[own] <= starts[own + 1], "pairs", "names a class of no rows");
-      }
-      if (op.basis_starts) width += op.basis_starts[own + 1] - op.basis_starts[own];
-    }
-    require(width > 0 && op.starts[pair + 1] - op.starts[pair] == width, "starts",
-            "must give each pair its width");
-  }
-  op.folds = in.integer("folds", 1);
-  op.jitter = in.number<double>("jitter");
-  op.tol = in.number<double>("tol");
-  op.least_fall = in.number<double>("least_fall");
-  op.max_iter = in.integer("max_iter", 0);
-  op.reports = in.array<double>("reports", 5, op.candidates, op.count);
 }
 
 template <class T>
@@ -414,28 +470,6 @@ void read(const Arguments& in, Interpolate<T>& op) {
   require(op.maps > 0 && op.places > 1, "knots", "has no pieces");
   op.values = in.array<double>("values", op.count = kAny);
   if (in.has("columns")) op.columns = in.indices("columns", op.count, op.maps);
-}
-
-template <class T>
-void read_scoring(const Arguments& in, Scoring<T>& op) {
-  op.values = in.matrix<const T>("values");
-  op.multipliers = in.array<const double>("multipliers", op.classes = kAny, op.values.columns);
-  op.offsets = in.array<const double>("offsets", op.classes, op.classes);
-  Index bounds = op.classes + 1;
-  op.starts = in.indices("starts", bounds, op.values.columns + 1);
-}
-
-template <class T>
-void read(const Arguments& in, Knockout<T>& op) {
-  read_scoring(in, op);
-  op.winners = in.array<Index>("winners", op.values.rows);
-}
-
-template <class T>
-void read(const Arguments& in, OwnScores<T>& op) {
-  read_scoring(in, op);
-  op.codes = in.indices("codes", op.values.rows, op.classes);
-  op.out = in.array<double>("out", op.values.rows, op.classes);
 }
 
 template <class T>

@@ -1,6 +1,6 @@
 // A row's margin in one of its pairs: the pair's score, signed so that its own class is positive.
 //
-// Leaving a support vector out lowers its margin by its multiplier times its squared span, less the
+// Leave-one-out lowers a support vector's margin by its multiplier times its squared span, less the
 // ridge's part. A share of that fall is common to all of the pair's scores, since the row also
 // moved the offset toward its class. That share is the "shift". docs/method.md derives both.
 #pragma once
@@ -41,7 +41,7 @@ struct LeaveOneOut {
   double multiplier;
   double span_sq;
   double ridge;
-  double share;  // of its weight that is left out; the copies that stay hold the margin up
+  double share;  // of its weight that leave-one-out takes; the copies that stay hold the margin up
 
   VCFAST_SHARED double fall() const {
     const double free = span_sq < ridge ? 0 : span_sq - ridge;

@@ -41,7 +41,7 @@ VCFAST_SHARED bool is_left_out(double ridge) {
 // finite, so that a weight of 0 removes it from every sum.
 inline constexpr double kLeftOutGradient = DBL_MAX / 4;
 
-// Rounds a gradient to T, and keeps that of a row that is left out finite.
+// Rounds a gradient to T. A huge one, such as a left-out row's, is clamped to stay finite.
 template <class T>
 VCFAST_SHARED T narrow_gradient(double gradient) {
   return gradient > kLargest<T> / 2 ? kLargest<T> / 2 : T(gradient);

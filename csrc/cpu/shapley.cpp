@@ -49,11 +49,11 @@ class RowExplainer {
   }
 
   void add_nodes(const Shapley<T>& op, Index first, Vec<T> multipliers) {
-    T places[kNodes];
+    T abscissas[kNodes];
     Vec<T> before[kNodes], after[kNodes];
     for (int q = 0; q < kNodes; ++q) {
       const bool is_node = first + q < op.nodes;
-      places[q] = is_node ? op.places[first + q] : 0;
+      abscissas[q] = is_node ? op.abscissas[first + q] : 0;
       before[q] = multipliers * (is_node ? op.weights[first + q] : 0);
       after[q] = splat(T(1));
     }
@@ -62,7 +62,7 @@ class RowExplainer {
       VCFAST_UNROLL
       for (int q = 0; q < kNodes; ++q) {
         store(&before_[(j * kNodes + q) * kLanes<T>], before[q]);
-        before[q] *= absent + places[q] * excess;
+        before[q] *= absent + abscissas[q] * excess;
       }
     }
     for (Index j = op.columns - 1; j >= 0; --j) {
@@ -71,7 +71,7 @@ class RowExplainer {
       VCFAST_UNROLL
       for (int q = 0; q < kNodes; ++q) {
         others += at(before_, j * kNodes + q) * after[q];
-        after[q] *= absent + places[q] * excess;
+        after[q] *= absent + abscissas[q] * excess;
       }
       store(&totals_[j * kLanes<T>], at(totals_, j) + excess * others);
     }

@@ -125,17 +125,22 @@ class SmallPairs {
       for (Index j = 0; j <= i; ++j) out[shape.split + j] = own_block_[triangle(i) + j];
     }
 
+    // Measure from the first row that remains. One that is left out may lie far from the rest.
+    const double* own = ridges + begin;
+    const Index first = std::find_if_not(own, own + shape.split, is_left_out) - own;
     Lanes to_first[2 * kMostClassRows];
+    for (Index i = 0; i < shape.size; ++i) {
+      to_first[i] = gram[triangle(std::max(i, first)) + std::min(i, first)];
+    }
     scale_ = Lanes{};
     for (Index i = 0; i < shape.size; ++i) {
       Lanes* row = gram + triangle(i);
-      to_first[i] = row[0];
-      const Lanes shift = to_first[0] - to_first[i];
+      const Lanes shift = to_first[first] - to_first[i];
       for (Index j = 0; j <= i; ++j) {
         const Lanes entry = row[j] - to_first[j] + shift;
         row[j] = j < shape.split && i >= shape.split ? -entry : entry;
       }
-      scale_ = greater(scale_, row[i]);
+      scale_ = greater(scale_, remains_[i] ? row[i] : Lanes{});
     }
   }
 

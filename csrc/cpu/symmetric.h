@@ -1,9 +1,11 @@
-// A small symmetric matrix in float64, of which the upper triangle counts, and its Cholesky factor.
+// A symmetric matrix in float64, of which the upper triangle counts, and its Cholesky factor.
 #pragma once
 
 #include <cmath>
+#include <numeric>
 #include <vector>
 
+#include "cpu/parallel.h"
 #include "cpu/tile.h"
 
 namespace vcfast::VCFAST_ISA {
@@ -13,7 +15,8 @@ class Symmetric {
   // Vectors that it reads have this many entries, which are finite past the size too.
   static Index padded(Index size) { return round_up(size, kPanelRows<double>); }
 
-  void set_zero(Index size) {
+  void set_zero(Index size, int threads) {
+    threads_ = threads;
     size_ = size;
     entries_.assign(stride() * stride(), 0);
   }
@@ -25,7 +28,10 @@ class Symmetric {
   // Adds the sum of factors[t] v v' for `count` vectors v, to the rows from `first` on.
   void add_products(const double* vectors, const double* factors, Index count, Index first = 0) {
     const Index step = stride();
-    for (Index top = first; top < size_; top += kTileRows) {
+    const Index left_over = size_ - first;
+    const int threads = threads_for(threads_, double(count * left_over * left_over) / 2);
+    parallel_for(threads, ceil_div(left_over, kTileRows), [&](Index task) {
+      const Index top = first + task * kTileRows;
       double scaled[kMostProducts][kTileRows];
       for (Index t = 0; t < count; ++t) {
         for (int r = 0; r < kTileRows; ++r) scaled[t][r] = factors[t] * vectors[t * step + top + r];
@@ -33,6 +39,34 @@ class Symmetric {
       for (Index left = top - top % kPanelRows<double>; left < size_; left += kPanelRows<double>) {
         add_tile(scaled, vectors + left, count, row(top) + left);
       }
+    });
+  }
+
+  void scale(double factor) {
+    for (double& entry : entries_) entry *= factor;
+  }
+
+  // Replaces the matrix A by P A P, where P centres the first `count` entries of a vector.
+  void centre(Index count) {
+    std::vector<double> means(size_);  // of each column's first `count` entries
+    for (Index i = 0; i < count; ++i) {
+      const double* own = row(i);
+      for (Index j = i + 1; j < size_; ++j) means[j] += own[j];
+      means[i] += std::reduce(own + i, own + count);
+    }
+    for (double& mean : means) mean /= double(count);
+    const double overall = std::reduce(means.begin(), means.begin() + count) / double(count);
+    for (Index i = 0; i < count; ++i) {
+      double* own = row(i);
+      for (Index j = i; j < size_; ++j) own[j] -= means[j];
+      for (Index j = i; j < count; ++j) own[j] -= means[i] - overall;
+    }
+  }
+
+  // Copies the upper triangle to the lower, so that whole rows can be read.
+  void mirror() {
+    for (Index i = 0; i < size_; ++i) {
+      for (Index j = 0; j < i; ++j) row(i)[j] = row(j)[i];
     }
   }
 
@@ -53,12 +87,12 @@ class Symmetric {
     }
   }
 
-  // Of a factor: multiplies a vector by the inverse of U'.
+  // Multiplies a vector by the inverse of U', once the matrix is factored.
   void solve_lower(double* vector) const {
     for (Index i = 0; i < size_; ++i) subtract(vector[i] /= row(i)[i], row(i), i + 1, vector);
   }
 
-  // And by that of U' U.
+  // Multiplies a vector by the inverse of U' U, once the matrix is factored.
   void solve(double* vector) const {
     solve_lower(vector);
     for (Index i = size_ - 1; i >= 0; --i) {
@@ -100,6 +134,7 @@ class Symmetric {
   }
 
   Index size_ = 0;
+  int threads_ = 1;
   std::vector<double> entries_;
 };
 

@@ -29,7 +29,7 @@ VCFAST_DEVICE void add_support_vectors(const Shapley<T>& op, const T* x, Index i
     const T absent = op.absent[j * op.count + i];
     const T excess = present_factor(op, x, j, i, gamma) - absent;
     unrolled<kMostShapleyNodes>([&](int q) {
-      if (q < op.nodes) products[q] *= absent + op.places[q] * excess;
+      if (q < op.nodes) products[q] *= absent + op.abscissas[q] * excess;
     });
   }
   for (Index j = 0; j < op.columns; ++j) {
@@ -38,7 +38,7 @@ VCFAST_DEVICE void add_support_vectors(const Shapley<T>& op, const T* x, Index i
     T others = 0;
     unrolled<kMostShapleyNodes>([&](int q) {
       if (q < op.nodes && products[q] != 0)
-        others += products[q] / (absent + op.places[q] * excess);
+        others += products[q] / (absent + op.abscissas[q] * excess);
     });
     const double total = warp_sum(double(excess * others));
     if (lane() == 0) sums[j] += total;

@@ -13,8 +13,8 @@
 namespace vcfast::cuda {
 namespace {
 
-// Scratch memory for factors. It holds one of 1,024 rows for each of an H100's 132 multiprocessors,
-// and a larger batch takes several waves.
+// Scratch memory for factors. In float32 it holds one of 1,024 rows for each of an H100's 132
+// multiprocessors, and a larger batch takes several waves.
 constexpr Index kWaveBytes = Index(576) << 20;
 
 // A tile by columns, in the strips that a product reads.

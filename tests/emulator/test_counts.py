@@ -103,22 +103,15 @@ def test_a_loss_step(launches, objective, ours):
 
 
 @pytest.mark.heavy
-def test_a_selection_of_one_family(launches):
-    X, y = noisy_table(1000)
+@pytest.mark.parametrize(("kernels", "rows"), [("rbf", 1000), ("auto", 120)])
+def test_a_selection_waits_four_times_for_each_batch(launches, kernels, rows):
     with HostReads() as reads:
-        KernelSelector("rbf").fit(X, y)
-    assert len(reads.found) <= 15, reads.found
-    assert np.median(launches["Span"]) >= MULTIPROCESSORS
-    *search, _final_fit = launches["SolveExact"]
-    assert min(search) >= MULTIPROCESSORS
-
-
-@pytest.mark.heavy
-def test_a_default_selection(backend):
-    with HostReads() as reads:
-        KernelSelector().fit(*noisy_table(120))
+        selector = KernelSelector(kernels).fit(*noisy_table(rows))
+    batches = len(launches["SolveExact"])
     assert "upload" not in reads.found
-    assert len(reads.found) <= 45, reads.found
+    assert len(reads.found) <= 4 * batches + 8, reads.found
+    *search, _final_fit = launches["SolveExact"]
+    assert sum(search) >= np.sum(selector.results_["status"] != "skipped") >= 2 * len(search)
 
 
 @pytest.mark.heavy

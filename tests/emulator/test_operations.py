@@ -432,6 +432,30 @@ def test_margins(run, dtype, sizes, left_out):
     )
 
 
+@pytest.mark.parametrize(
+    ("rows", "sizes"),
+    [(1, [1, 1]), (3, [31, 33, 0, 2]), (2, [200, 65]), (70, [3] * 7), (0, [2, 2]), (2, [0, 0])],
+)
+def test_predict(run, dtype, rows, sizes):
+    k, values = len(sizes), torch.randn(rows, sum(sizes), dtype=dtype)
+    predict = functools.partial(
+        compare,
+        run,
+        dtype,
+        "Predict",
+        kernel_values=values,
+        class_starts=torch.tensor([0, *sizes]).cumsum(0),
+        multipliers=torch.randn(k, sum(sizes)).double().relu_(),
+        offsets=torch.randn(math.comb(k, 2)).double(),
+        rivals=None,
+        winners=None,
+    )
+    predict(kernel_values=values.T.contiguous(), scores=blank(math.comb(k, 2), rows))
+    own, rivals = torch.randint(k, (rows,)), torch.randint(k, (3 * rows,))
+    predict(own_classes=own, rivals=rivals, scores=blank(rows, 3))
+    predict(winners=torch.full((rows,), 99))
+
+
 @pytest.mark.parametrize("name", ["gaussian", "laplacian"])
 @pytest.mark.parametrize(
     ("rows", "sizes", "nodes"),
@@ -454,7 +478,7 @@ def test_shapley(run, dtype, name, rows, sizes, nodes):
         vectors=vectors,
         absent=absent,
         multipliers=torch.rand(k, count, dtype=dtype).relu_(),
-        places=torch.rand(nodes, dtype=dtype) / 2 + 0.25,
+        abscissas=torch.rand(nodes, dtype=dtype) / 2 + 0.25,
         weights=torch.rand(nodes, dtype=dtype),
         out=blank(rows, 4),
     )

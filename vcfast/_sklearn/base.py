@@ -15,14 +15,14 @@ from sklearn.utils.metaestimators import available_if
 
 from .._core.inputs import check_choice
 from .._core.kernels import Gaussian, Linear
-from .._core.solver import Exact, check_solver
+from .._core.solver import Budget, Exact, check_solver
 from . import stored
 from .columns.column_map import ColumnMap
 from .data.cells import by_name
-from .data.rows import dense
-from .data.validation import new_rows, on_host
+from .data.validation import on_host
 from .explanation import explanation, shapley_values
 from .held_out_rows import HeldOutRows
+from .model import public_layout
 from .model.families import FAMILIES
 from .model.model import Model
 from .model.planner import Planner
@@ -53,7 +53,7 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
         super().__setstate__(stored.loaded(state, type(self)().get_params(deep=False)))
 
     def __dir__(self) -> list[str]:
-        """scikit-learn's would compute what is only computed when asked."""
+        """Lists the attributes, without computing those that are computed when asked."""
         names = object.__dir__(self)
         return [name for name in names if name in _COMPUTED_WHEN_ASKED or hasattr(self, name)]
 
@@ -80,16 +80,15 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
         return self._fitted_model().columns
 
     def _new_rows(self, X: Any) -> Any:
-        if (model := self._fitted_model()).columns and model.reads_tables:
-            return model.columns._slots_of(X)
-        return new_rows(self, X, model.fills)
+        return self._fitted_model().columns._encode(X, self)
 
     def _check_flags(self, *names: str) -> None:
         for name in names:
             check_choice(getattr(self, name) or False, name, (True, False))
 
-    def _planner(self) -> Planner:
-        return Planner(self.max_basis, check_solver(self.solver))
+    def _planner(self, device: torch.device) -> Planner:
+        solver = check_solver(self.solver)
+        return Planner(self.max_basis, solver, Budget(int(solver.memory), device))
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -235,22 +234,20 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
     @property
     def dual_coef_(self) -> np.ndarray:
         """The support vectors' signed multipliers, [classes - 1, support vectors], as in `SVC`."""
-        return self._fitted_model().expansion.dual_coefficients()
+        return public_layout.dual_coefficients(self._fitted_model().expansion)
 
     @property
     def intercept_(self) -> np.ndarray:
         """The constant in each pair's score, in `SVC`'s order of pairs."""
-        if (model := self._fitted_model()).kernel == Linear():
-            return model.mapped_expansion.linear_scores_at(np.zeros(model.width))
-        return model.expansion.intercepts()
+        return public_layout.intercepts(self._fitted_model())
 
     @property
     def coef_(self) -> np.ndarray:
         """Each pair's weights for the columns of X, in `SVC`'s order. Linear kernel only."""
         model = self._fitted_model()
-        if model.kernel != Linear() or model.reads_tables or hasattr(self, "feature_knots_"):
+        if model.kernel != Linear() or model.columns.encodings or hasattr(self, "feature_knots_"):
             raise AttributeError("coef_ needs the linear kernel, on numbers that are not ranked")
-        return dense(model.mapped_expansion.linear_normals()) * self.feature_scales_
+        return public_layout.weight_vectors(model) * self.feature_scales_
 
     def set_params(self, **params: Any) -> Any:
         """Sets parameters, and returns the estimator.

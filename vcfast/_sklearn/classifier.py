@@ -15,44 +15,55 @@ from .._core.workers import Workers
 from . import advice
 from .base import KernelEstimator
 from .columns.column_map import ColumnMap
-from .columns.tables import Table
-from .data.cells import by_name
+from .columns.tables import (
+    has_target_encoding,
+    map_for_new_rows,
+    read_training_rows,
+    target_encoded,
+)
 from .data.copies import merged
 from .data.dataset import Dataset
-from .data.rows import COLUMN_SAMPLE_ROWS, dense
-from .data.splitter import Splitter
-from .data.validation import check_C, on_host, prepare
-from .evaluation.fitted import hold_out
+from .data.rows import dense
+from .data.validation import check_C
 from .evaluation.held_out import HeldOut
-from .evaluation.log_loss import calibrate
-from .evaluation.training_rows import TrainingRows
+from .evaluation.log_loss import beats_guessing, calibrate
+from .evaluation.training_rows import FinalFit, TrainingRows
+from .grouping.labels import Copies, Groups
+from .grouping.splitter import Splitter
 from .held_out_rows import HeldOutRows
 from .model.families import FAMILIES, is_precomputed, kernel_or_name, scaled_to
 from .model.fitting import fit_model
 from .model.model import Candidate, Model, Sample
-
-_NO_SPLITS = Splitter()
+from .model.public_layout import from_offset_table, to_offset_table
 
 
 class _View:
     """A fitted attribute that shows a field of the model, or of a part of it. Assigning to it gives
     the estimator a changed copy of the model."""
 
-    def __init__(self, field: str, part: str | None = None) -> None:
+    def __init__(
+        self,
+        field: str,
+        part: str | None = None,
+        to_public: Callable[[Any], Any] = dense,
+        from_public: Callable[[Any], Any] = lambda value: value,
+    ) -> None:
         self.field, self.part = field, part
+        self.to_public, self.from_public = to_public, from_public
 
     def __get__(self, estimator: "HullClassifier | None", _: type) -> Any:
         if estimator is None:
             return self
         model = estimator._fitted_model()
-        value = dense(getattr(getattr(model, self.part) if self.part else model, self.field))
+        owner = getattr(model, self.part) if self.part else model
+        value = self.to_public(getattr(owner, self.field))
         if isinstance(value, np.ndarray):
             value = value.view()
             value.flags.writeable = False
         return value
 
     def __set__(self, estimator: "HullClassifier", value: Any) -> None:
-        model, change = estimator._fitted_model(), {self.field: value}
+        model, change = estimator._fitted_model(), {self.field: self.from_public(value)}
         if self.part:
             change = {self.part: replace(getattr(model, self.part), **change)}
         estimator._model = replace(model, **change)
@@ -98,7 +109,8 @@ class HullClassifier(KernelEstimator):
     classes_, kernel_ = _View("classes"), _View("kernel")
     support_, n_support_ = _View("support", "expansion"), _View("sizes", "expansion")
     support_vectors_ = _View("vectors", "expansion")
-    multipliers_, offsets_ = _View("multipliers", "expansion"), _View("offsets", "expansion")
+    multipliers_ = _View("multipliers", "expansion")
+    offsets_ = _View("offsets", "expansion", to_offset_table, from_offset_table)
     probability_slope_ = _View("slope", "calibration")
     probability_biases_ = _View("biases", "calibration")
 
@@ -141,71 +153,70 @@ class HullClassifier(KernelEstimator):
             sample_weight: A weight for each row, which multiplies C. Rows of weight 0 are dropped.
         """
         with self._all_or_nothing():
-            data = self._read(on_host(X), y, sample_weight)
+            data = read_training_rows(
+                self, X, y, sample_weight, columns=self.columns, drops_ids=False, numbers_only=True
+            )
             advice.on_the_labels(data)
-            self._fit(data, Workers(None))
-            return self if self.columns is None else self._filling_gaps(data)
-
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
-        if (columns := self.columns) is None:
-            return prepare(self, X, y, sample_weight)
-        if not isinstance(columns, ColumnMap):
-            raise TypeError(f"columns must be a ColumnMap or None, not {columns!r}")
-        if self._is_precomputed():
-            raise ValueError("a precomputed kernel has no columns to map; set columns=None")
-        X = by_name(X, columns.names)
-        if (table := Table.under(columns, X)) is None:
-            data = prepare(self, X, y, sample_weight)
-            columns._check_columns(data.rows.columns)
-            return data.mapped(columns)
-        data = prepare(self, X, y, sample_weight, numbers=table.filled())
-        return table.encode(data, Splitter(), columns)
-
-    def _filling_gaps(self, data: Dataset) -> "HullClassifier":
-        """Lets a model of plain numbers take a gap for its column's median."""
-        if not (self._model.reads_tables or data.is_precomputed or data.rows.is_sparse):
-            fills = replace(data.rows, column_map=None).medians(COLUMN_SAMPLE_ROWS)[0]
-            self._model = replace(self._model, fills=fills.astype(float))
+            self._check_flags("probability")
+            check_choice(self.offsets, "offsets", ("margin", "held_out"))
+            if self._is_calibrated() or has_target_encoding(data):
+                self._fit_by_groups(data)
+            else:
+                self._solve(data, Workers(None), fills_missing=self.columns is not None)
         return self
 
-    def _fit(
+    def _is_calibrated(self) -> bool:
+        return bool(self.probability) or self.offsets == "held_out"
+
+    def _fit_by_groups(self, data: Dataset) -> None:
+        """Fits where rows must not see their copies: in a target encoding, or in a calibration."""
+        groups, workers = Groups.found_in(data), Workers(None)
+        splitter, is_grouped = Splitter.of_groups(data, groups), groups.copies is Copies.TIGHT
+        data = target_encoded(splitter.without_oversampled(data), splitter)
+        fit = self._solve(data, workers, fills_missing=self.columns is not None)
+        if self._is_calibrated():
+            held_out = fit.for_calibration(splitter, workers)
+            if is_grouped and not beats_guessing(held_out, splitter.groups):  # as in the selector
+                splitter, is_grouped = Splitter(Groups.of_equal_rows(data).labels), False
+                held_out = fit.for_calibration(splitter, workers)
+            self._calibrate(fit, splitter, held_out)
+        advice.on_groups(groups, are_held_out_together=is_grouped)
+
+    def _solve(
         self,
         data: Dataset,
         workers: Workers,
-        held_out: HeldOut | None = None,
+        fills_missing: bool,
         on_progress: Callable[[str], None] = lambda _: None,
-        splitter: Splitter = _NO_SPLITS,
-    ) -> None:
-        """`held_out` are this classifier's scores from a search, which spare it finding its own."""
-        self._check_flags("probability")
-        check_choice(self.offsets, "offsets", ("margin", "held_out"))
-        planner = self._planner()
+    ) -> FinalFit:
+        """Fits the model, with each boundary midway between the hulls."""
+        planner, C = self._planner(data.device), check_C(self.C, "C")
         kernel = kernel_or_name("rbf" if self.kernel is None else self.kernel, "kernel")
         kernel = scaled_to(data, FAMILIES[kernel]) if isinstance(kernel, str) else kernel
-        candidate = Candidate(data.rows.column_map, kernel, check_C(self.C, "C"))
-        given, positions = data, data.spread_out()
-        if is_calibrated := self.probability or self.offsets == "held_out":
-            data = merged(data)  # copies are held out together
-        model, weights, outgrew_basis = fit_model(
-            data, kernel, candidate.C, planner, workers, on_progress
+        # The span needs copies merged, and the distinct rows may be few enough for an exact fit.
+        merges = self._is_calibrated() or planner.may_be_primal(data, kernel, C)
+        rows = merged(data) if merges else data
+        model, hull_weights, outgrew_basis = fit_model(
+            rows, kernel, C, planner, workers, on_progress
         )
-        if outgrew_basis and not splitter.splits:
-            held_out = None  # they are of a basis, which is far less sure
         if not (model.expansion.is_exact or outgrew_basis):
             advice.on_a_basis(data, planner.basis_size(data))
+        model = replace(model, columns=map_for_new_rows(data, fills_missing))
         if not data.is_precomputed:
-            rows = given.rows.X[given.rows.index[positions]]
-            model = replace(model, sample=Sample(rows, given.sample_weights[positions]))
+            some = data.background_rows()
+            sample = Sample(data.rows.X[data.rows.index[some]], data.sample_weights[some])
+            model = replace(model, sample=sample)
         self._model, self._held_out = model, None
-        if is_calibrated:
-            held_out = held_out or hold_out(data, candidate, weights, planner, workers)
-            calibration = calibrate(held_out).calibration
-            self._model = model = model.calibrated(calibration, data.class_weights)
-            if self.probability:
-                fit = model, candidate.C, self._planner(), weights
-                self._held_out = HeldOutRows(
-                    TrainingRows(given, splitter, *fit, held_out, calibration)
-                )
+        candidate = Candidate(data.rows.column_map, kernel, C)
+        return FinalFit(data, candidate, self._planner(data.device), hull_weights, outgrew_basis)
+
+    def _calibrate(self, fit: FinalFit, splitter: Splitter, held_out: HeldOut) -> None:
+        """Moves the boundaries to where the held-out margins make two classes equally likely."""
+        calibration = calibrate(held_out)
+        self._model = self._model.calibrated(calibration, fit.data.class_weights)
+        if self.probability:
+            rows = TrainingRows(fit, splitter, self._model, held_out, calibration)
+            self._held_out = HeldOutRows(rows)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from .evaluation.training_rows import ChangedRowsError, Conformal, TrainingRows
+from .evaluation.conformal import Conformal
+from .evaluation.training_rows import ChangedRowsError, TrainingRows
 from .torch_settings import plain_torch
 
 
@@ -35,7 +36,7 @@ class HeldOutRows:
         return self._probabilities
 
     def plain(self) -> tuple[Any, Any] | None:
-        """Storing a large fit must not take five more. Nor must it fail if X has changed."""
+        """Returns the arrays to store, without those that would refit a large model."""
         try:
             if self._pending and self._pending.is_small:
                 self.probabilities()

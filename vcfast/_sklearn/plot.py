@@ -10,13 +10,16 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _PANEL_INCHES = 5.8, 4.4
-_MOST_COLUMNS, _MOST_LETTERS = 12, 24
+# A panel has room for this many bars...
+_MOST_COLUMNS = 12
+# ...with names of this length.
+_MOST_LETTERS = 24
 
 
 class Search(NamedTuple):
     results: dict[str, Any]
     column: str
-    """Of the results, which is drawn."""
+    """The column of the results that is drawn."""
     label: str
 
 
@@ -30,9 +33,12 @@ def plot_selection(
     from matplotlib import pyplot  # optional
 
     panels: list[Any] = [(draw_choice, search)]
-    panels += [(_draw_families, first_losses)] * (len(first_losses) > 1)
-    panels += [(_draw_importances, importances)] * bool(importances)
-    panels += [(_draw_calibration, reliability)] * (reliability is not None)
+    if len(first_losses) > 1:
+        panels.append((_draw_families, first_losses))
+    if importances:
+        panels.append((_draw_importances, importances))
+    if reliability is not None:
+        panels.append((_draw_calibration, reliability))
     across, down = min(len(panels), 2), (len(panels) + 1) // 2
     figure = pyplot.figure(figsize=np.multiply(_PANEL_INCHES, (across, down)), layout="constrained")
     axes = [figure.add_subplot(down, across, at + 1) for at in range(len(panels))]
@@ -55,7 +61,9 @@ def _draw_importances(ax: "Axes", importances: dict[str, float]) -> None:
     labels = [name[: _MOST_LETTERS - 1] + "…" if name[_MOST_LETTERS:] else name for name in names]
     labels = [label.replace("$", r"\$") for label in labels]  # or they would be formulas
     ax.barh(range(len(names)), [importances[name] for name in names], tick_label=labels)
-    some = f": the first {len(names)} of {len(importances)}" * (len(names) < len(importances))
+    some = (
+        f": the first {len(names)} of {len(importances)}" if len(names) < len(importances) else ""
+    )
     ax.set(title=f"Columns that matter{some}", xlabel="mean absolute Shapley value")
 
 
@@ -81,19 +89,19 @@ def draw_choice(ax: "Axes", search: Search) -> "Axes":
     scored = shown & np.isfinite(values)
     final = scored & (results["n_rows"] == results["n_rows"][best])
     C_values = np.unique(Cs[shown])
-    C_places, C_labels = np.searchsorted(C_values, Cs), [f"{C:.4g}" for C in C_values]
+    C_positions, C_labels = np.searchsorted(C_values, Cs), [f"{C:.4g}" for C in C_values]
 
     if len(C_values) == 1 and hasattr(kernel, "gamma"):
         x, y = gammas, values
         ax.plot(x[final], y[final], ".-")
         ax.set(xscale="log", xlabel="γ", ylabel=label)
     elif len(np.unique(gammas[shown])) == 1:
-        x, y = C_places, values
+        x, y = C_positions, values
         ax.plot(x[final], y[final], ".-")
         ax.set_xticks(range(len(C_values)), C_labels, rotation=45)
         ax.set(xlabel="C", ylabel=label)
     else:
-        x, y = gammas, C_places
+        x, y = gammas, C_positions
         # The worst candidates would otherwise use up the whole range of colours.
         low, high = np.quantile(values[scored], (0.4, 1) if column == "score" else (0, 0.6))
         colours: dict[str, Any] = {"vmin": low, "vmax": high, "marker": "s"}

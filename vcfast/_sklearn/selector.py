@@ -1,9 +1,8 @@
 """The classifier that tunes itself."""
 
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
@@ -16,34 +15,32 @@ from .._core.inputs import check_choice, check_count
 from .._core.kernels import Kernel
 from .._core.solver import Exact, Solver
 from .._core.workers import Workers
-from . import advice, thresholds
+from . import advice
 from .base import KernelEstimator
 from .classifier import HullClassifier
 from .columns.column_map import ColumnMap
-from .columns.proposals import comparable
-from .columns.tables import Table
+from .columns.tables import read_training_rows, target_encoded
 from .data.copies import merged
 from .data.dataset import Dataset
-from .data.sources import Sources, sources_of
-from .data.splitter import Splitter
-from .data.validation import check_C, on_host, prepare
-from .evaluation.criterion import StoredCriterion
-from .evaluation.evaluator import Evaluator
-from .evaluation.folds import Folds
-from .evaluation.log_loss import calibrate
-from .evaluation.metrics import Metric
-from .evaluation.ratio import Ratio
-from .evaluation.span import Span
+from .data.validation import MOST_NUMBERED_SINGLETONS, check_C, on_host
+from .evaluation.judge import Scoring
+from .evaluation.log_loss import beats_guessing
+from .evaluation.solve import RANKING_TOL
+from .grouping.labels import Copies, Groups
+from .grouping.splitter import Splitter
 from .model.families import FAMILIES, is_precomputed, kernel_or_name
 from .model.model import Model
 from .plot import Search, draw_choice, plot_selection
-from .report import Progress, name_of, params_of, progress, results_of
-from .search.automatic import AUTOMATIC_FAMILIES, automatic_grids
-from .search.grid import Grid, grids_of
-from .search.halving import Entry, SuccessiveHalving
+from .progress import Progress, progress_bar
+from .search.results import Results, params_of
+from .search.selection import AUTOMATIC_FAMILIES, select
+from .search.stages import Plan
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+# Under this many support vectors, a subset could not keep a few rows of each class.
+_LEAST_MAX_SUPPORT = 20
 
 
 class KernelSelector(KernelEstimator):
@@ -56,11 +53,13 @@ class KernelSelector(KernelEstimator):
             three, "poly" or "precomputed", stands for a range that is scaled to the data and grows
             when the best is on its edge.
         Cs: The candidates for C, where inf is the hard margin. By default powers of 4 from 1/4
-            to 256, over the usual sample weight, which grow likewise.
+            to 256, which grow likewise. They are divided by the usual sample weight, and for
+            "linear" by the median squared distance.
         scoring: The metric: a name or a scorer, as in scikit-learn. By default the held-out log
             loss chooses, and scores are accuracies.
         cv: A splitter, a number of folds or a list of splits. By default each row is left out in
-            turn, which takes one fit. With groups or a rare class, five stratified folds are.
+            turn, which takes one fit. With groups, with a rare class, or on a Nyström basis,
+            stratified fifths of the rows are held out instead.
         probability: Whether to offer `predict_proba`, calibrated on the held-out scores.
         max_basis: As for `HullClassifier`. If the fit will use a basis, the search ends on one.
         criterion: "span" judges by held-out scores. "radius_margin" is 4R²/D², and holds none out.
@@ -68,7 +67,8 @@ class KernelSelector(KernelEstimator):
         solver: For the search and the fit. By default Exact(), which is loosened for ranking
             the default candidates.
         max_support: Spans cost the cube of the support vectors in a pair of classes, so the search
-            uses only as many rows as give about this many. None sets no such limit.
+            uses only as many rows as give about this many. None sets no such limit, and
+            neither do `cv`, groups or "radius_margin".
         class_weight: A dict by label, or "balanced". It weighs the fit and the default metric.
         refit: Whether to fit `best_estimator_` on all rows.
         random_state: Seeds every draw: subsets, folds, ARD's batches and the basis.
@@ -100,7 +100,7 @@ class KernelSelector(KernelEstimator):
         criterion: Literal["span", "radius_margin"] = "span",
         search: Literal["guided", "grid"] = "guided",
         solver: Solver | None = None,
-        max_support: int | None = thresholds.MAX_SUPPORT,
+        max_support: int | None = 2048,
         class_weight: dict[Any, float] | str | None = None,
         refit: bool = True,
         random_state: int | np.random.RandomState | None = 0,
@@ -151,54 +151,51 @@ class KernelSelector(KernelEstimator):
         After an error or Ctrl-C the estimator is as it was.
 
         Args:
-            X: A frame or an array, with any strings, dates and gaps; or sparse features; or the
-                Gram matrix with Precomputed().
+            X: A frame or an array, with any strings, dates and missing values; or sparse features;
+                or the Gram matrix with Precomputed().
             y: A class label for each row.
             sample_weight: A weight for each row, which multiplies C and weighs the metric. Rows of
                 weight 0 are dropped.
             groups: For each row its source, such as a patient. A group is held out as a whole.
+                By default, only exact and tight copies form groups.
         """
-        with self._all_or_nothing(), progress(self.verbose) as shown:
+        with self._all_or_nothing(), progress_bar(self.verbose) as progress:
             kernels, Cs = self._checked_candidates()
-            data, splitter = self._read(on_host(X), y, sample_weight, on_host(groups))
-            distinct, planner = merged(data), self._planner()
-            for kernel in kernels:  # a fit that cannot be done is refused before the search
+            data = self._read(X, y, sample_weight)
+            for kernel in kernels or AUTOMATIC_FAMILIES:  # refuses at once what cannot be fitted
                 family = FAMILIES[kernel] if isinstance(kernel, str) else kernel
-                planner.may_be_primal(data, family, max(Cs or [1.0]))
+                self._planner(data.device).may_be_primal(data, family, max(Cs or [1.0]))
+            splitter, found = self._splitter(data, on_host(groups))
+            data = target_encoded(splitter.without_oversampled(data), splitter)
+            scoring = Scoring(self.scoring, X, y, bool(self.probability))
 
-            def search_on(rows: Dataset, distinct: Dataset) -> tuple[SuccessiveHalving, Entry]:
-                evaluator = self._evaluator(rows, splitter, X, y, kernels)
-                search = SuccessiveHalving(evaluator, self.search == "grid", shown.scored)
-                grids = self._grids(search, kernels, Cs, distinct)
-                return search, search.run(shown.expecting(grids) if search.is_exhaustive else grids)
+            plan, results = self._search(data, splitter, scoring, kernels, Cs, progress)
+            # If holding out whole groups of near copies is no better than guessing, the model can
+            # serve only rows that repeat the training rows. Then search again without those groups.
+            is_grouped = found is not None and found.copies is Copies.TIGHT
+            if is_grouped and not beats_guessing(results.best_held_out, splitter.groups):
+                splitter, is_grouped = Splitter(Groups.of_equal_rows(data).labels), False
+                plan, results = self._search(data, splitter, scoring, kernels, Cs, progress)
 
-            is_by_span = self.criterion == "span" and not splitter.splits
-            sources = sources_of(distinct, comparable(distinct)) if is_by_span else None
-            if sources is None:
-                search, winner = search_on(data, distinct)
-            else:
-                search, winner = search_on(sources.data, sources.data)
-                if sources.data is not distinct and not _beats_guessing(winner):
-                    search, winner = search_on(distinct, distinct)
-                    sources = Sources(distinct, may_recur=True)
-            self._record(winner, search, data)
-            if sources is None or advice.on_holding_out(sources.data):
-                advice.on_the_choice(winner, search.evaluator)
-            if sources and sources.may_recur:
-                advice.on_near_copies(are_held_out_together=sources.data is not distinct)
-            if splitter.splits and groups is None:
-                advice.on_the_folds(data, distinct, splitter)
+            self._record(results, data)
+            if found is not None:
+                advice.on_groups(found, are_held_out_together=is_grouped)
+            if plan.uses_span:
+                advice.on_single_rows(plan.data)
+            if not plan.uses_span or plan.data.can_hold_out:
+                advice.on_the_choice(results.best(), results.best_held_out, plan.data)
             self.__dict__.pop("best_estimator_", None)
             if self.refit:
-                self._refit(data, winner, search.evaluator, shown)
+                self._refit(data, plan, results, progress)
         return self
 
-    def _checked_candidates(self) -> tuple[list[Kernel | str], list[float] | None]:
+    def _checked_candidates(self) -> tuple[list[Kernel | str] | None, list[float] | None]:
+        """Checks the parameters, and returns the kernels and Cs, with None for the defaults."""
         check_choice(self.criterion, "criterion", ("span", "radius_margin"))
         check_choice(self.search, "search", ("guided", "grid"))
         self._check_flags("refit", "probability")
         if self.max_support is not None:
-            check_count(self.max_support, "max_support", thresholds.LEAST_MAX_SUPPORT)
+            check_count(self.max_support, "max_support", _LEAST_MAX_SUPPORT)
         if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
             raise ValueError(
                 f"scoring must be one metric, by name or as a scorer, not {self.scoring!r}"
@@ -207,101 +204,109 @@ class KernelSelector(KernelEstimator):
             raise ValueError(
                 "criterion='radius_margin' holds no rows out, so it takes no scoring or cv"
             )
-        given = AUTOMATIC_FAMILIES if self._is_automatic() else self.kernels
-        kernels = _as_list([given] if isinstance(given, str) else given, "kernels", kernel_or_name)
+        Cs = None if self.Cs is None else _as_list(self.Cs, "Cs", check_C)
+        if self._is_automatic():
+            return None, Cs
+        given = [self.kernels] if isinstance(self.kernels, str) else self.kernels
+        kernels = _as_list(given, "kernels", kernel_or_name)
         if self._is_precomputed() and not all(map(is_precomputed, kernels)):
             raise ValueError("Precomputed() cannot be mixed with other kernels: X is its matrix")
-        return kernels, None if self.Cs is None else _as_list(self.Cs, "Cs", check_C)
+        return kernels, Cs
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Dataset, Splitter]:
-        table = None if self._is_precomputed() else Table.learned(X, self._is_automatic())
-        numbers = table.filled() if table else None
-        data = prepare(self, X, y, sample_weight, thresholds.MOST_LONE_CODES, numbers)
-        splitter = Splitter.of(self.cv, groups, data) if self.criterion == "span" else Splitter()
-        if self.criterion != "span" and groups is not None:
-            advice.warn("criterion='radius_margin' holds no rows out, and ignores groups")
-        return table.encode(data, splitter, None) if table else data, splitter
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
+        drops_ids = self._is_automatic()
+        return read_training_rows(
+            self,
+            X,
+            y,
+            sample_weight,
+            columns=None,
+            drops_ids=drops_ids,
+            most_numbered_singletons=MOST_NUMBERED_SINGLETONS,
+        )
+
+    def _splitter(self, data: Dataset, groups: Any) -> tuple[Splitter, Groups | None]:
+        """Returns how rows are held out, and the groups if those come from the data."""
+        if self.criterion == "radius_margin":
+            if groups is not None:
+                advice.warn("criterion='radius_margin' holds no rows out, and ignores groups")
+            return Splitter(Groups.of_equal_rows(data).labels), None
+        if self.cv is None and groups is None:
+            found = Groups.found_in(data)
+            return Splitter.of_groups(data, found), found
+        splitter = Splitter.of_users(data, self.cv, groups)
+        if groups is None:
+            advice.on_the_splits(data, Groups.found_in(data), splitter)
+        return splitter, None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = not self._is_precomputed()
         return tags
 
-    def _grids(
+    def _search(
         self,
-        search: SuccessiveHalving,
-        kernels: list[Kernel | str],
+        data: Dataset,
+        splitter: Splitter,
+        scoring: Scoring,
+        kernels: list[Kernel | str] | None,
         Cs: list[float] | None,
-        distinct: Dataset,
-    ) -> Iterable[Grid]:
-        if search.evaluator.criterion is Span and not distinct.can_hold_out:
-            grid = grids_of(["rbf"] if self._is_automatic() else kernels, Cs, distinct)[0]
-            return [grid.only((grid.gammas.centre, grid.large_C))]
-        if self._is_automatic():
-            return automatic_grids(search, Cs, distinct)
-        return grids_of(kernels, Cs, distinct)
-
-    def _evaluator(
-        self, searched: Dataset, splitter: Splitter, X: Any, y: Any, kernels: list[Kernel | str]
-    ) -> Evaluator:
-        # These candidates are well conditioned, so rough arithmetic serves to rank them.
-        are_tame = self._is_automatic() or set(kernels) <= {"rbf", "laplacian"}
-        is_rough, planner = are_tame and self.Cs is None, self._planner()
-        favours_rare = self.scoring not in (None, "accuracy")
-        is_by_folds = splitter.splits or searched.misleads_the_span(favours_rare)
-        criterion: type[StoredCriterion] = Folds if is_by_folds else Span
-        solver = planner.solver
-        if self.criterion == "radius_margin":
-            criterion = Ratio
-        elif is_rough and self.solver is None:
-            solver = Exact(thresholds.RANKING_TOL)
-        return Evaluator(
-            searched.in_float32() if is_rough else searched,
-            criterion,
+        progress: Progress,
+    ) -> tuple[Plan, Results]:
+        by_ratio, planner = self.criterion == "radius_margin", self._planner(data.device)
+        rows = data if by_ratio else splitter.rows_to_hold_out(data)
+        # The default candidates are well conditioned, so rough arithmetic serves to rank them.
+        is_rough = Cs is None and set(kernels or []) <= {"rbf", "laplacian"}
+        is_loosened = is_rough and self.solver is None and not by_ratio
+        plan = Plan(
+            rows.in_float32() if is_rough else rows,
             splitter,
-            partial(Metric, self.scoring, X, y, is_calibrated=bool(self.probability)),
-            favours_rare,
-            solver,
-            self.max_support or math.inf,
-            planner,
-            Workers(self.n_jobs),
+            scoring,
+            by_ratio=by_ratio,
+            is_exhaustive=self.search == "grid",
+            solver=Exact(RANKING_TOL) if is_loosened else planner.solver,
+            max_support=self.max_support or math.inf,
+            planner=planner,
+            workers=Workers(self.n_jobs),
         )
+        # Grids are scaled to merged rows, so that a row given twice acts as a weight of 2. `rows`
+        # are merged already, except under the ratio or the user's cv or groups.
+        distinct = merged(rows) if by_ratio or splitter.is_users else rows
+        return plan, select(plan, distinct, kernels, Cs, progress)
 
-    def _record(self, winner: Entry, search: SuccessiveHalving, data: Dataset) -> None:
-        if winner.result.loss == math.inf:
+    def _record(self, results: Results, data: Dataset) -> None:
+        best, held_out = results.best(), results.best_held_out
+        if best.loss == math.inf:
             raise ValueError(
                 "every candidate's criterion is infinite: no kernel separates the classes, as "
                 "happens when equal rows have different labels. Use a finite C, such as Cs=[1]. "
                 "If you did, the kernels' values are too large: scale the features."
             )
-        self.classes_, self.best_score_ = data.classes, winner.result.score
-        self.results_ = results_of(search.entries, copies=len(data) / len(search.evaluator.data))
-        self._first_criteria = {
-            name_of(grid): value
-            for grid, value in search.first_criteria.items()
-            if value < math.inf
-        }
-        self.best_params_ = params_of(winner.candidate)
-        held_out = winner.result.held_out
-        if self.probability or (held_out and winner.stage.metric.gains_by_offsets(held_out)):
+        self.classes_, self.best_score_ = data.classes, best.score
+        self.results_, self._first_criteria = results.as_columns(), results.first_stage_criteria()
+        self.best_params_ = params_of(best.candidate)
+        if self.probability or (held_out and best.stage.judge.prefers_held_out_offsets(held_out)):
             self.best_params_["offsets"] = "held_out"
             self.results_["params"][self.results_["rank"].argmin()] = self.best_params_.copy()
 
-    def _refit(self, data: Dataset, winner: Entry, evaluator: Evaluator, shown: Progress) -> None:
+    def _refit(self, data: Dataset, plan: Plan, results: Results, progress: Progress) -> None:
         shared = ("solver", "class_weight", "probability", "max_basis", "random_state", "device")
         best = HullClassifier(**self.best_params_, **{name: getattr(self, name) for name in shared})
         for name in {"n_features_in_", "feature_names_in_"} & set(vars(self)):
             setattr(best, name, getattr(self, name))
-        # Scores on a subset are those of another classifier, but only folds respect the groups.
-        stage = winner.stage
-        serves = (
-            len(stage.data) == len(evaluator.data) or stage.basis_share or evaluator.splitter.splits
-        )
-        held_out = winner.result.held_out if serves else None
-        shown.fitting(f"{len(data)} rows")
-        data = data.mapped(winner.candidate.columns)
-        best._fit(data, evaluator.workers, held_out, shown.fitting, evaluator.splitter)
-        self.best_estimator_ = best._filling_gaps(data)
+        # The calibration reuses the search's margins, unless they are leave-one-out margins on a
+        # subset. Those are of a smaller fit, and one span on all rows gives better ones.
+        stage, splitter = results.best().stage, plan.splitter
+        reuses_margins = len(stage.data) == len(plan.data) or stage.basis_share or splitter.splits
+        held_out = results.best_held_out if reuses_margins else None
+        progress.fitting(f"{len(data)} rows")
+        data = data.mapped(results.best().candidate.columns)
+        fit = best._solve(data, plan.workers, fills_missing=True, on_progress=progress.fitting)
+        if best._is_calibrated():
+            if held_out is None or fit.outgrew_basis:
+                held_out = fit.for_calibration(splitter, plan.workers)
+            best._calibrate(fit, splitter, held_out)
+        self.best_estimator_ = best
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Returns the metric that `scoring` names, as a grid search does, or else the accuracy.
@@ -341,16 +346,6 @@ class KernelSelector(KernelEstimator):
         return plot_selection(
             search, getattr(self, "_first_criteria", {}), importances, reliability
         )
-
-
-def _beats_guessing(winner: Entry) -> bool:
-    if (held_out := winner.result.held_out) is None:
-        return False
-    _, loss, of_guessing = calibrate(held_out)
-    least = (
-        thresholds.LEAST_SOURCE_GAIN / len(held_out.rows) + thresholds.SOURCE_SHARE * of_guessing
-    )
-    return of_guessing - loss > least
 
 
 def _as_list(values: Any, name: str, check: Any) -> list[Any]:

@@ -11,11 +11,12 @@ import torch
 from scipy import sparse
 
 from .._core.native import build_info
-from .columns.column_map import ColumnMap
+from .columns.column_map import ColumnMap, IdentityMap, map_of_model
 from .held_out_rows import HeldOutRows
 from .model.calibration import Calibration
 from .model.expansion import Expansion
 from .model.model import Model, Sample
+from .model.public_layout import from_offset_table, from_svc_order, to_offset_table, to_svc_order
 
 State = dict[str, Any]
 
@@ -28,12 +29,12 @@ def saved(state: State) -> State:
         state["_model"] = {
             "classes": model.classes,
             "n_features": model.n_features,
-            "columns": model.columns,
+            "columns": None if isinstance(model.columns, IdentityMap) else model.columns,
             "kernel": model.kernel,
-            "expansion": {name: _plain(value) for name, value in vars(model.expansion).items()},
+            "expansion": _saved_expansion(model.expansion),
             "calibration": model.calibration and asdict(model.calibration),
             "decides_by_votes": model.decides_by_votes,
-            "fills": model.fills,
+            "fills": None if model.columns.encodings else model.columns._fills,
             "sample": model.sample and (_plain(model.sample.rows), model.sample.weights),
         }
     if (held_out := state.get("_held_out")) is not None:
@@ -53,17 +54,39 @@ def loaded(state: State, defaults: State) -> State:
     if not _is_present(state["device"]):
         state["device"] = None
     if (model := state.get("_model")) is not None:
-        parts = {
-            name: _rows(value, model["n_features"]) for name, value in model["expansion"].items()
-        }
+        expansion = _loaded_expansion(model["expansion"], model["n_features"])
         calibration = model["calibration"] and Calibration(**model["calibration"])
         if sample := model.get("sample"):
             sample = Sample(_rows(sample[0], model["n_features"]), sample[1])
-        parts = {"expansion": Expansion(**parts), "calibration": calibration, "sample": sample}
-        state["_model"] = Model(**model | parts)
+        names, fills = state.get("feature_names_in_"), model.get("fills")
+        state["_model"] = Model(
+            model["classes"],
+            model["n_features"],
+            map_of_model(model["columns"], model["n_features"], names, fills),
+            model["kernel"],
+            expansion,
+            calibration,
+            model["decides_by_votes"],
+            sample,
+        )
     if (held_out := state.get("_held_out")) is not None:
         state["_held_out"] = HeldOutRows(None, *held_out)
     return state
+
+
+def _saved_expansion(expansion: Expansion) -> State:
+    parts = vars(expansion) | {"offsets": to_offset_table(expansion.offsets)}
+    if expansion.normals is not None:
+        parts["normals"] = to_svc_order(expansion.normals)
+    return {name: _plain(value) for name, value in parts.items()}
+
+
+def _loaded_expansion(plain: State, columns: int) -> Expansion:
+    parts = {name: _rows(value, columns) for name, value in plain.items()}
+    parts["offsets"] = from_offset_table(parts["offsets"])
+    if parts["normals"] is not None:
+        parts["normals"] = from_svc_order(parts["normals"])
+    return Expansion(**parts)
 
 
 def _is_present(device: Any) -> bool:

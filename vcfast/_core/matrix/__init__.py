@@ -7,9 +7,9 @@ from .. import native
 from ..native import download, upload
 from .base import Gradients, KernelMatrix
 from .factored import Basis, FactoredMatrix, SpreadRows, class_ranges
-from .factors import Block, Factor, LinearFactor, RowSource, products_of_rows
+from .factors import Block, Factor, LinearFactor, RowSource
 from .features import FeatureMatrix, centre_of, squared_distances
-from .linear import LinearMatrix, SparseLinearMatrix
+from .linear import LinearMatrix
 from .precomputed import PrecomputedMatrix
 from .row_sums import RowSums
 from .sparse import Samples, SparseRows, take
@@ -34,8 +34,6 @@ __all__ = [
     "download",
     "is_gpu",
     "kernel_matrix",
-    "multiprocessors",
-    "products_of_rows",
     "squared_distances",
     "take",
     "upload",
@@ -43,20 +41,16 @@ __all__ = [
 
 
 def is_gpu(device: torch.device) -> bool:
+    """Returns `native.is_gpu`, which it looks up anew so that the CUDA emulator can replace it."""
     return native.is_gpu(device)
-
-
-def multiprocessors(gpu: torch.device) -> int:
-    return native.multiprocessors(gpu)
 
 
 def kernel_matrix(kernel: KernelSpec, x: Samples, index: Tensor | None = None) -> KernelMatrix:
     """Returns the matrix of the rows of x that `index` lists, or of all. It computes no entry."""
     if isinstance(x, SparseRows):
-        return (SparseLinearMatrix if kernel.is_linear else FeatureMatrix)(kernel, x, index)
+        return FeatureMatrix(kernel, x, index)
     x = x.contiguous()
     if kernel.is_precomputed:
         return PrecomputedMatrix(kernel, x, index)
-    return (LinearMatrix if kernel.is_linear else FeatureMatrix)(
-        kernel, x, index, centre_of(x, x.shape[0])
-    )
+    form = LinearMatrix if kernel.is_linear else FeatureMatrix
+    return form(kernel, x, index, centre_of(x, x.shape[0]))

@@ -1,14 +1,12 @@
-"""What every form of the kernel matrix offers."""
+"""The interface that every form of the kernel matrix implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .row_sums import RowSums
 from .sparse import Samples
 from .spec import KernelSpec
 
@@ -20,7 +18,11 @@ class Gradients(NamedTuple):
 
 @dataclass(eq=False)
 class KernelMatrix(ABC):
-    """K on some rows of x, in the kernel's relative form, which gives the same ball and hulls."""
+    """The kernel matrix K of some rows of x.
+
+    Entries are in the kernel's relative form (`KernelSpec.relative`), which keeps more digits and
+    gives the same ball and hulls.
+    """
 
     kernel: KernelSpec
     x: Any
@@ -34,6 +36,7 @@ class KernelMatrix(ABC):
         return replace(self, index=self._in_x(rows))
 
     def _in_x(self, rows: Tensor) -> Tensor:
+        """Returns the indices in x of some rows of K."""
         return rows if self.index is None else self.index[rows]
 
     @property
@@ -53,8 +56,8 @@ class KernelMatrix(ABC):
         return False
 
     def entry_work(self) -> float:
-        """Returns about how many multiply-adds an entry costs `times`. Unless that is 0, rows are
-        worth keeping."""
+        """Returns about how many multiply-adds `times` spends to compute an entry. It is 0 if
+        `times` computes none, and caching rows would then save nothing."""
         return 0
 
     def stored(self) -> "KernelMatrix":
@@ -71,7 +74,7 @@ class KernelMatrix(ABC):
 
     @abstractmethod
     def in_float32(self) -> "KernelMatrix":
-        """Returns a rounded copy. If `entry_work` is 0, that may take the memory of a block."""
+        """Returns a copy in float32. If `entry_work` is 0, the copy may hold the whole of K."""
 
     @abstractmethod
     def diagonal(self) -> Tensor:
@@ -87,27 +90,21 @@ class KernelMatrix(ABC):
 
     @abstractmethod
     def blocks_at(self, gammas: Tensor, measures: Tensor, out: Tensor) -> Tensor:
-        """Returns K at each of the gammas, stacked, for which it may use `out`."""
+        """Returns a stack of K at each of the gammas, from `measures`. It may write to `out`."""
 
     @abstractmethod
     def times(self, rows: Tensor, weights: Tensor, at: Tensor | None = None) -> Tensor:
         """Returns K[at, rows] @ weights, with every term in float64. By default `at` is all."""
 
     @abstractmethod
-    def sums_for_new_rows(
-        self, sums: RowSums, may_cancel: bool = False
-    ) -> Callable[[Samples], Tensor]:
-        """Returns a function that takes those sums of K(these rows, new rows).
-
-        Each sum's weights add up to zero, so the relative form moves it by a constant at most.
-        If they `may_cancel`, they are far larger than the sum, and every term is taken in float64.
-        """
+    def new_rows(self, new: Samples, prefer_transposed: bool = False) -> Tensor:
+        """Returns K(new rows, these rows), which may be the transpose of a contiguous matrix."""
 
     @abstractmethod
     def gradient(self, coefficients: Tensor) -> Gradients:
-        """Differentiates sum(coefficients * K). They are symmetric, and their rows sum to zero.
+        """Differentiates sum(coefficients * K), for symmetric coefficients whose rows sum to zero.
 
-        Like the next two, it gives the gradient of the rows in use, and needs x to be dense.
+        Every gradient is with respect to the rows in use, and needs x to be dense.
         """
 
     @abstractmethod
@@ -124,4 +121,5 @@ class KernelMatrix(ABC):
         total.gamma.add_(factor * part.gamma)
 
     def _part_of_x(self) -> Any:
+        """Returns the index that selects the entries of x that K depends on."""
         return self._in_use

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Shard(NamedTuple):
-    """Rows of one class, where a worker has them."""
+    """The rows of one class that one worker holds."""
 
     positions: slice
     rows: Any
@@ -27,7 +27,7 @@ class SpreadRows:
     """Rows that are sorted by class, with each class shared out among the workers."""
 
     def __init__(self, rows: RowSource, sizes: list[int], workers: "Workers") -> None:
-        self.rows, self.workers = rows, workers
+        self.rows, self.sizes, self.workers = rows, sizes, workers
         self.of_class = class_ranges(sizes)
         self.shards = [self._shards(positions) for positions in self.of_class]
 
@@ -42,11 +42,13 @@ class SpreadRows:
 
 
 def class_ranges(sizes: list[int]) -> list[slice]:
+    """Returns each class's range among rows that are sorted by class."""
     return [slice(*ends) for ends in pairwise([0, *accumulate(sizes)])]
 
 
 class Basis(NamedTuple):
-    """Rows that are sorted by class. A pair's classifier lies in the span of its own classes'."""
+    """A Nyström basis, sorted by class. A pair's classifier lies in the span of the basis rows of
+    its own two classes."""
 
     rows: Samples
     sizes: list[int]
@@ -60,6 +62,7 @@ class FactoredMatrix:
     """None stands for the columns of X, which factor the linear kernel exactly."""
 
     def factor(self, first: int, second: int) -> Factor:
+        """Returns the factor of a pair of classes."""
         if self.basis is None:
             columns = self.spread.columns_of_class
             return LinearFactor(np.union1d(columns[first], columns[second]))

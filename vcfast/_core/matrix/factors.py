@@ -1,6 +1,7 @@
 """The factor Φ of one pair's kernel matrix K = Φ R⁻¹ Φ', a block of its rows at a time.
 
-A classifier is then Φw + b, and w'Rw is its squared length in feature space.
+A classifier is then Φw + b, and w'Rw is its squared norm in feature space. `PrimalBatch` in
+csrc/operations.h defines Φ and R.
 """
 
 from abc import ABC, abstractmethod
@@ -18,13 +19,12 @@ from .row_sums import RowSums
 from .sparse import Samples, SparseRows
 from .spec import KernelSpec
 
-# A block is read twice, and on a CPU the second time from the cache.
-_BLOCK_VALUES, _GPU_BLOCK_VALUES = 2**21, 2**25
-# Each block of sparse rows costs a pass over all columns.
+# A pass reads a block twice, and one of this many values is still in the CPU's cache by then.
+_BLOCK_VALUES = 2**21
+# A GPU needs larger blocks, to hide the time of a launch.
+_GPU_BLOCK_VALUES = 2**25
+# Sparse blocks are larger too, since each costs a pass over all columns.
 _SPARSE_BLOCK_VALUES = 2**22
-# Added to R's diagonal, as a share of its mean. It keeps the coefficients of basis rows
-# that nearly coincide so small that their sum does not cancel in a prediction.
-JITTER = {torch.float32: 1e-5, torch.float64: 1e-7}
 
 
 class RowSource(Protocol):
@@ -45,29 +45,34 @@ class RowSource(Protocol):
 
 
 class Block(NamedTuple):
+    """Some rows of Φ, on the device. Its methods return float64."""
+
     rows: Samples
     transposed: SparseRows | None = None
-    """Of sparse rows, so that no sum needs to be scattered."""
+    """Sparse rows are also kept by column, so that no sum needs to be scattered."""
 
     def times(self, weights: Tensor) -> Tensor:
+        """Returns Φw."""
         return _multiply(self.rows, weights)
 
-    def weighted_sum(self, weights: Tensor) -> Tensor:
-        if isinstance(self.rows, Tensor):
-            rows = torch.arange(len(weights), device=weights.device)
-            return RowSums(rows, weights).of(self.rows)[0]
-        assert self.transposed is not None
-        return _multiply(self.transposed, weights)
+    def weighted_sum(self, row_weights: Tensor) -> Tensor:
+        """Returns the weighted sum of the rows."""
+        if self.transposed is not None:
+            return _multiply(self.transposed, row_weights)
+        rows = torch.arange(len(row_weights), device=row_weights.device)
+        return RowSums(rows, row_weights).of(self.rows.to_dense())[0]
 
-    def weighted_products(self, weights: Tensor) -> Tensor:
-        """Returns the weighted sum of each two columns' products, in float64."""
-        return products_of_rows(self.rows.to_dense().T.contiguous() * weights.sqrt())
+    def weighted_products(self, row_weights: Tensor) -> Tensor:
+        """Returns Φ' diag(row_weights) Φ. `Gram` computes half of it, where torch computes all."""
+        columns = self.rows.to_dense().T.contiguous() * row_weights.sqrt()
+        dot = KernelSpec(columns.new_ones(()), native.Measure.DOT, native.Profile.IDENTITY, 0.0, 1)
+        return gram(dot, columns, columns, centre=columns.new_zeros(len(row_weights)))
 
-    def weighted_squares(self, weights: Tensor) -> Tensor:
-        """Returns the weighted sum of each column's squares."""
-        if self.transposed is None:
-            return Block(torch.as_tensor(self.rows).square()).weighted_sum(weights)
-        return _multiply(self.transposed.squared(), weights)
+    def weighted_squares(self, row_weights: Tensor) -> Tensor:
+        """Returns the diagonal of `weighted_products`."""
+        if self.transposed is not None:
+            return _multiply(self.transposed.squared(), row_weights)
+        return Block(self.rows.to_dense().square()).weighted_sum(row_weights)
 
     @property
     def nbytes(self) -> int:
@@ -83,7 +88,7 @@ def _multiply(rows: Samples, weights: Tensor) -> Tensor:
 @dataclass
 class Factor(ABC):
     columns: np.ndarray
-    """What each weight belongs to: a row of the basis, or a column of X."""
+    """What each weight multiplies: a row of the basis, or a column of X."""
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -92,25 +97,21 @@ class Factor(ABC):
     def block(self, rows: RowSource) -> Block: ...
 
     @abstractmethod
-    def rows_a_block(self, rows: RowSource) -> int: ...
+    def rows_per_block(self, rows: RowSource) -> int: ...
 
-    def regulariser(self) -> Tensor | None:
-        """Returns R on the host, or None for the identity."""
-        return None
-
-    def constrained(self, weights: Tensor) -> Tensor:
-        """Projects along the last axis onto the weights that are allowed."""
-        return weights
+    def basis_gram(self) -> Tensor:
+        """Returns the Gram matrix of the basis, in float64 on the host."""
+        raise NotImplementedError("this factor has no basis")
 
 
-def _rows_a_block(device: torch.device, values_a_row: float) -> int:
+def _rows_per_block(device: torch.device, values_per_row: float) -> int:
     values = _GPU_BLOCK_VALUES if native.is_gpu(device) else _BLOCK_VALUES
-    return max(int(values / values_a_row), 1)
+    return max(int(values / values_per_row), 1)
 
 
 @dataclass
 class BasisFactor(Factor):
-    """Φ is the kernel against the basis. Weights add up to zero, as the hulls' signed ones do."""
+    """Φ holds the kernel's values against the pair's rows of a Nyström basis."""
 
     kernel: KernelSpec
     basis: Samples
@@ -122,32 +123,27 @@ class BasisFactor(Factor):
     def block(self, rows: RowSource) -> Block:
         return Block(gram(self.kernel.relative(), rows.on_device(), self.basis, self._centre))
 
-    def rows_a_block(self, rows: RowSource) -> int:
-        return _rows_a_block(rows.device, len(self) + rows.values_a_row)
+    def rows_per_block(self, rows: RowSource) -> int:
+        return _rows_per_block(rows.device, len(self) + rows.values_a_row)
 
-    def regulariser(self) -> Tensor:
+    def basis_gram(self) -> Tensor:
         basis = self.basis.to(self.basis.device, torch.float64)
         centre = None if self._centre is None else self._centre.double()
-        matrix = gram(self.kernel.relative(), basis, basis, centre).cpu()
-        matrix -= matrix.mean(0)
-        matrix -= matrix.mean(1, keepdim=True)
-        # Equal rows have no spread at all, and then any jitter serves.
-        matrix.diagonal().add_(JITTER[self.basis.dtype] * (float(matrix.diagonal().mean()) or 1))
-        return matrix
-
-    def constrained(self, weights: Tensor) -> Tensor:
-        return weights - weights.mean(-1, keepdim=True)
+        return gram(self.kernel.relative(), basis, basis, centre).cpu()
 
 
 class LinearFactor(Factor):
-    """Φ is X itself, without the columns of sparse rows that are empty."""
+    """Φ is X itself, without the columns in which the pair's sparse rows are all empty."""
 
     @staticmethod
     def columns_of(rows: RowSource) -> np.ndarray:
-        is_used = np.full(rows.columns, not rows.is_sparse)
+        """Returns the columns that the rows use, and at least one."""
+        if not rows.is_sparse:
+            return np.arange(rows.columns)
+        is_used = np.zeros(rows.columns, bool)
         is_used[0] = True
-        size = _rows_a_block(torch.device("cpu"), rows.values_a_row + 1)
-        for at in range(0, len(rows), size) if rows.is_sparse else []:
+        size = _rows_per_block(torch.device("cpu"), rows.values_a_row + 1)
+        for at in range(0, len(rows), size):
             is_used[rows[at : at + size].on_host().indices] = True
         return np.flatnonzero(is_used)
 
@@ -155,22 +151,16 @@ class LinearFactor(Factor):
         if not rows.is_sparse:
             return Block(rows.on_device())
         wide = rows.on_host()
-        parts = wide.data, self._places[wide.indices], wide.indptr
+        parts = wide.data, self._index_of_column[wide.indices], wide.indptr
         matrix = type(wide)(parts, shape=(len(rows), len(self)))
         return Block(*(SparseRows.from_csr(m).to(rows.device) for m in (matrix, matrix.T.tocsr())))
 
     @cached_property
-    def _places(self) -> np.ndarray:
-        """SciPy's indexing would pass over all columns for every block."""
+    def _index_of_column(self) -> np.ndarray:
+        """Maps X's columns to Φ's. SciPy's indexing would pass over all columns for every block."""
         return np.bincount(self.columns).cumsum(dtype=np.int32) - 1
 
-    def rows_a_block(self, rows: RowSource) -> int:
+    def rows_per_block(self, rows: RowSource) -> int:
         if rows.is_sparse:
             return max(int(_SPARSE_BLOCK_VALUES / (rows.values_a_row + 1)), 1)
-        return _rows_a_block(rows.device, len(self))
-
-
-def products_of_rows(rows: Tensor) -> Tensor:
-    """Returns rows @ rows.T. `Gram` computes half of it, where torch would compute all."""
-    dot = KernelSpec(rows.new_ones(()), native.Measure.DOT, native.Profile.IDENTITY, 0.0, 1)
-    return gram(dot, rows, rows, rows.new_zeros(rows.shape[1]))
+        return _rows_per_block(rows.device, len(self))

@@ -1,6 +1,5 @@
 """Kernel matrices whose entries are computed from dense or sparse rows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,24 +11,34 @@ from .. import native
 from ..native import Measure, Profile
 from .base import Gradients, KernelMatrix
 from .precomputed import PrecomputedMatrix
-from .row_sums import RowSums
 from .sparse import Samples, SparseRows, take
 from .spec import KernelSpec
 
-_LEAST_PRODUCT_WORK = 2**25  # multiply-adds; fewer would not repay finding the centre
-_CUBLAS_COLUMNS, _CUBLAS_ROWS = 128, 256  # where the product outweighs a second pass
-_PROFILE_WORK, _SPARSE_VALUE_WORK = 16, 8  # in dense multiply-adds
-_CENTRE_ROWS = 256  # the centre affects only how many entries need their differences
+# With fewer multiply-adds than this, the product form would not repay finding a centre.
+_LEAST_PRODUCT_WORK = 2**25
+# From so many columns on, cuBLAS's faster product outweighs the second pass that it needs.
+_CUBLAS_COLUMNS = 128
+# With fewer rows on either side, cuBLAS would not repay the centred copies of its operands.
+_CUBLAS_ROWS = 256
+# Taking the profile of one entry, such as its exponential, costs about so many multiply-adds.
+_PROFILE_WORK = 16
+# A sparse row's stored value needs a look-up, and costs about so many dense multiply-adds.
+_SPARSE_VALUE_WORK = 8
+# A small sample gives a good centre: a poor one only sends more entries to the slower differences.
+_CENTRE_ROWS = 256
+# The diagonal is read from square blocks, and small ones waste few entries.
 _DIAGONAL_BLOCK_ROWS = 128
 
 
 def centre_of(x: Tensor, other_rows: int) -> Tensor | None:
-    """Returns the origin for the product form (csrc/common/samples.h), if that pays."""
+    """Returns a centre for the product form (csrc/common/samples.h), or None if differences are as
+    quick for a matrix of x against so many other rows."""
     if x.shape[1] < native.WIDE_COLUMNS or x.numel() * other_rows < _LEAST_PRODUCT_WORK:
         return None
     sample = x[:: len(x) // _CENTRE_ROWS + 1]
-    # Columns that are mostly zero lie near their mean already, and their zeros cost nothing.
-    return sample.mean(0) * (4 * sample.count_nonzero(0) > len(sample))
+    # A column that is mostly zero is not centred, since the native code skips its zeros.
+    is_mostly_zero = 4 * sample.count_nonzero(0) <= len(sample)
+    return sample.mean(0).masked_fill(is_mostly_zero, 0)
 
 
 def gram(
@@ -40,6 +49,7 @@ def gram(
     out: Tensor | None = None,
     unneeded: Tensor | None = None,
 ) -> Tensor:
+    """Returns the matrix of k(x_i, z_j). `Gram` in csrc/operations.h describes the arguments."""
     out = native.new_matrix(x, len(x), len(z)) if out is None else out
     has_products = centre is not None and _multiply_by_cublas(kernel, x, z, centre, out)
     hints = {"has_products": has_products, "unneeded": unneeded}
@@ -48,14 +58,15 @@ def gram(
 
 
 def squared_distances(x: Samples, z: Samples) -> Tensor:
+    """Returns the matrix of |x_i - z_j|²."""
     one = torch.ones((), dtype=torch.float64, device=x.device)
     kernel = KernelSpec(one, Measure.SQUARED_DISTANCE, Profile.IDENTITY, 0.0, 1)
     return gram(kernel, x, z, centre_of(z, len(x)) if isinstance(z, Tensor) else None)
 
 
 def _multiply_by_cublas(kernel: KernelSpec, x: Any, z: Any, centre: Tensor, out: Tensor) -> bool:
-    """Returns whether it did. cuBLAS is faster than we are, but leaves a second pass to take, and
-    gains nothing from symmetry."""
+    """Writes the centred rows' products to `out` if cuBLAS is the quicker way, and returns whether
+    it did. `Gram` must then finish them in a second pass, and gains nothing from symmetry."""
     is_wide = x is not z and len(centre) >= _CUBLAS_COLUMNS and min(out.shape) >= _CUBLAS_ROWS
     is_able = native.is_gpu(out.device) and not native.rounds_products(out)
     if not (is_wide and is_able and kernel.measure == Measure.SQUARED_DISTANCE):
@@ -67,7 +78,7 @@ def _multiply_by_cublas(kernel: KernelSpec, x: Any, z: Any, centre: Tensor, out:
 def gram_gradient(
     kernel: KernelSpec, x: Tensor, z: Tensor, coefficients: Tensor, add_transpose: bool = False
 ) -> Gradients:
-    """Differentiates sum(coefficients * k(x, z)) with z fixed, giving gamma's share by row.
+    """Differentiates sum(coefficients * k(x, z)) with z fixed. Gamma's gradient is by row of x.
 
     The coefficients are read through their strides, so an expanded or transposed view is no copy.
     """
@@ -94,11 +105,12 @@ def gram_gradient(
 @dataclass(eq=False)
 class FeatureMatrix(KernelMatrix):
     centre: Tensor | None = None
-    """It is the same for all parts of a matrix, so an entry has the same bits in each, unless
-    cuBLAS takes some."""
+    """The product form's. All parts of a matrix share it, so an entry has the same bits in each,
+    unless cuBLAS computes some."""
 
     @cached_property
     def features(self) -> Any:
+        """The rows in use."""
         return self.x if self.index is None else take(self.x, self.index)
 
     def entry_work(self) -> float:
@@ -127,7 +139,7 @@ class FeatureMatrix(KernelMatrix):
         return torch.cat([self[part].block().diagonal().clone() for part in parts]).double()
 
     def block(self, out: Tensor | None = None, unneeded: Tensor | None = None) -> Tensor:
-        """`unneeded` is as in `Gram`."""
+        """Returns the whole of K, but for any entries that `unneeded` lists as in `Gram`."""
         return gram(self._relative_kernel, self.features, self.features, self.centre, out, unneeded)
 
     def measures(self) -> Tensor:
@@ -143,30 +155,21 @@ class FeatureMatrix(KernelMatrix):
         x, z = self.features if at is None else take(self.features, at), take(self.features, rows)
         return self._multiply("PreciseProduct", x, z, weights.contiguous())
 
-    def sums_for_new_rows(
-        self, sums: RowSums, may_cancel: bool = False
-    ) -> Callable[[Samples], Tensor]:
-        if len(sums) > 1 or may_cancel:
-            return lambda new: sums.of(self._against(new))
-        weights = sums.weights.new_zeros(len(self)).index_add_(0, sums.rows, sums.weights)
-        weights = weights.to(self.dtype)
-        return lambda new: self._multiply("Product", new, self.features, weights)[None]
+    def new_rows(self, new: Samples, prefer_transposed: bool = False) -> Tensor:
+        # `Gram` repacks its second operand into vector lanes in each call. That is expensive for
+        # many sparse rows, and one dense row would leave the lanes empty.
+        if isinstance(new, SparseRows) or (prefer_transposed and new.shape[0] > 1):
+            return gram(self._relative_kernel, self.features, new, self.centre).T
+        return gram(self._relative_kernel, new, self.features, self.centre)
+
+    def new_rows_times(self, new: Samples, weights: Tensor) -> Tensor:
+        """Returns K(new rows, these rows) @ weights, without storing K. The weights have the rows'
+        dtype, and so do the terms."""
+        return self._multiply("Product", new, self.features, weights)
 
     @cached_property
     def _relative_kernel(self) -> KernelSpec:
         return self.kernel.relative()
-
-    def rows_of_new(self, new: Samples) -> Tensor:
-        """Returns K(new rows, these rows)."""
-        if isinstance(new, SparseRows):  # the second operand is laid out afresh in each call
-            return self._against(new).T.contiguous()
-        return gram(self._relative_kernel, new, self.features, self.centre)
-
-    def _against(self, new: Samples) -> Tensor:
-        # Vector lanes run along the second operand, and one row would leave them empty.
-        if isinstance(new, Tensor) and new.shape[0] == 1:
-            return self.rows_of_new(new).view(-1, 1)
-        return gram(self._relative_kernel, self.features, new, self.centre)
 
     def _multiply(self, name: str, x: Samples, z: Samples, weights: Tensor) -> Tensor:
         kernel, out = self._relative_kernel, self.kernel.gamma.new_empty(len(x))

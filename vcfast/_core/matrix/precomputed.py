@@ -1,6 +1,5 @@
 """A kernel matrix that the user has computed."""
 
-from collections.abc import Callable
 from typing import Any, cast
 
 import torch
@@ -45,13 +44,12 @@ class PrecomputedMatrix(KernelMatrix):
         return chosen if out is None else out.copy_(chosen)
 
     def times(self, rows: Tensor, weights: Tensor, at: Tensor | None = None) -> Tensor:
-        out = RowSums(self._in_x(rows), weights).of(self.x)[0]  # rows serve for columns
+        out = RowSums(self._in_x(rows), weights).of(self.x)[0]  # K is symmetric
         return out[self._in_use if at is None else self._in_x(at)]
 
-    def sums_for_new_rows(
-        self, sums: RowSums, may_cancel: bool = False
-    ) -> Callable[[Samples], Tensor]:
-        return lambda new: sums.of(cast(Tensor, new).T[self._in_use].contiguous())
+    def new_rows(self, new: Samples, prefer_transposed: bool = False) -> Tensor:
+        values = cast(Tensor, new)  # against all rows of x
+        return values.T[self._in_use].T if prefer_transposed else values[:, self._in_use]
 
     def gradient(self, coefficients: Tensor) -> Gradients:
         return Gradients(coefficients, torch.zeros_like(self.kernel.gamma))

@@ -11,7 +11,10 @@ from ..native import upload
 
 @dataclass(frozen=True)
 class SparseRows:
-    """Offers the few parts of a tensor's interface that describe rows and move them."""
+    """Row i has the values from begins[i] up to ends[i], in the columns that `features` names.
+
+    It has the few methods of a tensor that describe rows and move them.
+    """
 
     values: Tensor
     features: Tensor
@@ -48,7 +51,7 @@ class SparseRows:
         return replace(self, values=self.values.square())
 
     def to_dense(self) -> Tensor:
-        """The rows must follow one another, as `from_csr` leaves them."""
+        """Returns the rows as a tensor. They must be stored in order, as `from_csr` leaves them."""
         rows = torch.repeat_interleave(self.ends - self.begins, output_size=len(self.values))
         zeros = self.values.new_zeros(len(self), self.columns)
         return zeros.index_put_((rows, self.features.long()), self.values)
@@ -63,6 +66,7 @@ Samples = Tensor | SparseRows
 
 
 def take(x: Samples, rows: Tensor) -> Samples:
+    """Returns some rows of x. Sparse rows share their values with it."""
     if isinstance(x, Tensor):
         return x.index_select(0, rows)  # several times as fast as x[rows]
     return replace(x, begins=x.begins[rows], ends=x.ends[rows])

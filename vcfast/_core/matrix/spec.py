@@ -22,7 +22,7 @@ class KernelSpec(NamedTuple):
 
     @property
     def formula(self) -> list[float]:
-        """Packs all but gamma into one argument of an operator."""
+        """Every field but gamma, as one argument of a torch operator."""
         return [float(self.measure), float(self.profile), self.coef0, float(self.degree)]
 
     @property
@@ -38,7 +38,8 @@ class KernelSpec(NamedTuple):
         return self.profile in (Profile.DECAY, Profile.RELATIVE_DECAY)
 
     def relative(self) -> "KernelSpec":
-        """Returns a kernel with the same distances and, where there is one, a zero diagonal."""
+        """Returns a kernel with the same distances in feature space and a diagonal of zeros:
+        exp(-gamma d) - 1 for a decay, and -|x - z|² / 2 for the linear kernel. Others stay."""
         if self.is_linear:
             return self._replace(measure=Measure.SQUARED_DISTANCE, profile=Profile.MINUS_HALF)
         if self.profile == Profile.DECAY:

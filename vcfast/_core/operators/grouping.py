@@ -45,7 +45,7 @@ class Grouping:
         )
 
     def trim(self) -> None:
-        """Drops the room for classes and rows that are not there. It waits for the device."""
+        """Drops the padding for classes and rows that are not there. It waits for the device."""
         starts, n_classes = self.classes
         self.classes = Classes(starts[: int(n_classes) + 1], n_classes)
         self.rows = self.rows[: int(self.classes.starts[-1])]

@@ -122,13 +122,15 @@ def define_differentiable(
         is_plain = not is_in_torch_dispatch_mode() and _PLAIN.issuperset(map(type, inputs))
         return (operator.direct if is_plain else operator.dispatched)(*inputs)
 
-    # In eager mode a Function skips two trips through the dispatcher. This form serves torch.func.
+    # In eager mode an autograd.Function skips two trips through the dispatcher. torch.func needs
+    # one with a separate setup_context.
     class Transformable(torch.autograd.Function):
         forward = staticmethod(run)
         setup_context = staticmethod(save)
         backward = staticmethod(pull_back)
 
-    # That one binds its arguments on every call, which takes as long as a small loss.
+    # A Function with setup_context binds its arguments on every call, which takes as long as a
+    # small loss. So outside torch.func, forward saves the context itself.
     class Quick(torch.autograd.Function):
         @staticmethod
         def forward(ctx: Any, *inputs: Any) -> Any:

@@ -26,7 +26,7 @@ OBJECTIVES = {member.name.lower(): int(member) for member in LossObjective}
 
 
 class Options(NamedTuple):
-    """An operator takes them as one list of numbers, followed by the solver's."""
+    """VCLoss's options. An operator takes them, and then the solver's, as a list of numbers."""
 
     objective: int
     temperature: float
@@ -34,11 +34,11 @@ class Options(NamedTuple):
     ridge_per_class_row: float
     normalize: bool
     max_classes: int
-    """It counts only beside a seed."""
+    """The most classes to use from a batch. It is ignored without a seed."""
 
     @property
     def with_scatter(self) -> bool:
-        """Both this and the ridge by class make the loss the same in a batch of any size."""
+        """Whether to add the scatter term, which with the class ridge cancels the batch size."""
         return self.ridge_per_class_row > 0
 
 
@@ -63,7 +63,7 @@ class _LinearLoss(NamedTuple):
 
 
 def fits_budget(x: Tensor, solver: Solver) -> bool:
-    return x.shape[0] ** 2 * x.element_size() <= solver._budget
+    return x.shape[0] ** 2 * x.element_size() <= solver.memory
 
 
 def _zeros(x: Tensor, with_gradient: bool) -> _LinearLoss:

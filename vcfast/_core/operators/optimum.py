@@ -64,7 +64,7 @@ def _optimum(
     init: Tensor | None,
     may_warn: Tensor | None,
 ) -> Optimum:
-    """Solves the ball if there are no labels."""
+    """Solves the hulls, or the ball if there are no labels."""
     kernel, x = KernelSpec.from_formula(gamma.detach(), formula), x.detach().contiguous()
     require_gamma(gamma)
     require_samples(x, kernel.is_precomputed)
@@ -86,14 +86,14 @@ def _optimum(
 
 def _fake(inputs: Any) -> Optimum:
     x, n_classes = inputs.x, inputs.n_classes
-    slots = max(n_classes * (n_classes - 1) // 2, 1)
-    recorded = from_numbers(inputs.settings).history and slots == 1
+    programs = max(n_classes * (n_classes - 1) // 2, 1)
+    recorded = from_numbers(inputs.settings).history and programs == 1
     return Optimum(
-        x.new_empty(slots),
+        x.new_empty(programs),
         x.new_empty(n_classes, x.shape[0], dtype=torch.float64),
-        x.new_empty(slots),
-        x.new_empty(slots, dtype=torch.int64),
-        x.new_empty(slots, dtype=torch.bool),
+        x.new_empty(programs),
+        x.new_empty(programs, dtype=torch.int64),
+        x.new_empty(programs, dtype=torch.bool),
         x.new_empty(torch.library.get_ctx().new_dynamic_size() if recorded else 0),
     )
 

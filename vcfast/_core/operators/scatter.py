@@ -13,7 +13,7 @@ def add_scatter_term(
     loss: Tensor,
     total: Gradients | None,
 ) -> None:
-    """Adds it to the loss, and its gradient to `total`."""
+    """Adds the scatter term to the loss, and its gradient to `total`."""
     rows, classes = sum(sizes), len(sizes)
     if not 1 < classes < rows:
         return

@@ -11,8 +11,10 @@ from .row_cache import RowCache
 from .settings import SoftmaxAdam
 
 
-def solve_by_products(problem: LargeProblem, solver: SoftmaxAdam, init: Tensor | None) -> None:
-    sizes, cache = problem.sizes, RowCache(problem.matrix, solver._budget)
+def solve_by_products(
+    problem: LargeProblem, solver: SoftmaxAdam, init: Tensor | None, budget: int
+) -> None:
+    sizes, cache = problem.sizes, RowCache(problem.matrix, budget)
     problem.start_from(init, cold=torch.ones_like(problem.weights))
     logits = problem.weights.log()
     rows = torch.arange(len(logits), device=logits.device)
@@ -21,7 +23,7 @@ def solve_by_products(problem: LargeProblem, solver: SoftmaxAdam, init: Tensor |
         problem.weights = torch.cat([side.softmax(0) for side in logits.split(sizes)])
         problem.products = cache.times(rows, problem.signs * problem.weights)
         problem.update_pivot()
-        problem.take_gap()
+        problem.update_gap_and_status()
         if not problem.is_running():
             return
         if solver.history:

@@ -1,20 +1,41 @@
-"""What a fit in the primal needs of the budget, and what is left of that for kernel values."""
+"""The memory that a fit may take."""
 
-from .curvature import WIDEST_LINEAR
-from .settings import Solver
+from typing import NamedTuple
 
-_ROW_BYTES = 160  # labels, weights, positions, costs and a few passes' shortfalls
-_SQUARES = 6  # the regulariser, the scatter and the Hessian, with their factors and terms
-_VECTORS = 48  # the remembered steps, and the present one's terms
-_BLOCK_BYTES = 2**26  # the block in hand, in its several forms
+import torch
 
+from ..memory import MACHINE_BYTES, free_bytes
+from .settings import LEAST_MEMORY
 
-def bytes_needed(rows: int, width: int, has_basis: bool) -> int:
-    """`width` is that of the widest pair's factor."""
-    squares = _SQUARES * width**2 if has_basis or width <= WIDEST_LINEAR else 0
-    return _ROW_BYTES * rows + 8 * (squares + _VECTORS * width) + _BLOCK_BYTES
+# Work may use this share of the free memory. The rest is for the allocator and the caller.
+USABLE_SHARE = 0.7
 
 
-def room_for_blocks(solver: Solver, rows: int, width: int, has_basis: bool) -> int:
-    """An eighth is left to the allocator."""
-    return (solver._budget - bytes_needed(rows, width, has_basis)) * 7 // 8
+class Budget(NamedTuple):
+    limit: int
+    """The solver's `memory`. Decisions go by this alone, so that they do not depend on what happens
+    to be free."""
+    device: torch.device
+
+    def usable(self) -> int:
+        """Returns the bytes that may be held now for speed: the limit, or less if few are free."""
+        free, _ = self._free_and_total()
+        return min(self.limit, max(int(USABLE_SHARE * free), LEAST_MEMORY))
+
+    def require_free(self, needed: float, rows: int, remedy: str) -> None:
+        """Raises a MemoryError unless a fit to that many rows can have the bytes that it needs."""
+        free, total = self._free_and_total()
+        if needed > free:
+            owner = "card" if self.device.type == "cuda" else "machine or container"
+            raise MemoryError(
+                f"this fit to {rows:,} rows needs {needed / 2**20:,.0f} MiB more memory, and "
+                f"{max(free, 0) / 2**20:,.0f} are free of the {total / 2**20:,.0f} that this "
+                f"{owner} has. {remedy}"
+            )
+
+    def _free_and_total(self) -> tuple[int, int]:
+        if self.device.type != "cuda":
+            return free_bytes(), MACHINE_BYTES
+        free, total = torch.cuda.mem_get_info(self.device)
+        cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return free + cached, total

@@ -23,6 +23,7 @@ class Classes(NamedTuple):
 
     @property
     def capacity(self) -> int:
+        """The number of classes, with any padding. `n_classes` is the true count."""
         return self.starts.shape[0] - 1
 
     def sizes(self) -> list[int]:
@@ -31,23 +32,23 @@ class Classes(NamedTuple):
     def of_rows(self) -> Tensor:
         return torch.repeat_interleave(self.starts.diff())
 
-    def slots_of_weights(self, own_class: Tensor | None = None) -> Tensor:
+    def pair_indices(self, own_class: Tensor | None = None) -> Tensor:
         """Returns the pair that each weight belongs to, or 0 for a row against its own class."""
         classes = torch.arange(self.capacity, device=self.starts.device)
         return (
-            slot_of(classes[:, None], classes)
+            pair_index(classes[:, None], classes)
             .fill_diagonal_(0)
             .index_select(1, self.of_rows() if own_class is None else own_class)
         )
 
 
-def slot_of(a: Tensor, b: Tensor) -> Tensor:
-    """Returns the number of the pair of two classes, in either order."""
+def pair_index(a: Tensor, b: Tensor) -> Tensor:
+    """Returns the index of the pair of two classes, in either order."""
     second = torch.maximum(a, b)
     return second * (second - 1) // 2 + torch.minimum(a, b)
 
 
 def pairs_of(n_classes: int, device: torch.device | None = None) -> tuple[Tensor, Tensor]:
-    """Returns the first and the second class of each slot: (0, 1), (0, 2), (1, 2), (0, 3)..."""
+    """Returns the first and the second class of each pair: (0, 1), (0, 2), (1, 2), (0, 3)..."""
     second, first = torch.tril_indices(n_classes, n_classes, -1, device=device)
     return first, second

@@ -8,7 +8,7 @@ from torch import Tensor
 from .. import native
 from ..matrix import Gradients, KernelMatrix
 from ..native import Program
-from .groups import groups_of
+from .class_groups import groups_of
 from .problem import Problem
 from .routes import Route
 
@@ -23,7 +23,7 @@ class Upstream(NamedTuple):
 
 
 def gradient(problem: Problem, hulls: Upstream | None, ball: Upstream | None) -> Gradients:
-    """Returns the gradients to all of the matrix's x and to gamma. It uses the problem up."""
+    """Returns the gradients to all of x and to gamma. It may overwrite the stored matrix."""
     matrix = problem.single_matrix
     if hulls and problem.is_training_step and problem.route(Program.HULLS) is Route.STORED:
         whole = _through_block(problem, hulls, ball)
@@ -41,9 +41,9 @@ def gradient(problem: Problem, hulls: Upstream | None, ball: Upstream | None) ->
         support.add_gradient(total, support.form_gradient(weights), -factor)
     if not hulls:
         return total
-    for part, is_wanted, slots, weights_at, _ in groups_of(problem):
-        weights, grad_values = hulls.weights[0][weights_at], hulls.grad_values[:, slots] * is_wanted
-        if len(slots) > 1:
+    for part, is_wanted, pairs, weights_at, _ in groups_of(problem):
+        weights, grad_values = hulls.weights[0][weights_at], hulls.grad_values[:, pairs] * is_wanted
+        if len(pairs) > 1:
             upstream = Upstream(weights[None], grad_values)
             part.single_matrix.add_gradient(total, _through_block(part, upstream, None))
         else:
@@ -65,9 +65,7 @@ def _support(matrix: KernelMatrix, weights: Tensor) -> tuple[KernelMatrix, Tenso
 
 def _through_block(problem: Problem, hulls: Upstream, ball: Upstream | None) -> Gradients:
     matrix = problem.single_matrix
-    if "stack" in vars(problem) and not matrix.is_stored():  # its memory is still in the cache
-        out = vars(problem).pop("stack").matrices[0]
-    else:
+    if (out := problem.release_block()) is None:  # fresh memory is slower
         out = native.new_matrix(matrix, len(matrix), len(matrix))
     native.run(
         "GramGradient",

@@ -64,9 +64,10 @@ class LargeProblem:
         return support, (self.signs * self.weights)[support]
 
     def update_pivot(self) -> None:
+        """Computes the row of K for the first side's heaviest row, which scales the round-off."""
         self.pivot_row = self.matrix.row(self.weights[: self.first_size].argmax()[None])
 
-    def take_gap(self) -> None:
+    def update_gap_and_status(self) -> None:
         self.run("TakeGap", tol=self.solver.tol, is_adam=isinstance(self.solver, SoftmaxAdam))
 
     def is_running(self) -> bool:

@@ -1,6 +1,10 @@
-"""A pass over one pair's rows: their margins under a classifier, and what those add up to."""
+"""Passes over the rows of one large pair, in blocks, on a device or on workers.
 
-from collections.abc import Iterator
+The native solver calls these methods through `PythonPasses` (csrc/cpu/primal_passes.h). Each takes
+and returns float64 vectors on the host.
+"""
+
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,116 +13,150 @@ from torch import Tensor
 
 from ..matrix import Block, Factor, RowSource, SpreadRows, upload
 
-_MOST_CROSSING_SHARE = 0.2  # their blocks are computed, where those of a pass may be kept
+# Rows that cross their margin are computed anew, while a pass may find its blocks in the cache. So
+# another pass is cheaper once more than this share of the rows cross.
+_MOST_CROSSING_SHARE = 0.2
+# Rows for the Hessian come in blocks of this many, enough for a matrix product at full speed.
+_PRODUCT_ROWS = 2048
 
 
-class Sums(NamedTuple):
-    """A row's multiplier is its cost times how far its margin falls short of 1."""
-
-    shortfalls: Tensor
-    """[rows], negative beyond the margin."""
-    pulls: Tensor
-    """[2, width]: each side's rows of Φ, times their multipliers."""
-    totals: Tensor
-    """[2]: of each side's multipliers."""
-    losses: Tensor
-    """[2]: of the multipliers times the shortfalls."""
+class _Pass(NamedTuple):
+    coefficients: Tensor
+    """The weights, and then the intercept."""
+    slacks: Tensor
+    """[rows]: 1 less the margin, which is negative for a row beyond it."""
+    class_sums: Tensor
+    """[2, width]: each class's sum of cost × max(slack, 0) × φ."""
 
 
-class _Blocks:
-    """Keeps the first blocks that come, since every pass takes them in the same order. Each worker
-    has a copy, with the whole room."""
+class _BlockCache:
+    """Keeps the first blocks that fit, since every pass takes them in the same order. Each worker
+    has a copy, which may fill all of `free_bytes`."""
 
-    def __init__(self, factor: Factor, room: int) -> None:
-        self.factor, self.room, self.kept = factor, room, dict[int, Block]()
+    def __init__(self, factor: Factor, free_bytes: int) -> None:
+        self.factor, self.free_bytes, self.kept = factor, free_bytes, dict[int, Block]()
 
-    def of(self, rows: RowSource, start: int) -> Iterator[tuple[slice, Block]]:
-        size = self.factor.rows_a_block(rows)
+    def blocks(self, rows: RowSource, start: int) -> Iterator[tuple[slice, Block]]:
+        """Yields the blocks of the shard whose first row has the position `start`."""
+        size = self.factor.rows_per_block(rows)
         for at in range(0, len(rows), size):
             block = self.kept.get(start + at)
             if block is None:
                 block = self.factor.block(rows[at : at + size])
-                if block.nbytes <= self.room:
-                    self.kept[start + at], self.room = block, self.room - block.nbytes
+                if block.nbytes <= self.free_bytes:
+                    self.kept[start + at] = block
+                    self.free_bytes -= block.nbytes
             yield slice(at, at + size), block
 
 
 @torch.inference_mode()
 def _pass_over_shard(
-    blocks: _Blocks, rows: RowSource, start: int, costs: Tensor, place: Tensor
+    cache: _BlockCache, rows: RowSource, start: int, costs: Tensor, coefficients: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Returns the shortfalls and the pull."""
-    costs, place = upload(costs, rows.device), upload(place, rows.device)
-    weights, rest = place[:-1], 1 - place[-1]
-    shortfalls, pull = torch.empty_like(costs), torch.zeros_like(weights)
-    for part, block in blocks.of(rows, start):
-        short = torch.sub(rest, block.times(weights), out=shortfalls[part])
-        pull += block.weighted_sum(short.relu().mul_(costs[part]))
-    on_host = torch.cat([shortfalls, pull]).cpu()  # in one wait
+    """Returns the slacks and the class sum of a shard, whose rows should score 1 or more."""
+    costs, coefficients = upload(costs, rows.device), upload(coefficients, rows.device)
+    weights, target = coefficients[:-1], 1 - coefficients[-1]
+    slacks, class_sum = torch.empty_like(costs), torch.zeros_like(weights)
+    for part, block in cache.blocks(rows, start):
+        own = torch.sub(target, block.times(weights), out=slacks[part])
+        class_sum += block.weighted_sum(own.relu().mul_(costs[part]))
+    on_host = torch.cat([slacks, class_sum]).cpu()  # one wait for a GPU, in place of two
     return on_host[: len(costs)], on_host[len(costs) :]
 
 
 class Passes:
     def __init__(
-        self, spread: SpreadRows, pair: tuple[int, int], factor: Factor, room: int
+        self,
+        spread: SpreadRows,
+        pair: tuple[int, int],
+        factor: Factor,
+        cache_bytes: int,
+        on_gap: Callable[[float], None],
     ) -> None:
-        self.factor, self.workers = factor, spread.workers
-        self._sides = [spread.shards[own] for own in pair]
-        self._blocks = self.workers.place(_Blocks(factor, room))
         first, second = (spread.of_class[own] for own in pair)
-        self.positions, self._first_size = np.r_[first, second], first.stop - first.start
-        self.rows = spread.rows[self.positions]
+        self.positions, self.first_rows = np.r_[first, second], first.stop - first.start
+        self.n_rows, self.width = len(self.positions), len(factor)
+        self._rows, self._workers = spread.rows[self.positions], spread.workers
+        self._factor, self._on_gap = factor, on_gap
+        self._shards = [(side, shard) for side in (0, 1) for shard in spread.shards[pair[side]]]
+        self._cache = self._workers.place(_BlockCache(factor, cache_bytes))
+
+    def basis_gram(self) -> Tensor:
+        return self._factor.basis_gram().flatten()
+
+    def report(self, relative_gap: Tensor) -> None:
+        self._on_gap(float(relative_gap))
 
     def set_costs(self, costs: Tensor) -> None:
-        """`costs` are those of the pair's rows."""
-        sizes = [s.positions.stop - s.positions.start for side in self._sides for s in side]
-        self.costs, self._placed = (
-            costs,
-            [self.workers.place(c.clone()) for c in costs.split(sizes)],
-        )
+        """Sets the costs of the pair's rows, and starts a new solve."""
+        sizes = [shard.positions.stop - shard.positions.start for _, shard in self._shards]
+        self._costs = costs
+        self._shard_costs = [self._workers.place(own.clone()) for own in costs.split(sizes)]
+        self._present: _Pass | None = None
 
-    def at(self, place: Tensor) -> Sums:
-        """`place` is the weights followed by the constant."""
-        first, second = self._sides
-        signed = [(shard, place) for shard in first] + [(shard, -place) for shard in second]
+    def probe(self, coefficients: Tensor) -> Tensor:
+        """Returns every row's slack under the coefficients."""
+        self._probed = self._pass(coefficients)
+        return self._probed.slacks
+
+    def move(self, length: Tensor) -> Tensor:
+        """Moves by `length` times the way to the last probe, and returns the class sums there."""
+        start, end = self._present, self._probed
+        self._present = end if start is None else self._between(start, end, float(length))
+        return self._present.class_sums.flatten()
+
+    def products(self, row_weights: Tensor) -> Tensor:
+        """Returns [width + 1, width]: the weighted sum of φφ', and below it that of φ."""
+        moments = row_weights.new_zeros(self.width + 1, self.width, device=self._rows.device)
+        for sign in (1, -1):  # products are taken of rows times the square root of their weight
+            rows = np.flatnonzero(sign * row_weights > 0)
+            for block, own in self._blocks(rows, row_weights[rows].abs(), _PRODUCT_ROWS):
+                moments[:-1].add_(block.weighted_products(own), alpha=sign)
+                moments[-1].add_(block.weighted_sum(own), alpha=sign)
+        return moments.cpu().flatten()
+
+    def squares(self, row_weights: Tensor) -> Tensor:
+        """Returns [2, width]: the weighted sum of φ's squared entries, and below it that of φ."""
+        moments = row_weights.new_zeros(2, self.width, device=self._rows.device)
+        rows = np.flatnonzero(row_weights > 0)
+        for block, own in self._blocks(rows, row_weights[rows]):
+            moments[0] += block.weighted_squares(own)
+            moments[1] += block.weighted_sum(own)
+        return moments.cpu().flatten()
+
+    def _blocks(
+        self, rows: np.ndarray, weights: Tensor, size: int | None = None
+    ) -> Iterator[tuple[Block, Tensor]]:
+        """Computes the listed rows in blocks, and yields each with its share of their weights."""
+        size = size or self._factor.rows_per_block(self._rows)
+        for at in range(0, len(rows), size):
+            block = self._factor.block(self._rows[rows[at : at + size]])
+            yield block, upload(weights[at : at + size], self._rows.device)
+
+    def _pass(self, coefficients: Tensor) -> _Pass:
+        signed = coefficients, -coefficients
         calls = [
-            (self._blocks, shard.rows, shard.positions.start, costs, own)
-            for (shard, own), costs in zip(signed, self._placed, strict=True)
+            (self._cache, shard.rows, shard.positions.start, costs, signed[side])
+            for (side, shard), costs in zip(self._shards, self._shard_costs, strict=True)
         ]
-        shortfalls, pulls = zip(*self.workers.map(_pass_over_shard, calls), strict=True)
-        by_side = torch.stack(
-            [side.sum(0) for side in torch.stack(pulls).tensor_split([len(first)])]
-        )
-        return self._sums(torch.cat(shortfalls), by_side)
+        slacks, shard_sums = zip(*self._workers.map(_pass_over_shard, calls), strict=True)
+        class_sums = coefficients.new_zeros(2, self.width)
+        for (side, _), shard_sum in zip(self._shards, shard_sums, strict=True):
+            class_sums[side] += shard_sum
+        return _Pass(coefficients, torch.cat(slacks), class_sums)
 
-    def between(self, start: Sums, end: Sums, length: float) -> Sums | None:
-        """Returns the sums on the line through two passes, unless a third would be cheaper.
-
-        They are linear along it, but for the rows that cross their margin.
-        """
-        shortfalls = start.shortfalls.lerp(end.shortfalls, length)
-        was_short = start.shortfalls > 0
-        crosses = (was_short != (end.shortfalls > 0)) | (was_short != (shortfalls > 0))
-        crossing = (crosses & (self.costs > 0)).nonzero()[:, 0]
-        if len(crossing) > _MOST_CROSSING_SHARE * len(shortfalls) / self.workers.count:
-            return None
-        assumed = start.shortfalls[crossing].relu().lerp(end.shortfalls[crossing].relu(), length)
-        missing = (shortfalls[crossing].relu() - assumed) * self.costs[crossing]
-        pulls, size = start.pulls.lerp(end.pulls, length), self.factor.rows_a_block(self.rows)
-        for at in range(0, len(crossing), size):
-            rows = crossing[at : at + size]
-            block, is_second = self.factor.block(self.rows[rows.numpy()]), rows >= self._first_size
-            sides = missing[at : at + size] * torch.stack([~is_second, is_second])
-            pulls += torch.stack([*map(block.weighted_sum, upload(sides, self.rows.device))]).cpu()
-        return self._sums(shortfalls, pulls)
-
-    def by_side(self, by_row: Tensor) -> tuple[Tensor, ...]:
-        return by_row.tensor_split([self._first_size])
-
-    def _sums(self, shortfalls: Tensor, pulls: Tensor) -> Sums:
-        multipliers = shortfalls.relu().mul_(self.costs)
-        totals, losses = (
-            torch.stack([side.sum() for side in self.by_side(terms)])
-            for terms in (multipliers, multipliers * shortfalls)
-        )
-        return Sums(shortfalls, self.factor.constrained(pulls), totals, losses)
+    def _between(self, start: _Pass, end: _Pass, length: float) -> _Pass:
+        """Returns the pass on the line through two others. Its sums are linear along that line, but
+        for the rows that cross their margin, so only those are read."""
+        point = _Pass(*(a.lerp(b, length) for a, b in zip(start, end, strict=True)))
+        was_active = start.slacks > 0
+        crosses = (was_active != (end.slacks > 0)) | (was_active != (point.slacks > 0))
+        rows = np.flatnonzero(crosses & (self._costs > 0))
+        if len(rows) > _MOST_CROSSING_SHARE * len(self._rows) / self._workers.count:
+            return self._pass(point.coefficients)
+        for side, own_rows in enumerate(np.split(rows, [rows.searchsorted(self.first_rows)])):
+            before, after, actual = (each.slacks[own_rows].relu() for each in (start, end, point))
+            errors = (actual - before.lerp(after, length)) * self._costs[own_rows]
+            for block, own in self._blocks(own_rows, errors):
+                point.class_sums[side] += block.weighted_sum(own).cpu()
+        return point

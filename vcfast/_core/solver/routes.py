@@ -1,4 +1,4 @@
-"""Chooses how to solve a program, from its sizes and the budget."""
+"""Chooses how to solve a program, from its sizes and the memory budget."""
 
 from enum import Enum, auto
 
@@ -12,55 +12,53 @@ from .settings import Exact, Solver
 # reads two whole rows. At this size working sets are half as fast on easy problems, and three times
 # as fast on hard ones. Above it they gain, and use the whole machine.
 _WORKING_SET_ROWS = 8192
-# From this many multiply-adds an entry, the working sets' blocks cost more than the whole matrix,
-# which symmetry halves.
-_DEAR_ENTRY_WORK = 128
-# Each group of classes computes the entries within its classes again. If those are cheap, or few
-# since the classes are many, that costs less than getting more fresh memory than this.
-_GROUP_BYTES, _MANY_CLASSES = 2**27, 32
-# From here on a float64 problem waits for memory or arithmetic, and a float32 copy halves both. Its
-# weights are then the start in float64, where there is seldom a step left to take.
-_FLOAT32_FIRST_ROWS = 2048
 # Adam's step is one product. A CPU shares a stored one among its cores, but a GPU does not.
 _GPU_ADAM_ROWS = 4096
+# An entry of this many multiply-adds is expensive. Computing the whole matrix, which symmetry
+# halves, then costs less than computing rows and blocks as they are needed.
+EXPENSIVE_ENTRY_WORK = 128
+# Groups of classes compute some entries twice, which costs less than fresh memory beyond this...
+_GROUP_BYTES = 2**27
+# ...unless the entries are expensive, and there are no more classes than this.
+_FEW_CLASSES = 32
+# From this many rows a float64 problem waits for memory or arithmetic, and float32 halves both.
+_FLOAT32_FIRST_ROWS = 2048
 
 
 class Route(Enum):
     STORED = auto()
-    CLASS_GROUPS = auto()
-    FLOAT32_FIRST = auto()
-    WORKING_SETS = auto()
-    WORKING_SETS_ON_STORED = auto()
-    ADAM_BY_PRODUCTS = auto()
+    """The whole matrix is in memory, and one native call solves all pairs and candidates."""
+    CACHED = auto()
+    """Rows are computed as needed and kept within the budget, for one pair of classes. More classes
+    are first split into groups, each of which takes this route or the stored one."""
     PRIMAL = auto()
+    """The matrix has a narrow factor, on which L-BFGS minimises the squared hinge."""
 
 
 def choose_route(
-    matrix: KernelMatrix, rows: int, n_classes: int, solver: Solver, may_wait: bool, may_round: bool
+    matrix: KernelMatrix, rows: int, n_classes: int, solver: Solver, budget: int, may_wait: bool
 ) -> Route:
-    """Chooses for some rows of a matrix. The ball counts as one class.
+    """Chooses between the first two routes for some rows of a matrix. A ball counts as one class.
 
-    Every route but the first waits for the device now and then. `may_round` allows a float32 pass.
+    Only the stored route never waits for the device, so without `may_wait` it is taken if it fits.
     """
-    # A caller that may not wait writes its gradient over the block, so that must be its own.
+    # A caller that may not wait writes its gradient over the matrix, so that must be its own copy.
     is_free = may_wait and rows == len(matrix) and matrix.is_stored()
     size = 0 if is_free else rows * rows * matrix.dtype.itemsize
-    fits, is_dear = size <= solver._budget, matrix.entry_work() >= _DEAR_ENTRY_WORK
-    problem_rows, is_exact = 2 * rows / max(n_classes, 2), isinstance(solver, Exact)
-    if is_exact:
-        is_large = problem_rows > _WORKING_SET_ROWS
+    rows_per_pair = 2 * rows / max(n_classes, 2)
+    if isinstance(solver, Exact):
+        is_large = rows_per_pair > _WORKING_SET_ROWS
     else:
-        is_large = problem_rows > _GPU_ADAM_ROWS and native.is_gpu(matrix.device)
-    if is_exact and may_wait and may_round and n_classes <= 2 and matrix.dtype == torch.float64:
-        has_room = matrix.entry_work() > 0 or 4 * rows * rows <= solver._budget
-        if rows >= _FLOAT32_FIRST_ROWS and has_room and not solver.history:
-            return Route.FLOAT32_FIRST
-    if n_classes > (_MANY_CLASSES if is_dear else 2):
+        is_large = rows_per_pair > _GPU_ADAM_ROWS and native.is_gpu(matrix.device)
+    if n_classes > (_FEW_CLASSES if matrix.entry_work() >= EXPENSIVE_ENTRY_WORK else 2):
         is_large |= size > _GROUP_BYTES
-    if fits and not (is_large and may_wait):
-        return Route.STORED
-    if n_classes > 2:
-        return Route.CLASS_GROUPS
-    if not is_exact:
-        return Route.ADAM_BY_PRODUCTS
-    return Route.WORKING_SETS_ON_STORED if fits and is_dear else Route.WORKING_SETS
+    return Route.STORED if size <= budget and not (is_large and may_wait) else Route.CACHED
+
+
+def gains_by_float32(matrix: KernelMatrix, budget: int) -> bool:
+    """Returns whether to solve a float32 copy of a ball or a pair first. From its weights there is
+    seldom a step left to take in float64."""
+    rows = len(matrix)
+    if matrix.dtype != torch.float64 or rows < _FLOAT32_FIRST_ROWS:
+        return False
+    return matrix.entry_work() > 0 or 4 * rows * rows <= budget  # else the copy is the whole matrix

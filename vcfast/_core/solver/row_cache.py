@@ -1,4 +1,4 @@
-"""Products with a kernel matrix, some of whose rows are kept."""
+"""Caches rows of the kernel matrix within a budget of bytes."""
 
 import copy
 
@@ -8,132 +8,102 @@ from torch import Tensor
 from .. import native
 from ..matrix import KernelMatrix, RowSums
 
+# Rows move within the cache through a copy of this many entries, which stays in the CPU's cache.
 _ENTRIES_PER_COPY = 2**19
-# Each call reads all of x, which costs as much as dozens of rows. So once this share of the rows is
-# kept, and all fit, the others are computed at once.
+# Computing any rows reads all of x, which costs as much as dozens of them. So once this share of
+# the rows is cached, and all fit, the others are computed at once.
 _FILL_SHARE = 0.7
-# Entries of less work are kept only once a problem has needed this many passes over the matrix. For
-# an easy one, the fresh memory would cost more than it saves.
-_CHEAP_WORK, _CHEAP_PASSES = 32, 6
-# Rounding costs an exact pass. It begins once the rows that found no room have cost this share of
-# one, if the ridge is so much times the root of the rows: ten times the norm of the errors.
-_OVERFLOW_SHARE, _LEAST_RIDGE = 0.5, 6 * native.ROUNDED_STEP
-_SCRATCH_SHARE = 32  # one row in so many is where rows wait to be rounded
+# An entry of fewer multiply-adds than this is as quick to compute as to write to fresh memory.
+_CHEAP_WORK = 32
+# Such entries are cached only once a problem has taken this many passes over the matrix.
+_CHEAP_PASSES = 6
 
 
 class RowCache:
     """Keeps the first rows that come, and evicts none. The solvers sweep through the support
-    vectors in cycles, in which the least recently used row is the next to be needed. If it
-    overflows, it may round its entries to 16 bits, which makes room for twice the rows.
+    vectors in cycles, in which the least recently used row is the next to be needed.
 
-    Finding a row means reading its number, so a GPU keeps none, and computes them all.
+    Finding a row means reading its number, which a GPU would wait for. So there none are kept.
     """
 
-    def __init__(self, matrix: KernelMatrix, budget: int, ridges: Tensor | None = None) -> None:
-        """A caller that gives the ridges takes care of the `error`."""
-        self.may_read, n = not native.is_gpu(matrix.device), len(matrix)
+    def __init__(self, matrix: KernelMatrix, budget: int) -> None:
+        self.is_on_host, n = not native.is_gpu(matrix.device), len(matrix)
         # An eighth of the budget is left for the copies of x that products make.
-        entries = min(budget * 7 // 8 // matrix.dtype.itemsize, n**2)
-        entries *= self.may_read and matrix.entry_work() > 0
-        self.storage = torch.empty(entries, dtype=matrix.dtype, device=matrix.device)
-        self.rows_to_wait = _CHEAP_PASSES * n * (matrix.entry_work() < _CHEAP_WORK)
-        is_able = matrix.kernel.is_decay and matrix.dtype == torch.float32
-        is_able &= entries >= _SCRATCH_SHARE * n
-        self.may_round = is_able and ridges is not None and ridges.min() > _LEAST_RIDGE * n**0.5
-        self._start(matrix, matrix.dtype)
+        fitting = min(budget * 7 // 8 // matrix.dtype.itemsize, n**2)
+        entries = fitting if self.is_on_host and matrix.entry_work() > 0 else 0
+        self._storage = torch.empty(entries, dtype=matrix.dtype, device=matrix.device)
+        self._rows_before_caching = _CHEAP_PASSES * n if matrix.entry_work() < _CHEAP_WORK else 0
+        self._clear_for(matrix)
 
-    def _start(self, matrix: KernelMatrix, dtype: torch.dtype) -> None:
-        self.matrix, self.used, self.overflow = matrix, 0, 0
-        self._lay_out(dtype)
-        self.slots = torch.full((len(matrix),), -1, device=matrix.device)
-        self.rounded_weights = self.slots.new_zeros(len(matrix) + 1, dtype=torch.float64)
-        """The sum of those that went through each rounded row, and last the norm of those of rows
-        that are gone. An exact product sets it to zero."""
+    def _clear_for(self, matrix: KernelMatrix) -> None:
+        self._matrix, self._used, self._recomputed = matrix, 0, 0
+        self._cache_rows = torch.full((len(matrix),), -1, device=matrix.device)
+        """Where each row of the matrix is in the table, or -1."""
+        self._lay_out()
 
-    def _lay_out(self, dtype: torch.dtype) -> None:
-        n, self.is_rounded = len(self.matrix), dtype == torch.int16
-        end = len(self.storage) - self.is_rounded * len(self.storage) // _SCRATCH_SHARE
-        self.table, self.scratch = (
-            part[: min(len(part) // n, n) * n].view(-1, n)
-            for part in (self.storage[:end].view(dtype), self.storage[end:])
-        )
+    def _lay_out(self) -> None:
+        self._table = self._as_rows(self._storage)
+
+    def _as_rows(self, entries: Tensor) -> Tensor:
+        n = len(self._matrix)
+        return entries[: min(len(entries) // n, n) * n].view(-1, n)
 
     @property
-    def is_full(self) -> bool:
+    def recomputes_rows(self) -> bool:
         """Whether some rows must be computed each time."""
-        return self.rows_to_wait > 0 or self.used == len(self.table) < len(self.matrix)
-
-    def error(self) -> float:
-        """Returns about the most that rounding has added to the gap, which has twice the spread of
-        the products on each side."""
-        return (
-            4 * native.ROUNDED_STEP * float(self.rounded_weights.norm()) if self.is_rounded else 0
-        )
+        return self._rows_before_caching > 0 or self._used == len(self._table) < len(self._matrix)
 
     def hand_over(self, part: KernelMatrix, mask: Tensor) -> "RowCache":
         """Returns a cache for the masked rows and columns, in the same memory. This one is left
-        empty, and must wait until the other is done."""
+        empty, and must not be used until the other is done."""
         other = copy.copy(self)
-        other._start(part, self.table.dtype)
-        # What went through the rows that are left out stays in the products.
-        left_out = self.rounded_weights[:-1][~mask].norm().hypot(self.rounded_weights[-1])
-        other.rounded_weights = torch.cat([self.rounded_weights[:-1][mask], left_out[None]])
-        slots, rows = self.slots[mask].sort()
-        slots, rows, columns = slots[slots >= 0], rows[slots >= 0], mask.nonzero()[:, 0]
-        other.used = len(rows)
-        other.slots[rows] = torch.arange(len(rows), device=rows.device)
+        other._clear_for(part)
+        sources, rows = self._cache_rows[mask].sort()
+        sources, rows, columns = sources[sources >= 0], rows[sources >= 0], mask.nonzero()[:, 0]
+        other._used = len(rows)
+        other._cache_rows[rows] = torch.arange(len(rows), device=rows.device)
         # Each row moves towards the start, so none is overwritten before it is read.
         step = _ENTRIES_PER_COPY // len(mask) + 1
         for at in range(0, len(rows), step):
-            moved = self.table.index_select(0, slots[at : at + step])
-            torch.gather(
-                moved, 1, columns.expand(len(moved), -1), out=other.table[at : at + len(moved)]
-            )
-        self._start(self.matrix, self.matrix.dtype)
+            moved = self._table.index_select(0, sources[at : at + step])
+            out = other._table[at : at + len(moved)]
+            torch.gather(moved, 1, columns.expand(len(moved), -1), out=out)
+        self._clear_for(self._matrix)
         return other
 
     def times(self, rows: Tensor, weights: Tensor) -> Tensor:
         """Returns K[:, rows] @ weights in float64."""
-        # A GPU cannot drop the zeros without a wait, but its product passes over a run of them.
-        moved = weights.nonzero()[:, 0] if self.may_read else (weights == 0).argsort(stable=True)
-        rows, weights = rows[moved], weights[moved]
-        self.rows_to_wait -= len(rows)
-        if not len(self.table) or self.rows_to_wait > 0:
-            return self.matrix.times(rows, weights)
+        # A GPU cannot drop the zeros without a wait, but its product skips a run of them.
+        order = weights.nonzero()[:, 0] if self.is_on_host else (weights == 0).argsort(stable=True)
+        rows, weights = rows[order], weights[order]
+        self._rows_before_caching -= len(rows)
+        if not len(self._table) or self._rows_before_caching > 0:
+            return self._matrix.times(rows, weights)
 
-        if self.may_round and not self.is_rounded and self.overflow > _OVERFLOW_SHARE * self.used:
-            self._round()
-        self._keep(rows[self.slots[rows] < 0][: len(self.table) - self.used])
-        slots = self.slots[rows]
-        kept = slots >= 0
-        sums = RowSums(slots[kept], weights[kept])
-        if self.is_rounded:
-            out = weights.new_empty(len(self.matrix))
-            native.run("CombineRounded", self.matrix, matrix=self.table, out=out, **vars(sums))
-            self.rounded_weights.index_add_(0, rows[kept], sums.weights)
-        else:
-            out = sums.of(self.table)[0]
-        self.overflow += (missing := len(rows) - len(sums.rows))
-        return out.add_(self.matrix.times(rows[~kept], weights[~kept])) if missing else out
+        self._make_room()
+        self._add(rows[self._cache_rows[rows] < 0][: len(self._table) - self._used])
+        is_cached = self._cache_rows[rows] >= 0
+        out = self._combine(rows[is_cached], weights[is_cached])
+        if len(missing := rows[~is_cached]):
+            self._recomputed += len(missing)
+            out += self._matrix.times(missing, weights[~is_cached])
+        return out
 
-    def _keep(self, new: Tensor) -> None:
-        if not len(new):
+    def _make_room(self) -> None:
+        """Lets a subclass enlarge the table before rows are added."""
+
+    def _combine(self, rows: Tensor, weights: Tensor) -> Tensor:
+        """Returns the weighted sum of cached rows."""
+        return RowSums(self._cache_rows[rows], weights).of(self._table)[0]
+
+    def _compute(self, rows: Tensor, out: Tensor) -> None:
+        self._matrix.rows(rows, out)
+
+    def _add(self, rows: Tensor) -> None:
+        if not len(rows):
             return
-        if len(self.table) == len(self.matrix) and self.used > _FILL_SHARE * len(self.table):
-            new = (self.slots < 0).nonzero()[:, 0]
-        for rows in new.split(len(self.scratch) or len(new)):
-            out = self.table[self.used : self.used + len(rows)]
-            entries = self.matrix.rows(rows, self.scratch[: len(rows)] if self.is_rounded else out)
-            if self.is_rounded:
-                native.run("RoundEntries", entries, matrix=entries, out=out)
-            self.slots[rows] = torch.arange(self.used, self.used + len(rows), device=rows.device)
-            self.used += len(rows)
-
-    def _round(self) -> None:
-        """In place: each run of rows goes where the run before it was."""
-        exact = self.table[: self.used]
-        self._lay_out(torch.int16)
-        for power in range(self.used.bit_length() + 1):
-            run = slice(2**power // 2, min(2**power, self.used))
-            entries = exact[run] if power else exact[run].clone()
-            native.run("RoundEntries", entries, matrix=entries, out=self.table[run])
+        if len(self._table) == len(self._matrix) and self._used > _FILL_SHARE * len(self._table):
+            rows = (self._cache_rows < 0).nonzero()[:, 0]
+        start, self._used = self._used, self._used + len(rows)
+        self._compute(rows, self._table[start : self._used])
+        self._cache_rows[rows] = torch.arange(start, self._used, device=rows.device)

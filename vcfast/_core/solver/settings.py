@@ -1,12 +1,14 @@
 """The two solvers' settings."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from ..inputs import check_count, check_number
 from ..values import Value
 
+# This holds a float32 matrix of 23,000 rows, and leaves room on a laptop or a small card.
 DEFAULT_MEMORY = 2**31
+# With less, a working set would have too few rows to make progress.
 LEAST_MEMORY = 2**16
 _MOST_STEPS = 2**53  # which a float holds exactly
 
@@ -36,10 +38,6 @@ class Exact(Value):
         if check_number(self.memory, "memory") < LEAST_MEMORY:
             raise ValueError(f"memory must be at least {LEAST_MEMORY} bytes, not {self.memory}")
 
-    @property
-    def _budget(self) -> int:
-        return int(self.memory)
-
     def _iteration_cap(self, rows: int, is_training_step: bool, is_stored: bool) -> int:
         if self.max_iter is not None:
             return min(int(self.max_iter), _MOST_STEPS)
@@ -67,15 +65,12 @@ class SoftmaxAdam(Value):
     tol: float = 1e-10
     _: KW_ONLY
     history: bool = False
+    memory: ClassVar[int] = DEFAULT_MEMORY
 
     def __post_init__(self) -> None:
         check_count(self.steps, "steps", 0)
         check_number(self.lr, "lr", positive=True)
         check_number(self.tol, "tol")
-
-    @property
-    def _budget(self) -> int:
-        return DEFAULT_MEMORY
 
     def _iteration_cap(self, rows: int, is_training_step: bool, is_stored: bool) -> int:
         return min(int(self.steps), _MOST_STEPS)

@@ -22,8 +22,8 @@ def as_tables(sides: Iterable[Tensor]) -> Tensor:
 class Solution(NamedTuple):
     """The results of `Batch` in csrc/common/program.h, with a leading axis of candidates.
 
-    The hulls have a slot for each pair of classes, and `weights[., c, i]` is row i's weight against
-    class c. The ball has one slot and one table of weights.
+    The hulls have a value for each pair of classes, and `weights[., c, i]` is row i's weight
+    against class c. The ball has one value and one table of weights.
     """
 
     values: Tensor
@@ -42,8 +42,8 @@ class Solution(NamedTuple):
     def blank(cls, program: int, n_classes: int, ridges: Tensor, reports: bool) -> "Solution":
         candidates, rows = ridges.shape
         is_ball = program == Program.BALL
-        tables, slots = (1, 1) if is_ball else (n_classes, n_classes * (n_classes - 1) // 2)
-        values = ridges.new_empty(candidates, slots)
+        tables, programs = (1, 1) if is_ball else (n_classes, n_classes * (n_classes - 1) // 2)
+        values = ridges.new_empty(candidates, programs)
         weights = ridges.new_empty(candidates, tables, rows)
         if not reports:
             return cls(values, weights)

@@ -20,12 +20,14 @@ class Margins(NamedTuple):
     """[candidates, pairs]: how many rows have weight."""
 
 
-def supports_of(weights: Tensor, slots: Tensor) -> Tensor:
+def supports_of(weights: Tensor, pair_indices: Tensor) -> Tensor:
     """Returns how many support vectors each candidate has in its largest pair."""
     k, in_support = weights.shape[1], weights.sign().flatten(1)
     by_pair = weights.new_zeros(len(weights), k * (k - 1) // 2)
     return (
-        by_pair.scatter_add_(1, slots.view(1, -1).expand_as(in_support), in_support).amax(1).long()
+        by_pair.scatter_add_(1, pair_indices.view(1, -1).expand_as(in_support), in_support)
+        .amax(1)
+        .long()
     )
 
 
@@ -50,7 +52,8 @@ def margins_of(
     wanted: Tensor | None = None,
     left_out_shares: Tensor | None = None,
 ) -> Margins:
-    """With spans, each `wanted` row gets the margin that it would have if it were left out."""
+    """Returns each row's margin against every class. With spans, each `wanted` row gets its
+    leave-one-out margin."""
     found = Margins(
         torch.zeros_like(hulls.weights),
         None if spans_sq is None else torch.zeros_like(spans_sq),

@@ -17,7 +17,16 @@ from .solution import Solution
 # That takes a few tenths of a second, and then Python can see a Ctrl-C. Counting work and not time
 # keeps the bits repeatable.
 _ENTRIES_PER_CALL = 400_000_000
-_MOST_STEPS_PER_CALL = 200_000  # for a GPU, where even a small step takes microseconds
+# On a GPU even a small step takes microseconds, so a call takes no more than this many.
+_MOST_STEPS_PER_CALL = 200_000
+# A step of SMO has a fixed cost for each pair, as of reading this many entries.
+_SMO_STEP_ENTRIES = 200
+# A step of Adam has a fixed cost, as of this many more rows.
+_ADAM_STEP_ROWS = 100
+# Each call starts with a product of the whole matrix, which this many steps of SMO repay...
+_LEAST_SMO_STEPS = 256
+# ...and this many of Adam.
+_LEAST_ADAM_STEPS = 4
 
 
 class MatrixStack(NamedTuple):
@@ -25,9 +34,6 @@ class MatrixStack(NamedTuple):
 
     matrices: Tensor
     matrix_of: Tensor | None = None
-
-    def of_candidate(self, candidate: int) -> Tensor:
-        return self.matrices[0 if self.matrix_of is None else int(self.matrix_of[candidate])]
 
 
 @dataclass
@@ -68,7 +74,7 @@ def solve_in_one_call(batch: Batch, solver: Solver) -> None:
     _stepper(batch, solver, None)(False)
 
 
-def solve_in_stages(
+def solve_in_several_calls(
     batch: Batch,
     solution: Solution,
     solver: Solver,
@@ -76,7 +82,7 @@ def solve_in_stages(
     is_hopeless: Callable[[Tensor], Tensor] | None,
     batch_size: int | None,
 ) -> Solution:
-    """Fills the solution, whose values and weights are the batch's, for slots that are running."""
+    """Solves the running programs into the solution, whose values and weights are the batch's."""
     batch.gaps, batch.offsets, batch.n_iter = solution.gaps, solution.offsets, solution.n_iter
     batch.status = status = solution.status
     candidates, tables, rows = batch.weights.shape
@@ -85,10 +91,12 @@ def solve_in_stages(
         # Pairs do not count, since one of them may have nearly all of the work.
         entries *= min(native.multiprocessors(device), candidates)
     if isinstance(solver, Exact):
-        step_entries = candidates * (max(tables - 1, 1) * rows + 200 * status.shape[1])
-        most_steps = max(entries // step_entries, 256)
+        step_entries = candidates * (
+            max(tables - 1, 1) * rows + _SMO_STEP_ENTRIES * status.shape[1]
+        )
+        most_steps = max(entries // step_entries, _LEAST_SMO_STEPS)
     else:
-        most_steps = max(entries // (candidates * (rows + 100) ** 2), 4)
+        most_steps = max(entries // (candidates * (rows + _ADAM_STEP_ROWS) ** 2), _LEAST_ADAM_STEPS)
     most_steps = min(most_steps, _MOST_STEPS_PER_CALL, batch.max_iter)
     batch.steps = min(rows, most_steps) if is_hopeless else most_steps
 

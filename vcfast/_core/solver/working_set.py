@@ -8,18 +8,23 @@ from torch import Tensor
 
 from ..native import MOST_STEPS_PER_ROW, Status
 from .large import LargeProblem
-from .row_cache import RowCache
+from .rounding_cache import RoundingCache
 
 # A larger block would save rounds, but no rows of K. A power of two would share cache sets.
 _MOST_ROWS = 1000
+# A GPU waits when the status is read, so it takes this many rounds between two reads.
 _ROUNDS_PER_READ = 8
 # Shrinking costs a copy of the cache, and in the end the products of the rows that were left out.
-# It gains less while all rows are kept.
-_SHRUNK_SHARE, _SHRUNK_CACHED_SHARE = 0.8, 0.3
+# So it waits until at most this share of the rows is active...
+_SHRUNK_SHARE = 0.8
+# ...or this share while all rows are cached, since it then gains less.
+_SHRUNK_CACHED_SHARE = 0.3
 # The products are sums over all rounds, and keep this share of their largest term as round-off.
 _DRIFT = 1e-13
-# Rounded rows may add this share of the tolerance, and serve until the gap is so many errors.
-_ROUNDED_SHARE, _ROUNDED_GAPS = 0.1, 4
+# The error of rounded rows is ignored up to this share of the tolerance.
+_ROUNDED_SHARE = 0.1
+# A larger one is removed once the duality gap is down to this many times the error.
+_ROUNDED_GAPS = 4
 
 
 class _WorkingSet(NamedTuple):
@@ -40,16 +45,16 @@ class _WorkingSet(NamedTuple):
         return cls(rows, first_size, rows.new_empty(()))
 
 
-def solve_by_working_sets(problem: LargeProblem, init: Tensor | None) -> None:
+def solve_by_working_sets(problem: LargeProblem, init: Tensor | None, budget: int) -> None:
     cold = torch.zeros_like(problem.weights)
     sides = zip(cold.split(problem.sizes), problem.diagonal.split(problem.sizes), strict=True)
     for side, diagonal in sides:
         side[diagonal.argmin()] = 1  # as cold_weight does
     problem.start_from(init, cold)
-    matrix, budget = problem.matrix, problem.solver._budget
+    matrix = problem.matrix
     size = min(_MOST_ROWS, math.isqrt(budget // (4 * matrix.dtype.itemsize)))
-    cache = RowCache(matrix, budget - size**2 * matrix.dtype.itemsize, problem.ridges)
-    solver = _Solver(problem, size, cache)
+    cache = RoundingCache(matrix, budget - size**2 * matrix.dtype.itemsize, problem.ridges)
+    solver = _WorkingSetDescent(problem, size, cache)
     problem.products = matrix.times(*problem.signed_support())
     problem.update_pivot()
     drift = _DRIFT * torch.cat([problem.products, problem.pivot_row]).abs().max()
@@ -59,8 +64,8 @@ def solve_by_working_sets(problem: LargeProblem, init: Tensor | None) -> None:
         solver.descend()
 
 
-class _Solver:
-    def __init__(self, problem: LargeProblem, most_rows: int, cache: RowCache) -> None:
+class _WorkingSetDescent:
+    def __init__(self, problem: LargeProblem, most_rows: int, cache: RoundingCache) -> None:
         self.problem, self.most_rows, self.cache = problem, most_rows, cache
         self.set = _WorkingSet.for_sides(problem.sizes, most_rows, problem.matrix.device)
         self.recent_violations = torch.zeros_like(problem.weights)
@@ -72,10 +77,10 @@ class _Solver:
         problem.status.fill_(Status.RUNNING)
         while True:
             problem.update_pivot()  # it scales round-off, so every stop needs it
-            problem.take_gap()
+            problem.update_gap_and_status()
             if self._needs_exact_products():
                 problem.products = problem.matrix.times(*problem.signed_support())
-                self.cache.rounded_weights.zero_()
+                self.cache.forget_error()
                 problem.status.fill_(Status.RUNNING)
                 continue
             if not problem.is_running():
@@ -84,18 +89,18 @@ class _Solver:
             active = self._active_rows()
             if active is not None:
                 self._descend_on(active)
-                problem.take_gap()
+                problem.update_gap_and_status()
                 if not problem.is_running():
                     continue
             for _ in range(_ROUNDS_PER_READ):
-                if self.cache.may_read and not problem.is_running():
+                if self.cache.is_on_host and not problem.is_running():
                     break
                 self._take_round()
 
     def _needs_exact_products(self) -> bool:
-        """Iterative refinement: once the gap nears the error of rounded rows, an exact pass removes
-        that. The steps that are left are so short that rounding costs them nothing."""
-        if not (error := self.cache.error()) > 0:
+        """Returns whether the duality gap has come near the error of the cache's rounded rows. The
+        steps that are left after an exact pass are so short that rounding costs them nothing."""
+        if not (error := self.cache.gap_error()) > 0:
             return False
         problem = self.problem
         round_off = torch.finfo(problem.matrix.dtype).eps * float(problem.weights.norm())
@@ -114,14 +119,14 @@ class _Solver:
             # No gradient is likely to fall by more than the worst violation.
             masks.append((weights > 0) | (gradient - mean <= mean - gradient.min()))
         active = torch.cat(masks)
-        share = _SHRUNK_SHARE if self.cache.is_full else _SHRUNK_CACHED_SHARE
+        share = _SHRUNK_SHARE if self.cache.recomputes_rows else _SHRUNK_CACHED_SHARE
         return active if active.sum() < share * len(active) else None
 
     def _descend_on(self, active: Tensor) -> None:
         """Solves the program on the active rows alone, and then brings the others up to date."""
         problem = self.problem
         part = problem.on_rows(active)
-        inner = _Solver(part, self.most_rows, self.cache.hand_over(part.matrix, active))
+        inner = _WorkingSetDescent(part, self.most_rows, self.cache.hand_over(part.matrix, active))
         inner.recent_violations = self.recent_violations[active]
         inner.descend()
         del inner
@@ -147,4 +152,4 @@ class _Solver:
             taken = int(problem.n_iter - before)
             problem.history.append(torch.cat([problem.value[None], values])[:taken].clone())
         problem.products += self.cache.times(rows, changes)
-        problem.take_gap()
+        problem.update_gap_and_status()

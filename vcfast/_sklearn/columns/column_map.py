@@ -1,4 +1,4 @@
-"""The fitted map from the user's columns to the numbers that a kernel sees."""
+"""The fitted transformer from the user's columns to encoded columns, and from those to features."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,24 +6,25 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import assert_all_finite, check_array
+from sklearn.utils import assert_all_finite
 
-from ..data.cells import Cells, by_name, cells_of
-from ..data.rows import dense
-from ..data.validation import naming_the_column, on_host
-from .encodings import Encodings
-from .ranks import Ranks
+from ..data.cells import Column, by_name, read_columns
+from ..data.rows import dense, working_type
+from ..data.validation import checked_numbers, is_small_and_finite, on_host
+from .encoders import Encoder, encoder_from_dict
+from .ranks import Ranks, check_knots
 
+# `str` lists so many columns, which fit on a screen.
 _SHOWN_COLUMNS = 12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ColumnMap:
-    """Takes a table's columns to the numbers that a kernel sees.
+    """Takes a table's columns to the features that a kernel sees.
 
-    A number is replaced by its rank, if there are knots. Strings, dates and gaps are encoded. Then
-    all that came from a column is multiplied by its scale. `KernelSelector` learns a map as part of
-    its choice. Like a kernel, it is a frozen value.
+    Strings, dates and missing values are encoded. A number is replaced by its rank, if there are
+    knots. Then all features that came from a column are multiplied by its scale. `KernelSelector`
+    learns a map as part of its choice. Like a kernel, it is a frozen value.
 
     Args:
         scales: A factor for each column.
@@ -39,71 +40,162 @@ class ColumnMap:
     encodings: Any = None
 
     def __post_init__(self) -> None:
-        scales = _frozen(self.scales, "scales")
+        scales, knots, names, encoders = _frozen(self.scales, "scales"), None, None, None
         if scales.ndim != 1:
             raise ValueError(f"scales must be 1-D, but has shape {scales.shape}")
-        knots = (
-            None if self.knots is None else Ranks.check(_frozen(self.knots, "knots"), len(scales))
-        )
-        names, encodings = None if self.names is None else tuple(self.names), self.encodings
-        if not isinstance(encodings, Encodings | None):
-            encodings = Encodings.of_plain(encodings)
-        for name, values in (("names", names), ("encodings", encodings)):
+        if self.knots is not None:
+            knots = check_knots(_frozen(self.knots, "knots"), len(scales))
+        if self.names is not None:
+            names = tuple(self.names)
+        if self.encodings is not None:
+            encoders = tuple(
+                each if isinstance(each, Encoder) else encoder_from_dict(each)
+                for each in self.encodings
+            )
+        for name, values in (("names", names), ("encodings", encoders)):
             if values is not None and len(values) != len(scales):
                 raise ValueError(f"there are {len(values)} {name} for {len(scales)} scales")
-        vars(self).update(scales=scales, knots=knots, names=names, encodings=encodings)
+        vars(self).update(scales=scales, knots=knots, names=names, encodings=encoders)
 
     def transform(self, X: Any) -> Any:
-        """Returns the numbers that the kernel sees, in float64. Sparse rows stay sparse.
+        """Returns the features that the kernel sees, in float64. Sparse rows stay sparse.
 
         Args:
             X: Rows with the columns that the map was learned on.
         """
-        if self.encodings is not None:
-            return self._apply(self._slots_of(X))
-        X = by_name(on_host(X), self.names)
-        with naming_the_column(X, may_have_gaps=False, advice="the map takes only numbers"):
-            rows = check_array(X, accept_sparse="csr", dtype=np.float64, input_name="X")
-        self._check_columns(rows.shape[1])
-        return self._apply(rows)
+        return self._apply(self._encode(X))
 
-    def _cells_of(self, X: Any) -> list[Cells]:
+    # From the user's rows to encoded columns
+
+    def _encode(self, X: Any, estimator: Any = None) -> Any:
+        """Checks the user's rows, and returns their encoded columns.
+
+        Plain numbers are copied only to fill missing values. With an `estimator`, they get the
+        errors and warnings that scikit-learn gives in its name.
+        """
+        if self.encodings is not None:
+            return self._encode_table(self._read_table(X))
+        if self.names is None and is_small_and_finite(X, len(self.scales)):
+            return X
         X = by_name(on_host(X), self.names)
-        if (table := cells_of(dense(X))) is None:
+        fills = None if sparse.issparse(X) else self._fills
+        X = checked_numbers(X, estimator, allows_missing=fills is not None)
+        self._check_columns(X.shape[1])
+        if fills is not None and (is_missing := np.isnan(X)).any():
+            return np.where(is_missing, fills.astype(working_type(X)), X)
+        return X
+
+    def _read_table(self, X: Any) -> list[Column]:
+        """Returns the map's columns of X, in the map's order."""
+        X = by_name(on_host(X), self.names)
+        if (table := read_columns(dense(X))) is None:
             raise ValueError(f"X must be a table with at least one row, not of shape {np.shape(X)}")
         self._check_columns(len(table))
         return table
 
-    def _slots_of(self, X: Any) -> np.ndarray:
-        return self.encodings.slots(self.encodings.values(self._cells_of(X)))
+    def _encode_table(self, table: list[Column]) -> np.ndarray:
+        """Returns a number for each column, then the flags, then the target encodings."""
+        assert self._fills is not None
+        pairs = zip(self.encodings, table, strict=True)
+        values = np.stack([encoder.transform(column) for encoder, column in pairs], 1)
+        is_missing, flagged = np.isnan(values), self._flagged
+        flags = is_missing[:, flagged] * self._flag_heights[flagged]
+        target_encodings = [
+            of_levels[encoder.level_codes(name, values[:, index])]
+            for index, encoder in enumerate(self.encodings)
+            for name, of_levels in encoder.target_encodings.items()
+        ]
+        return np.hstack([np.where(is_missing, self._fills, values), flags, *target_encodings])
+
+    def _unfilled(self, encoded: np.ndarray, index: int) -> np.ndarray:
+        """Returns one column's numbers, with NaN where its flag marks a missing value."""
+        if not self._flag_heights[index]:
+            return encoded[:, index]
+        flag = encoded[:, len(self.scales) + self._flagged.searchsorted(index)]
+        return np.where(flag != 0, np.nan, encoded[:, index])
 
     def _check_columns(self, count: int) -> None:
         if count != len(self.scales):
             raise ValueError(f"X has {count} columns, but the ColumnMap has {len(self.scales)}")
 
-    def _apply(self, X: Any) -> Any:
-        """Takes numbers, or the slots of a table."""
-        numbers = X if self.encodings is None else X[:, : len(self.scales)]
-        numbers = numbers if self._ranks is None else self._ranks(numbers)
+    @cached_property
+    def _fills(self) -> np.ndarray | None:
+        """What stands in for each column's missing values, or None if those are refused."""
+        if self.encodings is None:
+            return None
+        return np.array([encoder.fill for encoder in self.encodings])
+
+    @cached_property
+    def _flag_heights(self) -> np.ndarray:
+        return np.array([encoder.flag_height for encoder in self.encodings])
+
+    @cached_property
+    def _flagged(self) -> np.ndarray:
+        """The indices of the columns that have a flag for missing values."""
+        return np.flatnonzero(self._flag_heights)
+
+    # From encoded columns to features
+
+    def _apply(self, encoded: Any) -> Any:
+        """Returns the features of encoded columns."""
         if self.encodings is not None:
-            features = self.encodings.features(numbers, X)
+            features = self._expanded(encoded)
             return np.multiply(features, self.scales[self._owners], out=features)
-        if sparse.issparse(X := numbers):
+        X = self._ranked(encoded)
+        if sparse.issparse(X):
             return sparse.csr_array((X.data * self.scales[X.indices], X.indices, X.indptr), X.shape)
         return X * self.scales
 
-    @property
-    def _owners(self) -> np.ndarray:
-        """The column that each of the kernel's features comes from."""
-        return np.arange(len(self.scales)) if self.encodings is None else self.encodings.owners
+    def _expanded(self, encoded: np.ndarray) -> np.ndarray:
+        """Returns a table's features before scaling: the numbers, the flags, the target encodings
+        and the one-hot columns, in that order."""
+        own, added = encoded[:, : len(self.scales)], encoded[:, len(self.scales) :]
+        is_one_hot = self._is_one_hot
+        widths = self._one_hot_widths[is_one_hot]
+        first_one_hot = self._width - widths.sum()
+        features = np.zeros((len(encoded), self._width))
+        numbers = self._ranked(own)[:, ~is_one_hot]
+        np.concatenate([numbers, added], axis=1, out=features[:, :first_one_hot])
+        # Rare and unknown levels share a category's last one-hot column.
+        codes = np.minimum(own[:, is_one_hot].astype(int), widths - 1)
+        starts = first_one_hot + widths.cumsum() - widths
+        features[np.arange(len(features))[:, None], starts + codes] = 1
+        return features
 
-    @property
-    def _width(self) -> int:
-        return len(self.scales if self.encodings is None else self.encodings.owners)
+    def _ranked(self, numbers: Any) -> Any:
+        return numbers if self._ranks is None else self._ranks(numbers)
 
     @cached_property
     def _ranks(self) -> Ranks | None:
         return None if self.knots is None else Ranks(self.knots)
+
+    @cached_property
+    def _one_hot_widths(self) -> np.ndarray:
+        return np.array([encoder.one_hot_width for encoder in self.encodings])
+
+    @cached_property
+    def _is_one_hot(self) -> np.ndarray:
+        return self._one_hot_widths > 0
+
+    @cached_property
+    def _owners(self) -> np.ndarray:
+        """The index of the user's column that each feature comes from."""
+        columns = np.arange(len(self.scales))
+        if self.encodings is None:
+            return columns
+        target_widths = [
+            sum(of_levels.shape[1] for of_levels in encoder.target_encodings.values())
+            for encoder in self.encodings
+        ]
+        counts = ~self._is_one_hot, self._flag_heights > 0, target_widths, self._one_hot_widths
+        return np.concatenate([columns.repeat(count) for count in counts])
+
+    @property
+    def _width(self) -> int:
+        """The number of features."""
+        return len(self.scales if self.encodings is None else self._owners)
+
+    # As a value
 
     @cached_property
     def _key(self) -> tuple[Any, ...]:
@@ -111,7 +203,7 @@ class ColumnMap:
             self.scales.tobytes(),
             None if self.knots is None else self.knots.tobytes(),
             self.names,
-            self.encodings and self.encodings.key,
+            self.encodings and tuple(encoder.key for encoder in self.encodings),
         )
 
     def __eq__(self, other: object) -> bool:
@@ -121,26 +213,71 @@ class ColumnMap:
         return hash(self._key)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ColumnMap, (self.scales, self.knots, self.names, self.encodings)
+        encodings = self.encodings and [encoder.as_dict() for encoder in self.encodings]
+        return ColumnMap, (self.scales, self.knots, self.names, encodings)
 
     def __repr__(self) -> str:
         steps = "scaled" if self.knots is None else "ranked and scaled"
         if self.encodings is not None:
-            steps = f"encoded{' and' if self.knots is None else ','} {steps}"
+            steps = f"encoded and {steps}" if self.knots is None else f"encoded, {steps}"
         return f"ColumnMap({len(self.scales)} columns, {steps})"
 
     def __str__(self) -> str:
-        names = [*map(str, self.names or range(len(self.scales)))][:_SHOWN_COLUMNS]
+        names = [str(name) for name in (self.names or range(len(self.scales)))[:_SHOWN_COLUMNS]]
         width = max(map(len, ["column", *names]))
-        rows = zip(names, self.scales, self.encodings or [""] * len(names), strict=False)
-        lines = [repr(self), f"{'column':<{width}}  scale" + "     read as" * bool(self.encodings)]
-        lines += [f"{name:<{width}}  {scale:<8.3g}  {kind}".rstrip() for name, scale, kind in rows]
+        rows = [("column", "scale", "read as" if self.encodings else "")]
+        for index, name in enumerate(names):
+            kind = str(self.encodings[index]) if self.encodings else ""
+            rows.append((name, f"{self.scales[index]:.3g}", kind))
+        lines = [f"{name:<{width}}  {scale:<8}  {kind}".rstrip() for name, scale, kind in rows]
         if hidden := len(self.scales) - len(names):
             lines.append(f"and {hidden} more")
-        return "\n".join(lines)
+        return "\n".join([repr(self), *lines])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _NumbersMap(ColumnMap):
+    """A model's map of plain numbers, which also knows what stands in for missing values."""
+
+    medians: np.ndarray | None = None
+
+    @cached_property
+    def _fills(self) -> np.ndarray | None:
+        return self.medians
+
+
+class IdentityMap(_NumbersMap):
+    """The map of a model that takes numbers as given."""
+
+    def __post_init__(self) -> None:
+        """Keeps the scales uncopied, since sparse rows may have many millions of columns."""
+
+    def _apply(self, encoded: Any) -> Any:
+        return encoded
+
+
+def map_of_model(
+    columns: ColumnMap | None, width: int, names: Any = None, medians: np.ndarray | None = None
+) -> ColumnMap:
+    """Returns the map by which a model reads new rows. A table's map serves as it is.
+
+    Args:
+        columns: The map of the fit, or None if it took numbers as given.
+        width: The number of encoded columns.
+        names: The names of the fit's columns, if it had any.
+        medians: What stands in for missing values among plain numbers, or None to refuse them.
+    """
+    names = None if names is None else tuple(names)
+    if columns is None:
+        return IdentityMap(np.broadcast_to(1.0, width), names=names, medians=medians)
+    if columns.encodings is None:
+        return _NumbersMap(columns.scales, columns.knots, names, medians=medians)
+    return columns
 
 
 def _frozen(values: Any, name: str) -> np.ndarray:
-    assert_all_finite(array := np.array(values, float), input_name=name)
+    """Returns a finite, read-only copy."""
+    array = np.array(values, float)
+    assert_all_finite(array, input_name=name)
     array.flags.writeable = False
     return array

@@ -1,97 +1,179 @@
-"""Takes a table as it comes: with strings, dates, gaps and ids."""
+"""Reads the training rows, and fits their `ColumnMap`: first without labels, then with them."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .. import thresholds
-from ..data.cells import Cells, cells_of
-from ..data.copies import hashes_of
+from ..data.cells import Column, by_name, read_columns
 from ..data.dataset import Dataset
-from ..data.splitter import Splitter
-from .column_map import ColumnMap
-from .encodings import Encodings
-from .kinds import column_of, is_id
-from .level_means import Labels, level_means
+from ..data.rows import COLUMN_SAMPLE_ROWS
+from ..data.validation import on_host, prepare
+from ..grouping.splitter import Splitter
+from .column_map import ColumnMap, map_of_model
+from .encoders import ONE_HOT_HEIGHT, Encoder, fit_encoder, is_id
+from .target_encoding import Targets, fit_target_encoding
+
+# The spread of a target encoding, in standard deviations of a number. It is noisier than a
+# measurement, so it counts for a little less.
+_TARGET_ENCODING_SPREAD = 0.7
+# The standard deviation of 0 and 1 in equal shares. A rare level is not scaled up beyond that.
+_BINARY_SPREAD = 0.5
 
 
-class Table:
-    """The user's training rows, read as far as that needs no labels."""
+def read_training_rows(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    *,
+    columns: ColumnMap | None,
+    drops_ids: bool,
+    most_numbered_singletons: float = math.inf,
+    numbers_only: bool = False,
+) -> Dataset:
+    """Validates the arguments of a fit, and encodes X as far as that needs no labels.
 
-    def __init__(self, encodings: Encodings, cells: list[Cells]) -> None:
-        self.encodings, self.values = encodings, encodings.values(cells)
+    The rows hold the encoded columns, without target encodings. Their map has the scales and knots
+    of `columns`, or else keeps the numbers' units. Plain numbers without `columns` get no map.
 
-    @classmethod
-    def learned(cls, X: Any, drops_ids: bool) -> "Table | None":
-        """Returns None if X is plain numbers, which need no encoding."""
-        if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and not np.isnan(X.sum()):
-            return None
-        if (table := cells_of(X)) is None:
-            return None
-        drops_ids = drops_ids and not all(map(is_id, table))
+    Args:
+        estimator: The one that is fitted, on which the columns' number and names are recorded.
+        X: The user's rows.
+        y: Their labels.
+        sample_weight: Their weights. Rows of weight 0 stay in the matrix, but are not in use.
+        columns: A map that says how to read each column. Without one, the kinds are learned.
+        drops_ids: Whether integers that number the rows are left unused, if the kinds are learned.
+        most_numbered_singletons: As for `prepare`.
+        numbers_only: Whether X must be finite numbers, unless there are `columns`.
+    """
+    X = on_host(X)
+    if columns is not None:
+        _check_map(columns, estimator)
+        X = by_name(X, columns.names)
+        table, encoders = _read_under(columns, X)
+    elif numbers_only or estimator._is_precomputed():
+        table, encoders = [], []
+    else:
+        table, encoders = _read_and_fit_encoders(X, drops_ids)
 
-        def is_plain(cells: Cells) -> bool:
-            is_complete = cells.holds.endswith("numbers") and not np.isnan(cells.values).any()
-            return is_complete and not (drops_ids and is_id(cells))
+    if not table:
+        data = prepare(estimator, X, y, sample_weight, most_numbered_singletons)
+        if columns is not None:
+            columns._check_columns(data.rows.columns)
+        return data.mapped(columns)
 
-        if all(map(is_plain, table)):
-            return None
-        return cls(Encodings(column_of(cells, drops_ids) for cells in table), table)
-
-    @classmethod
-    def under(cls, columns: ColumnMap, X: Any) -> "Table | None":
-        if columns.encodings is None:
-            # New training rows may have gaps where those of the map had none.
-            found = cls.learned(X, drops_ids=False)
-            if found is None or any(own.kind != "number" for own in found.encodings):
-                return None
-            columns._check_columns(len(found.encodings))
-            return found
-        pairs = zip(columns.encodings, table := columns._cells_of(X), strict=True)
-        return cls(Encodings(own.extended(cells) for own, cells in pairs), table)
-
-    def filled(self) -> np.ndarray:
-        return self.encodings.filled(self.values)
-
-    def encode(self, data: Dataset, splitter: Splitter, columns: ColumnMap | None) -> Dataset:
-        """Learns the level means from a dataset of the `filled` rows. Returns it with their slots,
-        under `columns`, or else under a map that keeps the numbers' units."""
-        values = self.values[data.index]
-        units = _spreads(data.rows.X[data.index], self.encodings)
-        labels = Labels.of(data.codes, data.sample_weights, _turns(data, splitter))
-        encodings, means = [], []
-        for own, column, unit in zip(self.encodings, values.T, units, strict=True):
-            tables, unit = {}, unit * thresholds.LEVEL_MEAN_SPREADS
-            for name, (groups, count) in own.groupings(column).items():
-                if found := level_means(groups, count, labels):
-                    tables[name] = unit * found[0]
-                    means.append(np.zeros((len(self.values), found[1].shape[1])))
-                    means[-1][data.index] = unit * found[1]
-            encodings.append(own.with_means(tables))
-        fitted = Encodings(encodings)
-        if columns is None:
-            columns = ColumnMap(_scales_as_given(units, fitted), None, data.names)
-        X, columns = fitted.slots(self.values, means), replace(columns, encodings=fitted)
-        return replace(data, rows=replace(data.rows, X=X, column_map=columns))
+    unscaled = ColumnMap(np.ones(len(table)), encodings=encoders)
+    encoded = unscaled._encode_table(table)
+    data = prepare(
+        estimator, X, y, sample_weight, most_numbered_singletons, encoded[:, : len(table)]
+    )
+    data = replace(data, rows=replace(data.rows, X=encoded, column_map=unscaled))
+    if columns is None:
+        columns = ColumnMap(_scales_as_given(data), names=data.names)
+    # A column that may get a target encoding still needs its rare levels.
+    encoders = [encoder if encoder.level_counts else encoder.pruned() for encoder in encoders]
+    return data.mapped(replace(columns, names=columns.names or data.names, encodings=encoders))
 
 
-def _spreads(filled: np.ndarray, encodings: Encodings) -> np.ndarray:
-    return np.where(encodings.coded, 1 / thresholds.INDICATOR_SPREADS, (filled - filled[0]).std(0))
+def has_target_encoding(data: Dataset) -> bool:
+    """Returns whether any column could get a target encoding."""
+    columns = data.rows.column_map
+    return columns is not None and any(each.level_counts for each in columns.encodings or ())
 
 
-def _scales_as_given(spreads: np.ndarray, encodings: Encodings) -> np.ndarray:
-    """A column that has no unit of its own gets the spread of the usual number."""
-    is_number = np.array([own.kind == "number" for own in encodings])
-    usual = np.median(spreads[varies]) if (varies := is_number & (spreads > 0)).any() else 1
-    spreads = np.where([own.kind == "binary" for own in encodings], 0.5, spreads)
-    return np.where(is_number | (spreads == 0), 1, usual / np.where(spreads > 0, spreads, 1))
+def target_encoded(data: Dataset, splitter: Splitter) -> Dataset:
+    """Adds the target encodings that clearly predict the labels, to the rows and to their map.
+
+    No row sees a label from its own group or test fold. The user's rows that are not in `data` are
+    encoded as new rows are.
+    """
+    if not has_target_encoding(data):
+        return data
+    X, columns = data.rows.X, data.rows.column_map
+    targets, spreads = (
+        Targets.of(data.codes, data.sample_weights, splitter.order(data)),
+        _spreads(data),
+    )
+    encoders, added = [], []
+    for index, encoder in enumerate(columns.encodings):
+        kept, spread = {}, spreads[index] * _TARGET_ENCODING_SPREAD
+        for name, n_levels in encoder.level_counts.items():
+            levels = encoder.level_codes(name, columns._unfilled(X, index))
+            if encoding := fit_target_encoding(levels[data.rows.index], n_levels, targets):
+                kept[name] = spread * encoding.of_levels
+                of_rows = kept[name][levels]
+                of_rows[data.rows.index] = spread * encoding.of_training_rows
+                added.append(of_rows)
+        encoders.append(replace(encoder, target_encodings=kept).pruned())
+    if added:
+        X = np.hstack([X, *added])
+    columns = replace(columns, encodings=encoders)
+    return replace(data, rows=replace(data.rows, X=X, column_map=columns, origin=None))
 
 
-def _turns(data: Dataset, splitter: Splitter) -> np.ndarray:
-    """Orders the rows by their hashes, so that copies are level, and the order of the file does not
-    matter. But those of a test fold come together, after the rows that no fold tests."""
-    turns = np.unique(hashes_of(data.rows), return_inverse=True)[1] - len(data)
-    for number, (_, test) in reversed([*enumerate(splitter.splits)]):
-        turns[np.isin(data.index, test)] = number
-    return turns
+def map_for_new_rows(data: Dataset, fills_missing: bool) -> ColumnMap:
+    """Returns the map for a model that was fitted on `data`.
+
+    With `fills_missing`, a missing value among plain, dense numbers counts as its column's median.
+    """
+    rows, medians = data.rows, None
+    is_table = rows.column_map is not None and rows.column_map.encodings is not None
+    if fills_missing and not (is_table or data.is_precomputed or rows.is_sparse):
+        medians = replace(rows, column_map=None).medians(COLUMN_SAMPLE_ROWS)[0].astype(float)
+    return map_of_model(rows.column_map, rows.X.shape[1], data.names, medians)
+
+
+def _check_map(columns: Any, estimator: Any) -> None:
+    if not isinstance(columns, ColumnMap):
+        raise TypeError(f"columns must be a ColumnMap or None, not {columns!r}")
+    if estimator._is_precomputed():
+        raise ValueError("a precomputed kernel has no columns to map; set columns=None")
+
+
+def _read_and_fit_encoders(X: Any, drops_ids: bool) -> tuple[list[Column], list[Encoder]]:
+    """Returns the columns of X and an encoder for each, or none of either if X needs none."""
+    if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and not np.isnan(X.sum()):
+        return [], []
+    table = read_columns(X) or []
+    drops_ids = drops_ids and not all(map(is_id, table))
+
+    def is_plain(column: Column) -> bool:
+        is_complete = column.holds_numbers and not np.isnan(column.values).any()
+        return is_complete and not (drops_ids and is_id(column))
+
+    if all(map(is_plain, table)):
+        return [], []
+    return table, [fit_encoder(column, drops_ids) for column in table]
+
+
+def _read_under(columns: ColumnMap, X: Any) -> tuple[list[Column], list[Encoder]]:
+    """Returns the same as `_read_and_fit_encoders`, but with the kinds that `columns` has."""
+    if columns.encodings is not None:
+        table = columns._read_table(X)
+        pairs = zip(columns.encodings, table, strict=True)
+        return table, [encoder.for_refit(column) for encoder, column in pairs]
+    # These rows may have missing values, although those that the map was learned on had none.
+    table, encoders = _read_and_fit_encoders(X, drops_ids=False)
+    if not table or any(encoder.kind != "number" for encoder in encoders):
+        return [], []
+    columns._check_columns(len(table))
+    return table, encoders
+
+
+def _spreads(data: Dataset) -> np.ndarray:
+    """Returns each column's standard deviation, or for a category what counts as one."""
+    columns = data.rows.column_map
+    numbers = data.rows.X[data.rows.index, : len(columns.scales)]
+    numbers -= numbers[0].copy()  # a constant column is then exactly zero
+    return np.where(columns._is_one_hot, 1 / ONE_HOT_HEIGHT, numbers.std(0))
+
+
+def _scales_as_given(data: Dataset) -> np.ndarray:
+    """Returns scales that leave numbers as they are, and give other columns their median spread."""
+    kinds = np.array([encoder.kind for encoder in data.rows.column_map.encodings])
+    spreads = np.where(kinds == "binary", _BINARY_SPREAD, _spreads(data))
+    is_number, varies = kinds == "number", spreads > 0
+    usual = np.median(spreads[is_number & varies]) if (is_number & varies).any() else 1
+    return np.divide(usual, spreads, out=np.ones(len(kinds)), where=varies & ~is_number)

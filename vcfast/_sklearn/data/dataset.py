@@ -23,8 +23,24 @@ from ..._core.matrix import (
     upload,
 )
 from ..._core.solver import Classes
-from .. import thresholds
 from .rows import Rows
+
+# A subset keeps this many rows of even the rarest class, so that some can be held out.
+_LEAST_CLASS_ROWS = 5
+# A subset that favours rare classes gives each this share of what equal classes would have.
+_FAVOURED_CLASS_SHARE = 0.25
+# Rows are rare if they are under this share of the largest class. The span flatters such rows.
+RARE_SHARE = 0.1
+# If a smaller share of the rows can be left out, their scores do not speak for the rest.
+_LEAST_HELD_OUT_SHARE = 0.75
+# Squared distances and gamma stay within float32's range if the features' size lies within this.
+FLOAT32_FEATURES = 1e-10, 1e12
+# A model keeps this many rows to explain by, which gives a column's mean to 4% of its spread.
+_BACKGROUND_ROWS = 512
+# It keeps fewer wide rows, so that they have at most this many values...
+_BACKGROUND_VALUES = 2**17
+# ...but never fewer rows than this.
+_LEAST_BACKGROUND_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -32,25 +48,27 @@ class Dataset:
     rows: Rows
     """The rows in use, sorted by class. The weights follow this order."""
     index: np.ndarray
-    """The user's number for each."""
+    """Each row's number in the user's X."""
     y: np.ndarray
     """The labels of all of the user's rows."""
     sample_weights: np.ndarray
     weights: np.ndarray
     """Sample weights times class weights."""
     sizes: list[int]
+    """How many rows each class has."""
     classes: np.ndarray
     names: tuple[str, ...] | None
-    """Of the columns."""
+    """The names of the columns."""
     gram: Tensor | None
     """X on the device, if it is a precomputed matrix."""
     seed: int
-    """Of every draw."""
+    """The seed of every random draw."""
+    copies: np.ndarray | None = None
+    """How many of the user's rows were merged into each. None stands for one."""
     left_out_shares: np.ndarray | None = None
     """The share of its weight that a row loses when it is left out. None stands for all of it."""
-    is_merged: bool = False
     recurs_by_chance: bool = False
-    """Whether equal rows were merged that are no copies of one another."""
+    """Whether the equal rows that were merged are independent occurrences, and not copies."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -84,9 +102,12 @@ class Dataset:
     def rows_for(self, kernel: Kernel) -> Rows:
         return self.rows.centred() if needs_centring(self.rows.X, kernel) else self.rows
 
-    def ridges(self, Cs: list[float]) -> Tensor:
-        with np.errstate(over="ignore", divide="ignore"):
-            return self.on_device(1 / np.outer(Cs, self.weights))
+    def ridges(self, Cs: list[float], factors: np.ndarray | float = 1.0) -> Tensor:
+        """Returns [C, row]: 1 / (C × weight × factor), which is infinite for a row of weight 0."""
+        weights = self.weights * factors
+        with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+            ridges = np.where(weights > 0, 1 / (np.array(Cs)[:, None] * weights), np.inf)
+        return self.on_device(ridges)
 
     @cached_property
     def classes_by_row(self) -> Classes:
@@ -99,7 +120,7 @@ class Dataset:
 
     @cached_property
     def used_columns(self) -> list[int]:
-        """How many each class has values in."""
+        """How many columns each class has values in."""
         return [len(LinearFactor.columns_of(self.rows[own])) for own in class_ranges(self.sizes)]
 
     @cached_property
@@ -107,27 +128,30 @@ class Dataset:
         return self.on_device(self.codes)
 
     @cached_property
-    def slots(self) -> Tensor:
-        return self.classes_by_row.slots_of_weights(self.own_class)
+    def pair_indices(self) -> Tensor:
+        return self.classes_by_row.pair_indices(self.own_class)
 
     @cached_property
     def can_be_left_out(self) -> np.ndarray:
-        """Marks the rows whose class would still have weight."""
+        """Marks the rows whose class would still have weight without them."""
         has_others, shares = np.array(self.sizes)[self.codes] > 1, self.left_out_shares
         return has_others if shares is None else has_others | (shares < 1)
 
     @property
     def can_hold_out(self) -> bool:
-        """Is False if so many classes have a single row that the others cannot speak for them."""
+        """Whether enough rows can be left out to score a model, which a class of one row cannot."""
         usable = self.can_be_left_out
-        return usable.mean() >= thresholds.LEAST_HELD_OUT_SHARE and np.ptp(self.codes[usable]) > 0
+        return usable.mean() >= _LEAST_HELD_OUT_SHARE and np.ptp(self.codes[usable]) > 0
 
-    def misleads_the_span(self, favours_rare: bool = False) -> bool:
-        """A rare row's neighbours are support vectors only for its sake. The span keeps them when
-        it leaves, and they hold its score above those of the other rows."""
+    def has_rare_rows(self, in_any_class: bool = False) -> bool:
+        """Returns whether all rows outside the largest class are rare, or those of any one class.
+
+        A rare row's neighbours are support vectors only for its sake. The span keeps them when the
+        row is left out, and they hold its score too high, so such data needs folds.
+        """
         largest = max(self.sizes)
-        others = min(self.sizes) if favours_rare else len(self) - largest
-        return others < thresholds.RARE_SHARE * largest and self.can_hold_out
+        others = min(self.sizes) if in_any_class else len(self) - largest
+        return others < RARE_SHARE * largest and self.can_hold_out
 
     @property
     def class_weights(self) -> np.ndarray:
@@ -149,8 +173,8 @@ class Dataset:
         return replace(self, rows=rows if self.rows.origin is None else rows.centred())
 
     def in_float32(self) -> "Dataset":
-        """Centres the rows and rounds them, unless their units lie outside that range."""
-        rows, (least, most) = self.rows.centred(), thresholds.FLOAT32_FEATURES
+        """Returns the rows centred, and rounded to float32 if their units allow that."""
+        rows, (least, most) = self.rows.centred(), FLOAT32_FEATURES
         fits = least < max(abs(X).max() for _, X in rows.blocks()) < most
         return replace(self, rows=replace(rows, dtype=np.float32 if fits else np.float64))
 
@@ -159,26 +183,28 @@ class Dataset:
         weights, shares = self.sample_weights, self.left_out_shares
         single = weights if shares is None else weights * shares
         order = single.argsort()
-        # A median by weight passes over rows that have next to none, and the cap over a huge few.
+        # A weighted median ignores rows with next to no weight, and the cap ignores a huge few.
         masses = np.minimum(single[order], single[order[int(0.9 * (len(order) - 1))]]).cumsum()
         half = 0.499999 * masses[-1]  # round-off must not decide an even split
         median = single[order[np.searchsorted(masses, half)]]
         return float(f"{median * self.weights.sum() / weights.sum():.12g}")
 
-    def distances_sq(self, positions: np.ndarray) -> Tensor:
-        """Returns the squared distances from some rows to all."""
+    def distances_sq(self, positions: np.ndarray, among: np.ndarray | None = None) -> Tensor:
+        """Returns the squared distances from the rows at `positions` to those `among`, or all."""
+        columns = slice(None) if among is None else self.on_device(among)
+        if self.is_precomputed:
+            matrix, at = self.matrix(Precomputed()), self.on_device(positions)
+            diagonal = matrix.diagonal()
+            return (matrix.rows(at).mul_(-2) + diagonal).add_(diagonal[at, None])[:, columns]
         if (features := self._few_features) is not None:
-            return squared_distances(take(features, self.on_device(positions)), features)
-        if not self.is_precomputed:
-            rows = self.rows_for(Linear())
-            some = rows[positions].on_device()
-            out = torch.empty(len(positions), len(self), dtype=self.dtype, device=self.device)
-            for part in rows.parts():
-                out[:, part] = squared_distances(some, rows[part].on_device())
-            return out
-        matrix, at = self.matrix(Precomputed()), self.on_device(positions)
-        diagonal = matrix.diagonal()
-        return (matrix.rows(at).mul_(-2) + diagonal).add_(diagonal[at, None])
+            others = features if isinstance(columns, slice) else take(features, columns)
+            return squared_distances(take(features, self.on_device(positions)), others)
+        rows = self.rows_for(Linear())
+        some, rows = rows[positions].on_device(), rows if among is None else rows[among]
+        out = torch.empty(len(positions), len(rows), dtype=self.dtype, device=self.device)
+        for part in rows.parts():
+            out[:, part] = squared_distances(some, rows[part].on_device())
+        return out
 
     @cached_property
     def _few_features(self) -> Samples | None:
@@ -187,15 +213,17 @@ class Dataset:
         return self.rows_for(Linear()).on_device() if are_few else None
 
     def subset(self, rows: int, favours_rare: bool = False) -> "Dataset":
-        """Returns about `rows` rows, whose classes keep their shares of the weight. Subsets are
-        nested."""
+        """Returns about `rows` rows, whose classes keep their shares of the weight.
+
+        A larger subset contains the smaller ones.
+        """
         if rows >= len(self):
             return self
         due = np.array(self.sizes) * rows / len(self)
-        favoured = favours_rare * thresholds.RARE_CLASS_SHARE * rows / len(due)
-        least = max(thresholds.LEAST_CLASS_ROWS, favoured)
+        favoured = _FAVOURED_CLASS_SHARE * rows / len(due) if favours_rare else 0
+        least = max(_LEAST_CLASS_ROWS, favoured)
         sizes = np.minimum(np.maximum(due, least), self.sizes).astype(int)
-        if favours_rare:  # the largest class makes room
+        if favours_rare:  # at the cost of the largest class
             sizes[due.argmax()] -= np.clip(sizes.sum() - rows, 0, sizes.max() // 2)
         random = self.random()
         parts = [
@@ -204,10 +232,10 @@ class Dataset:
         ]
         return self.at(np.concatenate(parts), np.repeat(due / sizes, sizes))
 
-    def spread_out(self) -> np.ndarray:
-        """Returns the positions of a few rows that stand for all."""
-        fitting = int(thresholds.SAMPLE_VALUES * self.rows.X.shape[0] / (self.rows.X.size + 1))
-        count = min(max(fitting, thresholds.LEAST_SAMPLE_ROWS), thresholds.SAMPLE_ROWS, len(self))
+    def background_rows(self) -> np.ndarray:
+        """Returns the positions of evenly spaced rows, against which predictions are explained."""
+        fitting = int(_BACKGROUND_VALUES * self.rows.X.shape[0] / (self.rows.X.size + 1))
+        count = min(max(fitting, _LEAST_BACKGROUND_ROWS), _BACKGROUND_ROWS, len(self))
         return (2 * np.arange(count) + 1) * len(self) // (2 * count)
 
     def at(self, kept: np.ndarray, factors: np.ndarray | float = 1.0) -> "Dataset":
@@ -219,10 +247,12 @@ class Dataset:
             sample_weights=self.sample_weights[kept] * factors,
             weights=self.weights[kept] * factors,
             sizes=np.bincount(self.codes[kept]).tolist(),
+            copies=None if self.copies is None else self.copies[kept],
             left_out_shares=None if self.left_out_shares is None else self.left_out_shares[kept],
         )
 
 
 def needs_centring(X: Any, kernel: Kernel) -> bool:
-    """Sparse rows are measured from the origin, which is slow if a column such as a year is far."""
+    """Returns whether to centre X. Distances between sparse rows are slow to compute precisely if a
+    column, such as a year, lies far from zero."""
     return sparse.issparse(X) and kernel._ignores_shifts

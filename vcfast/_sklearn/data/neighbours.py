@@ -1,4 +1,4 @@
-"""What rows' nearest neighbours say about the data."""
+"""Nearest neighbours among the training rows."""
 
 import math
 
@@ -6,23 +6,27 @@ import numpy as np
 import torch
 
 from ..._core import native
-from .. import thresholds
 from .dataset import Dataset
+from .rows import SCORES_PER_BLOCK
 
 
 def nearest_rows(
-    data: Dataset, sample: np.ndarray, count: int, allowed: np.ndarray | None = None
+    data: Dataset, rows: np.ndarray, count: int, among: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the distances and the positions of some rows' nearest others, among the allowed."""
-    size, blocks = max(thresholds.MOST_DISTANCES // 4 // len(data), 1), []
-    for block in np.split(sample, range(size, len(sample), size)):
-        found = data.distances_sq(block).cpu().numpy()
-        found[np.arange(len(block)), block] = math.inf
-        if allowed is not None and not allowed.all():
-            np.copyto(found, math.inf, where=~allowed)
-        blocks.append(least_of(found, count))
-    distances_sq, positions = map(np.concatenate, zip(*blocks, strict=True))
-    return np.sqrt(distances_sq.clip(0)), positions
+    """Returns the distances to each row's nearest other rows, and their positions: [row, rank].
+
+    Only the positions `among` count as neighbours, or by default all.
+    """
+    size, blocks = max(2 * SCORES_PER_BLOCK // len(data), 1), []
+    is_excluded = None if among is None else np.bincount(among, minlength=len(data)) == 0
+    for block in np.split(rows, range(size, len(rows), size)):
+        distances_sq = data.distances_sq(block).cpu().numpy()
+        distances_sq[np.arange(len(block)), block] = math.inf
+        if is_excluded is not None:
+            np.copyto(distances_sq, math.inf, where=is_excluded)
+        blocks.append(least_of(distances_sq, count))
+    least, positions = map(np.concatenate, zip(*blocks, strict=True))
+    return np.sqrt(least.clip(0)), positions
 
 
 def least_of(distances_sq: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -33,14 +37,14 @@ def least_of(distances_sq: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarr
     return least, columns
 
 
-def are_clearly_less(these: np.ndarray, those: np.ndarray) -> bool:
-    """Compares two samples by the test of Mann and Whitney."""
-    error = math.sqrt((1 / len(these) + 1 / len(those)) / 12)
-    return float(np.mean(these[:, None] < those)) > 0.5 + thresholds.NEARER_ERRORS * error
+def differ_in_one_column(data: Dataset, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Marks the rows that differ from their other row in at most one column."""
+    own, theirs = (data.rows[at].on_host() for at in (rows, others))
+    return (own != theirs).sum(1) < 2
 
 
 def neighbouring_classes(data: Dataset, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the classes of half of a sample, and those of their nearest neighbours."""
+    """Returns the classes of half of a sample of rows, and those of their nearest neighbours."""
     sample = data.subset(rows)
     some = np.arange(0, len(sample), 2 * max(len(sample) // rows, 1))  # many classes enlarge it
     return sample.codes[some], sample.codes[nearest_rows(sample, some, 1)[1][:, 0]]

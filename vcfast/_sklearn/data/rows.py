@@ -10,7 +10,6 @@ from scipy import sparse
 
 from ..._core.inputs import as_matrix
 from ..._core.matrix import Samples, SparseRows, upload
-from .. import thresholds
 
 # Rows are copied in blocks of this many values, small enough for the allocator to reuse.
 VALUES_PER_BLOCK = 2**20
@@ -20,6 +19,8 @@ SCORES_PER_BLOCK = 2**22
 COLUMN_SAMPLE_ROWS = 4096
 # The pairs of this many rows give a median distance well enough.
 DISTANCE_SAMPLE_ROWS = 256
+# The medians of this many rows lie amid the data, which is all that an origin needs.
+_ORIGIN_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Rows:
 
     @property
     def columns(self) -> int:
-        """Is how many the kernel sees."""
+        """How many columns the kernel sees."""
         return self.X.shape[1] if self.column_map is None else self.column_map._width
 
     @property
@@ -83,7 +84,7 @@ class Rows:
         """Returns the rows less their medians, which changes no distance and keeps more digits."""
         if self.origin is not None:
             return self
-        return replace(self, origin=self.medians(thresholds.ORIGIN_ROWS))
+        return replace(self, origin=self.medians(_ORIGIN_ROWS))
 
     def medians(self, most_rows: int) -> Any:
         fitting = max(8 * VALUES_PER_BLOCK / (self.values_a_row + 1), 64)

@@ -1,8 +1,8 @@
-"""Turns what users pass to an estimator into a `Dataset`."""
+"""Checks what users pass to an estimator, and turns training rows into a `Dataset`."""
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import lru_cache
 from numbers import Real
 from typing import Any
@@ -17,15 +17,23 @@ from torch import Tensor
 
 from ..._core.inputs import as_matrix, check_supported, require_samples
 from ..._core.matrix import upload
-from .. import thresholds
-from .cells import by_name, cells_of, is_missing, names_of
-from .dataset import Dataset
+from .cells import is_missing, names_of, read_columns
+from .dataset import FLOAT32_FEATURES, Dataset
 from .rows import DISTANCE_SAMPLE_ROWS, Rows, shifted, working_type
 
-# Other types are converted a block at a time, since a copy could take eight times the memory.
+# Memory grows as rows times classes. So more numeric labels than this, most of them on one row, are
+# refused as a continuous target.
+_MOST_SINGLETON_CLASSES = 500
+# Labels that count up from 0 or 1 are likelier to be classes, so a search takes more of those.
+MOST_NUMBERED_SINGLETONS = 1000
+# The square of a smaller difference underflows, even in float64.
+_LEAST_SPREAD = 1e-154
+# For up to so many numbers, scikit-learn's checks take much of the time of a prediction.
+_FEW_NUMBERS = 2**18
+
+# X keeps any of these types, since a copy in float64 could take eight times the memory.
 _TYPES = [np.float64, np.float32, np.float16, bool, *map(np.dtype, np.typecodes["AllInteger"])]
 _FEATURE_CHECKS = {"accept_sparse": "csr", "dtype": _TYPES}
-_FEW_NUMBERS = 2**18
 _NUMBERS_ONLY = (
     "this estimator takes only numbers. KernelSelector takes a table as it is, and so does "
     "HullClassifier with a ColumnMap that the selector chose for such a table."
@@ -47,45 +55,46 @@ def on_host(values: Any) -> Any:
     return sparse.csr_array((entries.values().numpy(), entries.indices().numpy()), entries.shape)
 
 
-def new_rows(estimator: Any, X: Any, fills: np.ndarray | None) -> Any:
-    """Validates numbers to predict on, and fills their gaps if it can. For a few, the checks would
-    take longer than the prediction, so an array that plainly passes them is spared."""
-    is_plain = (
+def is_small_and_finite(X: Any, width: int) -> bool:
+    """Returns whether X is a small array of floats that would pass `checked_numbers` unchanged."""
+    return (
         type(X) is np.ndarray
         and X.dtype in (np.float64, np.float32)
-        and X.shape[1:] == (estimator.n_features_in_,)
-        and not hasattr(estimator, "feature_names_in_")
+        and X.shape[1:] == (width,)
+        and 0 < X.size <= _FEW_NUMBERS
+        and bool(np.isfinite(X).all())
     )
-    if is_plain and 0 < X.size <= _FEW_NUMBERS and np.isfinite(X).all():
-        return X
-    X = by_name(on_host(X), getattr(estimator, "feature_names_in_", None))
-    finite = "allow-nan" if fills is not None and not sparse.issparse(X) else True
-    with naming_the_column(X, may_have_gaps=finite is not True, advice="the fit had numbers"):
-        checks = {"ensure_all_finite": finite, **_FEATURE_CHECKS}
+
+
+def checked_numbers(X: Any, estimator: Any, allows_missing: bool) -> Any:
+    """Returns new rows as an array or a CSR matrix. If there is a fitted `estimator`, scikit-learn
+    also compares the columns' number and names with those of its fit."""
+    checks = {"ensure_all_finite": "allow-nan" if allows_missing else True, **_FEATURE_CHECKS}
+    advice = "the map takes only numbers" if estimator is None else "the fit had numbers"
+    with _naming_the_column(X, allows_missing, advice):
         try:
-            X = validate_data(estimator, X, reset=False, **checks)
-        except TypeError:  # which scikit-learn gives for pandas' NA among objects
-            table = cells_of(X) or []
-            if [c.holds.endswith("numbers") for c in table] != [True] * estimator.n_features_in_:
+            if estimator is None:
+                return check_array(X, input_name="X", **checks)
+            return validate_data(estimator, X, reset=False, **checks)
+        except TypeError:  # scikit-learn cannot convert pandas' NA among objects
+            table = read_columns(X)
+            if table is None or not all(column.holds_numbers for column in table):
                 raise
-            X = check_array(np.stack([cells.values for cells in table], 1), **checks)
-    if finite is not True and fills is not None and (gaps := np.isnan(X)).any():
-        return np.where(gaps, fills.astype(working_type(X)), X)
-    return X
+            return check_array(np.stack([column.values for column in table], 1), **checks)
 
 
 @contextmanager
-def naming_the_column(X: Any, may_have_gaps: bool, advice: str) -> Iterator[None]:
-    """scikit-learn's errors do not say which column is at fault."""
+def _naming_the_column(X: Any, allows_missing: bool, advice: str) -> Iterator[None]:
+    """Replaces an error of scikit-learn's by one that names the column at fault, if one is."""
     try:
         yield
     except (ValueError, TypeError) as error:
-        for name, holds, values, _ in cells_of(X) or []:
+        for name, holds, values, _ in read_columns(X) or []:
             if holds in ("strings", "dates"):
                 raise ValueError(f"column {name!r} of X holds {holds}, but {advice}") from error
             if np.isinf(values).any():
                 raise ValueError(f"column {name!r} of X contains infinity") from error
-            if not may_have_gaps and np.isnan(values).any():
+            if not allows_missing and np.isnan(values).any():
                 raise ValueError(f"column {name!r} of X contains NaN, but {advice}") from error
         raise
 
@@ -97,7 +106,7 @@ def check_C(C: Any, name: str) -> float:
 
 
 def require_present(y: Any, name: str) -> None:
-    """A missing label among strings would fail obscurely in a sort, or become the class "nan"."""
+    """Refuses a missing label among strings, which would break a sort or become the class "nan"."""
     labels = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
     if labels.dtype != object or labels.ndim == 0:
         return
@@ -106,21 +115,20 @@ def require_present(y: Any, name: str) -> None:
             raise ValueError(f"the label in row {row} of {name} is missing: it is {label!r}")
 
 
-def _require_classes(y: np.ndarray, most_lone_codes: float) -> None:
-    """scikit-learn takes any whole numbers for classes, prices included."""
+def _require_classes(y: np.ndarray, most_numbered_singletons: float) -> None:
+    """Refuses a continuous y. scikit-learn takes any whole numbers for classes, even prices."""
     if y.dtype.kind not in "iuf":
         return check_classification_targets(y)
     values, counts = np.unique(y, return_counts=True)
     are_codes = values[0] >= 0 and values[-1] <= len(values)
-    if (
-        len(values) > (most_lone_codes if are_codes else thresholds.MOST_LONE_NUMBERS)
-        and np.median(counts) < 2
-    ):
+    most = most_numbered_singletons if are_codes else _MOST_SINGLETON_CLASSES
+    if len(values) > most and np.median(counts) < 2:
         raise ValueError(
             f"the target y looks continuous: it has {len(values)} different numbers in {len(y)} "
             "rows. This is a classifier; if they are classes, pass them as strings."
         )
-    if y.dtype.kind == "f" or 2 * len(values) > len(y):  # it is slow, and else finds nothing
+    # This check is slow, and finds fault only with fractions or with mostly distinct labels.
+    if y.dtype.kind == "f" or 2 * len(values) > len(y):
         check_classification_targets(y)
 
 
@@ -140,7 +148,7 @@ def _checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
 def _class_weights(
     class_weight: Any, classes: np.ndarray, codes: np.ndarray, sample_weights: np.ndarray
 ) -> np.ndarray:
-    """scikit-learn's own function takes a label such as "1" for a number."""
+    """Returns each class's weight. scikit-learn's function mistakes the label "1" for a number."""
     if isinstance(class_weight, str) and class_weight == "balanced":
         return sample_weights.sum() / len(classes) / np.bincount(codes, sample_weights)
     given, labels = {} if class_weight is None else class_weight, classes.tolist()
@@ -156,18 +164,18 @@ def _class_weights(
 
 
 def _in_range(X: Any) -> Any:
-    """Widens float32 features whose squares would underflow or overflow."""
-    sample = X[:: max(X.shape[0] // DISTANCE_SAMPLE_ROWS, 1)]
+    """Returns X in a type that can hold its squared distances, or refuses it if none can."""
     if X.dtype.kind != "f":
         return X
+    sample = X[:: max(X.shape[0] // DISTANCE_SAMPLE_ROWS, 1)]
     offsets = abs(shifted(sample.astype(np.float64), sample[:1]))
     if not (spread := float(offsets.max())):
         return X
-    if spread < thresholds.LEAST_SPREAD:
+    if spread < _LEAST_SPREAD:
         raise ValueError(f"X varies by only {spread:.1g}, whose square underflows; scale it up")
-    if float(np.median(offsets.sum(1))) > 1 / thresholds.LEAST_SPREAD:
+    if float(np.median(offsets.sum(1))) > 1 / _LEAST_SPREAD:
         raise ValueError(f"X varies by {spread:.1g}, whose square overflows; scale it down")
-    least, most = thresholds.FLOAT32_FEATURES
+    least, most = FLOAT32_FEATURES
     return X if least < spread < most else X.astype(np.float64, copy=False)
 
 
@@ -176,22 +184,31 @@ def prepare(
     X: Any,
     y: Any,
     sample_weight: Any,
-    most_lone_codes: float = math.inf,
+    most_numbered_singletons: float = math.inf,
     numbers: np.ndarray | None = None,
 ) -> Dataset:
-    """Drops rows of weight 0, and records the features' number and names on the estimator.
+    """Validates the arguments of a fit, and returns the rows that have weight, sorted by class.
 
-    `most_lone_codes` limits labels that count up from 0 or 1 and mostly have one row each. If X is
-    a table that has been read already, `numbers` take its place.
+    Args:
+        estimator: The one that is fitted, on which the columns' number and names are recorded.
+        X: The user's rows.
+        y: Their labels.
+        sample_weight: Their weights, or None.
+        most_numbered_singletons: The most classes that y may have if its labels count up from 0 or
+            1 and most of them have one row.
+        numbers: If X is a table, a finite number for each of its cells. X then gives only names.
     """
     X, y, sample_weight = map(on_host, (X, y, sample_weight))
     require_present(y, "y")
     names = names_of(X)
-    with naming_the_column(X, False, _NUMBERS_ONLY) if numbers is None else nullcontext():
-        X, y = validate_data(estimator, X if numbers is None else numbers, y, **_FEATURE_CHECKS)
+    if numbers is None:
+        with _naming_the_column(X, allows_missing=False, advice=_NUMBERS_ONLY):
+            X, y = validate_data(estimator, X, y, **_FEATURE_CHECKS)
+    else:
+        X, y = validate_data(estimator, numbers, y, **_FEATURE_CHECKS)
     if names is not None:
         estimator.feature_names_in_ = np.array(names, object)
-    _require_classes(y, most_lone_codes)
+    _require_classes(y, most_numbered_singletons)
     sample_weights = _checked_weights(sample_weight, len(y))
     index = np.flatnonzero(sample_weights)
     classes, codes = np.unique(y[index], return_inverse=True)
@@ -199,35 +216,58 @@ def prepare(
         raise ValueError(
             f"y must have at least two classes with positive weight, but has {len(classes)} class"
         )
-    sample_weights = sample_weights[index]
-    by_class = _class_weights(estimator.class_weight, classes, codes, sample_weights)
-    weights = sample_weights * by_class[codes]
+    class_weights = _class_weights(estimator.class_weight, classes, codes, sample_weights[index])
+    by_class = np.argsort(codes, kind="stable")
+    index, codes = index[by_class], codes[by_class]
 
-    device = torch.device("cpu" if estimator.device is None else estimator.device)
-    device = torch.empty(0, device=check_supported(device, "this estimator")).device  # which card
-    dtype, gram = working_type(X), None
+    device, gram = _device_of(estimator), None
     if estimator._is_precomputed():
-        gram = as_matrix(X.astype(dtype, copy=False), "X")
+        gram = as_matrix(X.astype(working_type(X), copy=False), "X")
         X, gram = gram.numpy(), upload(gram, device)
         require_samples(gram, is_precomputed=True, name="X")
-    elif sparse.issparse(X):
-        X = sparse.csr_array(X)  # the check may change its object, and a matrix's * is a product
-        X.check_format()
-        # From half full on, dense rows take no more memory, and are several times faster.
-        if 2 * X.nnz >= math.prod(X.shape):
-            X = as_matrix(X.astype(dtype, copy=False), "X").numpy()
-    X = X if gram is not None else _in_range(X)
-    order = np.argsort(codes, kind="stable")
-    index, own, total = index[order], sample_weights[order], weights[order]
-    rows, sizes = Rows(X, index, device, working_type(X)), np.bincount(codes).tolist()
-    seed = (_kept_seed if isinstance(estimator.random_state, int) else _seed)(
-        estimator.random_state
+    else:
+        X = _in_range(_checked_sparse(X) if sparse.issparse(X) else X)
+    return Dataset(
+        rows=Rows(X, index, device, working_type(X)),
+        index=index,
+        y=y,
+        sample_weights=sample_weights[index],
+        weights=sample_weights[index] * class_weights[codes],
+        sizes=np.bincount(codes).tolist(),
+        classes=classes,
+        names=names,
+        gram=gram,
+        seed=_seed_of(estimator.random_state),
     )
-    return Dataset(rows, index, y, own, total, sizes, classes, names, gram, seed)
 
 
-def _seed(random_state: Any) -> int:
+def _device_of(estimator: Any) -> torch.device:
+    """Returns the estimator's device. A GPU gets its number, which "cuda" alone leaves open."""
+    device = torch.device("cpu" if estimator.device is None else estimator.device)
+    return torch.empty(0, device=check_supported(device, "this estimator")).device
+
+
+def _checked_sparse(X: Any) -> Any:
+    """Returns sparse rows as a CSR array with valid indices, or as a dense one if half full."""
+    # check_format may change its object, so it gets a new one that shares the user's values.
+    X = sparse.csr_array(X)
+    X.check_format()
+    # From half full on, dense rows take no more memory, and are several times faster.
+    if 2 * X.nnz >= math.prod(X.shape):
+        return as_matrix(X.astype(working_type(X), copy=False), "X").numpy()
+    return X
+
+
+def _seed_of(random_state: Any) -> int:
+    """Returns the seed of every draw in a fit."""
+    if isinstance(random_state, int):
+        return _cached_seed(random_state)
+    return _drawn_seed(random_state)
+
+
+def _drawn_seed(random_state: Any) -> int:
     return check_random_state(random_state).randint(2**31 - 1)
 
 
-_kept_seed = lru_cache(_seed)  # seeding takes as long as a small candidate
+# Seeding a generator takes as long as solving a small candidate.
+_cached_seed = lru_cache(_drawn_seed)

@@ -1,1 +1,1 @@
-"""Turns candidates into held-out scores, and those into metrics and a calibration."""
+"""Solves candidates without some rows, scores those rows, and judges the scores."""

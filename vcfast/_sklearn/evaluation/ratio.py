@@ -1,4 +1,4 @@
-"""The paper's criterion, 4R²/D²."""
+"""The paper's criterion, 4R²/D², which holds no rows out."""
 
 import math
 
@@ -7,47 +7,51 @@ from torch import Tensor
 
 from ..._core.matrix import upload
 from ..._core.solver import Exact, Problem, Program, Status
-from .criterion import Batch, Outcome, StoredCriterion, solve_from, stacked
+from .hold_out import Outcome
+from .solve import CandidateBatch, StoredFitter, solve_from
 
 
-class Ratio(StoredCriterion):
-    has_false_minima = True  # at narrow kernels, while wide ones may not separate the classes
+@torch.inference_mode()
+def ratios(fitter: StoredFitter, batch: CandidateBatch, to_beat: float | None) -> list[Outcome]:
+    """Returns each candidate's ratio, as a mean over the pairs of classes.
 
-    def run(self, batch: Batch) -> list[Outcome]:
-        """Takes candidates that may be dropped in turn, so that each bounds those after it."""
-        if (to_beat := batch.to_beat) is None:
-            return super().run(batch)
-        outcomes: list[Outcome] = []
+    With `to_beat` it solves them in turn, and drops each that is sure to exceed the least so far.
+    """
+    outcomes: dict[int, Outcome] = {}
+    if to_beat is None:
+        for positions, problem in fitter.problems(batch):
+            outcomes.update(zip(positions, _solve(problem, batch.at(positions), None), strict=True))
+    else:
         for at in range(len(batch.candidates)):
-            outcomes += super().run(batch.at([at])._replace(to_beat=to_beat, size=1))
-            to_beat = min(to_beat, outcomes[-1].value)
-        return outcomes
+            alone = batch.at([at])._replace(full_size=1)
+            for _, problem in fitter.problems(alone):
+                (outcomes[at],) = _solve(problem, alone, to_beat)
+            to_beat = min(to_beat, outcomes[at].ratio)
+    return [outcomes[at] for at in range(len(outcomes))]
 
-    def solve(self, problem: Problem, batch: Batch) -> list[Outcome]:
-        ball = solve_from(problem, Program.BALL, stacked(batch.starts, Program.BALL))
-        is_exact, to_beat = isinstance(problem.solver, Exact), batch.to_beat or math.inf
 
-        def ratios(distances_sq: Tensor) -> Tensor:
-            apart = (distances_sq > 0) & ball.values.isfinite()
-            return torch.where(apart, 4 * ball.values / distances_sq, math.inf).mean(1)
+def _solve(problem: Problem, batch: CandidateBatch, to_beat: float | None) -> list[Outcome]:
+    ball = solve_from(problem, Program.BALL, batch.start_weights(Program.BALL))
+    is_exact, limit = isinstance(problem.solver, Exact), to_beat or math.inf
 
+    def mean_ratios(distances_sq: Tensor) -> Tensor:
+        are_apart = (distances_sq > 0) & ball.values.isfinite()
+        return torch.where(are_apart, 4 * ball.values / distances_sq, math.inf).mean(1)
+
+    def is_hopeless(distances_sq: Tensor) -> Tensor:
         # Until it converges the exact solver's D² is too large, so the ratio can only rise.
-        may_drop = is_exact and batch.to_beat is not None
-        is_hopeless = (lambda distances_sq: ratios(distances_sq) > to_beat) if may_drop else None
-        hulls = solve_from(
-            problem, Program.HULLS, stacked(batch.starts, Program.HULLS), is_hopeless
-        )
-        unfinished = upload((hulls.status == Status.STOPPED).any(1) & is_exact, hulls.values.device)
-        dropped = unfinished & (ratios(hulls.values) > to_beat)
-        # A candidate that ran out of steps must not win on a value that it has not proved.
-        values = ratios(hulls.values - hulls.gaps * (unfinished & ~dropped)[:, None]).tolist()
-        return [
-            Outcome(
-                [],
-                {Program.HULLS: hulls.weights[i], Program.BALL: ball.weights[i]},
-                value,
-                0,
-                is_dropped,
-            )
-            for i, (value, is_dropped) in enumerate(zip(values, dropped.tolist(), strict=True))
-        ]
+        return mean_ratios(distances_sq) > limit
+
+    start, may_drop = batch.start_weights(Program.HULLS), is_exact and to_beat is not None
+    hulls = solve_from(problem, Program.HULLS, start, is_hopeless if may_drop else None)
+    unfinished = upload((hulls.status == Status.STOPPED).any(1) & is_exact, hulls.values.device)
+    dropped = unfinished & is_hopeless(hulls.values)
+    # A candidate that ran out of steps must not win on a value that it has not proved.
+    proved = hulls.values - hulls.gaps * (unfinished & ~dropped)[:, None]
+    found = zip(
+        hulls.weights, ball.weights, dropped.tolist(), mean_ratios(proved).tolist(), strict=True
+    )
+    return [
+        Outcome(None, {Program.HULLS: of_hulls, Program.BALL: of_ball}, 0, is_dropped, ratio)
+        for of_hulls, of_ball, is_dropped, ratio in found
+    ]

@@ -15,13 +15,14 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import get_scorer
 
-from .. import thresholds
 from ..data.dataset import Dataset
-from ..data.splitter import Fold
 from ..model.calibration import Calibration
 from .held_out import HeldOut
 from .log_loss import calibrate
 from .named_metrics import NamedMetric, Truth, named_metric
+
+# A scorer that takes no weights gets rows repeated in proportion, up to this many, for its time.
+_MOST_REPEATED_ROWS = 2**18
 
 _FILTERS_LOCK = threading.RLock()  # threads would restore one another's warning filters
 
@@ -34,19 +35,21 @@ class _HeldOutAnswers:
 
     @cached_property
     def codes(self) -> np.ndarray:
-        return self.held_out.pooled_labels(self.deciding)
+        return self.held_out.labels(self.deciding)
 
     @cached_property
     def decisions(self) -> np.ndarray:
-        return self.held_out.decisions(self.deciding, are_compared=True)
+        return self.held_out.decisions(self.deciding)
 
     @cached_property
     def probabilities(self) -> np.ndarray:
-        calibration = self.deciding or calibrate(self.held_out).calibration
+        calibration = self.deciding or calibrate(self.held_out)
         return np.exp(self.held_out.log_probabilities(calibration))
 
 
 class _FixedAnswers(NamedTuple):
+    """Perfect answers or guesses, which show a metric's range."""
+
     codes: np.ndarray
     probabilities: np.ndarray
 
@@ -71,19 +74,19 @@ class _StandIn(ClassifierMixin, BaseEstimator):
     ) -> None:
         self.classes_, self.answers, self.test = classes_, answers, test
 
-    def _places(self, X: Any) -> np.ndarray:
+    def _positions(self, X: Any) -> np.ndarray:
         if X is not self.test.X:
             raise TypeError("a scorer must predict on the very X that it is given")
-        return self.test.truth.places
+        return self.test.truth.positions
 
     def predict(self, X: Any) -> np.ndarray:
-        return self.classes_[self.answers.codes[self._places(X)]]
+        return self.classes_[self.answers.codes[self._positions(X)]]
 
     def decision_function(self, X: Any) -> np.ndarray:
-        return self.answers.decisions[self._places(X)]
+        return self.answers.decisions[self._positions(X)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        return self.answers.probabilities[self._places(X)]
+        return self.answers.probabilities[self._positions(X)]
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         return np.log(self.predict_proba(X))
@@ -91,7 +94,7 @@ class _StandIn(ClassifierMixin, BaseEstimator):
 
 @contextmanager
 def _calling_a_scorer() -> Iterator[None]:
-    """Poor candidates leave precision and the like undefined, which is no news to the user."""
+    """Silences a scorer's warnings, since poor candidates leave some metrics undefined."""
     unchecked = config_context(skip_parameter_validation=True)
     with _FILTERS_LOCK, warnings.catch_warnings(), unchecked, torch.inference_mode(False):
         warnings.simplefilter("ignore")
@@ -101,11 +104,11 @@ def _calling_a_scorer() -> Iterator[None]:
 class Scorer:
     """Takes the mean of a scorer over folds, or pools them if one leaves it undefined."""
 
-    reads_labels = False
-
-    def __init__(self, scoring: Any, X: Any, y: Any, data: Dataset, folds: list[Fold]) -> None:
+    def __init__(
+        self, scoring: Any, X: Any, y: Any, data: Dataset, tests: list[np.ndarray]
+    ) -> None:
         """X and y are as the user gave them."""
-        self.data, self.rows = data, np.concatenate([fold.test for fold in folds])
+        self.data, self.rows = data, np.concatenate(tests)
         self.scorer = get_scorer(scoring)
         self.named: NamedMetric | None = None
         # A named metric reads neither X nor an index, which spares their copies.
@@ -116,28 +119,29 @@ class Scorer:
         self.weights = data.sample_weights[self.rows]
         prior = np.bincount(codes, self.weights, k) / self.weights.sum()
         guess = _FixedAnswers(np.full_like(codes, prior.argmax()), np.tile(prior, (len(codes), 1)))
-        perfect, places = _FixedAnswers(codes, np.eye(k)[codes]), np.arange(len(codes))
-        by_fold = np.split(places, np.cumsum([len(fold.test) for fold in folds[:-1]], dtype=int))
+        perfect, positions = _FixedAnswers(codes, np.eye(k)[codes]), np.arange(len(codes))
+        by_fold = np.split(positions, np.cumsum([len(test) for test in tests[:-1]], dtype=int))
         # On one class, most metrics are undefined or the same for every model.
-        has_one_class = any(fold.tests_one_class(data) for fold in folds)
+        has_one_class = any(np.ptp(data.codes[test]) == 0 for test in tests)
         try:
-            best = self._use([places] if has_one_class else by_fold, perfect)
+            best = self._use([positions] if has_one_class else by_fold, perfect)
         except ValueError as error:
             if untested := data.classes[prior == 0].tolist():
                 raise ValueError(
                     f"scoring fails, and no split of cv tests the classes {untested}"
                 ) from error
-            if len(folds) == 1:
+            if len(tests) == 1:
                 raise
-            best = self._use([places], perfect)  # such as the AUC of a fold that lacks a class
+            best = self._use([positions], perfect)  # such as the AUC of a fold that lacks a class
         # scikit-learn's scorer has now refused whatever it would refuse of any candidate.
         self.named = named_metric(scoring, data.classes)
-        self.ends = best, self._mean(guess)
+        self.perfect, self.guessing = best, self._mean(guess)
+        # Wrong labels beside perfect scores change no metric of ranks or of probabilities.
+        mislabelled = perfect._replace(codes=(codes + 1) % k)
+        self.reads_labels = not np.isclose(self._mean(mislabelled), best, rtol=1e-9)
 
     def score(self, held_out: HeldOut, deciding: Calibration | None) -> float:
-        found = self._mean(answers := _HeldOutAnswers(held_out, deciding))
-        self.reads_labels |= "codes" in vars(answers)
-        return found
+        return self._mean(_HeldOutAnswers(held_out, deciding))
 
     def _use(self, by_fold: list[np.ndarray], perfect: _FixedAnswers) -> float:
         """Sets the test sets, and returns the score of perfect answers."""
@@ -151,12 +155,14 @@ class Scorer:
             raise ValueError(f"scoring gives NaN even for perfect predictions: {self.scorer!r}")
         return best
 
-    def _test_set(self, places: np.ndarray, weights: np.ndarray | None = None) -> _TestSet:
-        rows = self.data.index[self.rows[places]]
+    def _test_set(self, positions: np.ndarray, weights: np.ndarray | None = None) -> _TestSet:
+        rows = self.data.index[self.rows[positions]]
         options = {} if weights is None or np.ptp(weights) == 0 else {"sample_weight": weights}
         X, y = (nw.to_native(whole[rows], pass_through=True) for whole in (self.X, self.y))
-        shares = options.get("sample_weight", np.ones(len(places)))
-        return _TestSet(Truth(places, self.data.codes[self.rows[places]], shares), X, y, options)
+        shares = options.get("sample_weight", np.ones(len(positions)))
+        return _TestSet(
+            Truth(positions, self.data.codes[self.rows[positions]], shares), X, y, options
+        )
 
     def _mean(self, answers: _HeldOutAnswers | _FixedAnswers) -> float:
         if self.named:
@@ -179,5 +185,5 @@ def _indexable(given: Any, checked: Any) -> Any:
 
 def _in_proportion(weights: np.ndarray) -> np.ndarray:
     """Returns positions that recur as often as the weights say, exactly so for whole multiples."""
-    count = min(round(weights.sum() / weights.min()), thresholds.MOST_REPEATED_ROWS)
+    count = min(round(weights.sum() / weights.min()), _MOST_REPEATED_ROWS)
     return np.searchsorted(weights.cumsum(), (np.arange(count) + 0.5) * weights.sum() / count)

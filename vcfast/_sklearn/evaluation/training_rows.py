@@ -1,131 +1,145 @@
-"""Every training row's held-out probabilities, and the scores that prediction sets need."""
+"""Holds out a fitted classifier's training rows, for its calibration and `held_out_proba_`."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
+from ..._core.solver import Program
+from ..._core.solver.span import supports_of
 from ..._core.workers import Workers
-from .. import thresholds
-from ..data.copies import merged, representatives
-from ..data.dataset import Dataset
-from ..data.splitter import Fold, Splitter
+from ..data.copies import equal_rows, first_copies
+from ..data.dataset import RARE_SHARE, Dataset
+from ..grouping.splitter import Fold, Splitter
+from ..model import memory
 from ..model.calibration import Calibration
 from ..model.model import Candidate, Model
-from ..model.planner import Planner
-from .fitted import by_refits, by_spans
+from ..model.planner import EXACT_ROWS, Planner
+from .conformal import Conformal
 from .held_out import HeldOut
+from .hold_out import hold_out
+from .solve import CandidateBatch, FullFitter, MatrixPool, StoredFitter
 
-_SLACK = 1 - 1e-5  # for the round-off of float32
+# A calibration has few parameters, so folds are refitted only until this many rows are held out.
+_ROWS_TO_CALIBRATE = 2000
+# Spans cost the cube of a pair's support vectors. Up to this many they are quicker than one fold...
+_MOST_SUPPORT_TO_CALIBRATE = 2048
+# ...and up to this many quicker than all five.
+_MOST_SUPPORT_FOR_ALL_ROWS = 4096
 
 
 class ChangedRowsError(RuntimeError):
     pass
 
 
-class Conformal(NamedTuple):
-    """Held-out rows, from the highest probability of the true class down."""
+@dataclass(frozen=True)
+class FinalFit:
+    """What it takes to fit a classifier again without some of its rows."""
 
-    probabilities: np.ndarray
-    shares: np.ndarray
-    """Of the weight, up to and with each row. What they lack of 1 stands for a new row or group."""
-    reliability: np.ndarray
-    """[2, bins]: the mean probability of the second of two classes, or else of the likeliest class,
-    and how often that came true."""
+    data: Dataset
+    candidate: Candidate
+    planner: Planner
+    hull_weights: Tensor | None
+    """The solution on the rows without their copies, if the fit was exact."""
+    outgrew_basis: bool
+    """Whether an exact fit replaced a Nyström basis, whose margins are then far too unsure."""
 
-    @classmethod
-    def of(
-        cls, held_out: HeldOut, probabilities: np.ndarray, fitted: np.ndarray, groups: int | None
-    ) -> "Conformal":
-        data, rows = held_out.data, held_out.rows
-        # New rows that equal these get the fitted probability, and must not all just miss the set.
-        of_truth = np.minimum(probabilities, fitted * _SLACK)[np.arange(len(rows)), held_out.codes]
-        order, weights = (-of_truth).argsort(), data.sample_weights[rows]
-        distinct = np.unique(rows)
-        single = data.sample_weights * (1 if data.left_out_shares is None else data.left_out_shares)
-        own = data.sample_weights[distinct]
-        draws = min(own.sum() ** 2 / (own * single[distinct]).sum(), groups or np.inf)
-        shares = weights[order].cumsum() / weights.sum() * draws / (draws + 1)
-        return cls(of_truth[order], shares, _reliability(probabilities, held_out.codes, weights))
+    def for_calibration(self, splitter: Splitter, workers: Workers) -> HeldOut:
+        """Holds out enough rows to calibrate on."""
+        rows = splitter.rows_to_hold_out(self.data)
+        if not splitter.splits and (found := self._by_span(rows, _MOST_SUPPORT_TO_CALIBRATE)):
+            return found
+        enough = _ROWS_TO_CALIBRATE / RARE_SHARE if rows.has_rare_rows() else _ROWS_TO_CALIBRATE
+        return self._by_folds(rows, splitter.folds(rows, int(enough)), workers)
 
-    def least_probability(self, coverage: float) -> float:
-        at = self.shares.searchsorted(coverage - 1e-12)
-        return self.probabilities[at] if at < len(self.shares) else 0.0
+    def for_unknown_rows(self, splitter: Splitter, is_known: np.ndarray) -> HeldOut | None:
+        """Holds out the folds that test a row which is not marked, or returns None if none does."""
+        rows = splitter.rows_to_hold_out(self.data)
+        folds = splitter.folds(rows, len(rows))
+        if not (folds := [fold for fold in folds if not is_known[rows.index[fold.test]].all()]):
+            return None
+        by_span = None if splitter.splits else self._by_span(rows, _MOST_SUPPORT_FOR_ALL_ROWS)
+        return by_span or self._by_folds(rows, folds, Workers(None))
 
+    def _by_span(self, rows: Dataset, most_support: int) -> HeldOut | None:
+        """Returns leave-one-out margins, or None if those would be slow or misleading."""
+        weights, solver, budget = self.hull_weights, self.planner.solver, self.planner.budget
+        if weights is None or weights.shape[1] != len(rows) or rows.has_rare_rows():
+            return None
+        if memory.most_stored_rows(rows, budget) < len(rows):
+            return None
+        if supports_of(weights[None], rows.pair_indices) > most_support:
+            return None
+        budget.require_free(2 * memory.matrix_bytes(rows), len(rows), "Lower Exact(memory=...).")
+        batch = CandidateBatch([self.candidate], [{Program.HULLS: weights}], 1)
+        return hold_out(StoredFitter(rows, solver, 2, 1, MatrixPool()), batch, None)[0].held_out
 
-def _reliability(probabilities: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    asked = probabilities.argmax(1) if probabilities.shape[1] > 2 else np.ones_like(codes)
-    both = np.stack([probabilities[np.arange(len(codes)), asked], codes == asked])
-    count = min(len(codes) // thresholds.LEAST_BIN_ROWS + 1, thresholds.MOST_BINS)
-    bins = np.array_split(both[0].argsort(), count)
-    return np.stack([np.average(both[:, own], 1, weights[own]) for own in bins], 1)
+    def _by_folds(self, rows: Dataset, folds: list[Fold], workers: Workers) -> HeldOut:
+        fitter = FullFitter(rows, self.planner, workers)
+        held_out = hold_out(fitter, CandidateBatch([self.candidate], None, 1), folds)[0].held_out
+        assert held_out is not None, "a full fit raises if it fails"
+        return held_out
 
 
 @dataclass(frozen=True)
 class TrainingRows:
-    """What a fit leaves for later. It refers to the user's X, and copies none of it."""
+    """What a fit with probabilities leaves for later. It refers to the user's X, uncopied."""
 
-    data: Dataset
+    fit: FinalFit
     splitter: Splitter
     model: Model
-    C: float
-    planner: Planner
-    weights: Tensor | None
-    """The hulls', on the rows without their copies."""
     held_out: HeldOut
+    """The rows that the model was calibrated on."""
     calibration: Calibration
-    """Of the held-out scores, whose offsets are still the margins'."""
+    """The calibration of held-out margins, whose offsets have not been moved."""
 
     @property
     def is_small(self) -> bool:
-        return len(self.data) <= thresholds.EXACT_ROWS
+        return len(self.fit.data) <= EXACT_ROWS
 
     def conformal(self) -> Conformal:
         held_out, probabilities = self.held_out, self._of_calibration_rows
-        rows = self.data.rows.X[held_out.data.rows.index[held_out.rows]]
-        fitted = np.exp(self.model.log_probabilities(rows, self.data.device))
-        return Conformal.of(held_out, probabilities, fitted, self.splitter.groups)
+        fitted = self._fitted(held_out.data.rows.index[held_out.rows])
+        return Conformal.of(held_out, probabilities, fitted, self.splitter.n_groups)
 
     def probabilities(self) -> np.ndarray:
-        """Returns [the user's rows, classes]."""
-        data = self.data
+        """Returns [the user's rows, classes]. A row that the fit left out gets the model's own."""
+        data, splitter = self.fit.data, self.splitter
         found = np.full((len(data.y), len(data.sizes)), np.nan)
+        is_known = np.zeros(len(data.y), bool)
 
-        def take(held_out: HeldOut) -> None:
-            own = self._of_calibration_rows if held_out is self.held_out else self._of(held_out)
+        def take(held_out: HeldOut, probabilities: np.ndarray) -> None:
             rows, first = np.unique(held_out.data.index[held_out.rows], return_index=True)
-            is_new = np.isnan(found[rows, 0])
-            found[rows[is_new]] = own[first[is_new]]
-            if held_out.data.is_merged:
-                is_copy = np.isnan(found[data.index, 0])
-                found[data.index[is_copy]] = found[representatives(data)[is_copy]]
+            is_new = ~is_known[rows]
+            found[rows[is_new]], is_known[rows] = probabilities[first[is_new]], True
 
-        def missing(folds: list[Fold], rows: Dataset) -> list[Fold]:
-            return [fold for fold in folds if np.isnan(found[rows.index[fold.test], 0]).any()]
+        take(self.held_out, self._of_calibration_rows)
+        if more := self.fit.for_unknown_rows(splitter, is_known):
+            take(more, self._calibrated(more))
+        if splitter.is_users and not is_known[data.index].all():
+            splitter = splitter.testing_every_row(data)
+            if more := self.fit.for_unknown_rows(splitter, is_known):
+                take(more, self._calibrated(more))
 
-        take(self.held_out)
-        fit = Candidate(self.model.columns, self.model.kernel, self.C), self.planner
-        if self.splitter.splits and (folds := missing(self.splitter.folds(data, len(data)), data)):
-            take(by_refits(data, folds, *fit, Workers(None)))
-        if np.isnan(found[data.index, 0]).any():
-            distinct = merged(data)
-            folds = missing(Splitter().folds(distinct, len(distinct)), distinct)
-            spans = by_spans(distinct, self.weights, *fit, thresholds.MOST_ASKED_SUPPORT)
-            take(spans or by_refits(distinct, folds, *fit, Workers(None)))
-        if (unweighted := np.isnan(found[:, 0])).any():
-            rows = data.rows.X[unweighted]
-            found[unweighted] = np.exp(self.model.log_probabilities(rows, data.device))
+        is_copy = ~is_known[data.index]
+        originals = data.index[first_copies(data, equal_rows(data))]
+        found[data.index[is_copy]] = found[originals[is_copy]]
+        if len(rest := np.flatnonzero(np.isnan(found[:, 0]))):
+            found[rest] = self._fitted(rest)
         return found
+
+    def _fitted(self, rows: np.ndarray) -> np.ndarray:
+        data = self.fit.data
+        return np.exp(self.model.log_probabilities(data.rows.X[rows], data.device))
 
     @cached_property
     def _of_calibration_rows(self) -> np.ndarray:
-        return self._of(self.held_out)
+        return self._calibrated(self.held_out)
 
-    def _of(self, held_out: HeldOut) -> np.ndarray:
-        sample, rows = self.model.sample, self.data.rows
-        if sample and (rows.X[rows.index[self.data.spread_out()]] != sample.rows).sum():
+    def _calibrated(self, held_out: HeldOut) -> np.ndarray:
+        data, sample = self.fit.data, self.model.sample
+        if sample and (data.rows.X[data.rows.index[data.background_rows()]] != sample.rows).sum():
             raise ChangedRowsError(
                 "X was changed after the fit, so its rows cannot be held out now"
             )

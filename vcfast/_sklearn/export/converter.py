@@ -9,13 +9,13 @@ from skl2onnx import get_model_alias, update_registered_converter
 from skl2onnx.common import data_types as types
 
 from ..classifier import HullClassifier
-from ..columns.kinds import Category, Column, Number
+from ..columns.encoders import CategoryEncoder, NumberEncoder, UnusedEncoder
 from ..model.model import Model
 from ..selector import KernelSelector
 from . import cells, scores
 from .graph import DOUBLE, FLOAT, LEAST_OPSET, Graph
 
-# The first value of each is its default.
+# skl2onnx's options for a classifier, each with its default value first.
 _OPTIONS: dict[str, list[Any]] = {
     "zipmap": [True, False, "columns"],
     "raw_scores": [False, True],
@@ -26,6 +26,7 @@ _REAL_TYPES = types.FloatTensorType, types.DoubleTensorType
 
 
 def register() -> None:
+    """Tells skl2onnx how to convert both estimators."""
     for estimator in (HullClassifier, KernelSelector):
         alias = f"Vcfast{estimator.__name__}"
         update_registered_converter(
@@ -34,6 +35,7 @@ def register() -> None:
 
 
 def _exportable(estimator: Any) -> Model:
+    """Returns the fitted model, or raises an error that says why it cannot be exported."""
     if not getattr(estimator, "refit", True):
         raise ValueError("with refit=False there is no classifier to export; fit with refit=True")
     if estimator._is_precomputed():
@@ -64,11 +66,8 @@ def _declare(scope: Any, estimator: Any, inputs: list[Any], custom_parsers: Any 
     if zipmap and options["output_class_labels"]:
         raise ValueError("the option output_class_labels needs zipmap=False")
 
-    is_double = _has_double(inputs)
-    label, real = (
-        _label_type(labels),
-        types.DoubleTensorType if is_double else types.FloatTensorType,
-    )
+    label = _label_type(labels)
+    real = types.DoubleTensorType if _has_double(inputs) else types.FloatTensorType
     outputs = [("output_label" if zipmap else "label", label([None]))]
     if zipmap == "columns":
         prefix = "s" if labels.dtype == object else "i"
@@ -88,9 +87,10 @@ def _declare(scope: Any, estimator: Any, inputs: list[Any], custom_parsers: Any 
 
 
 def _check_inputs(operator: Any) -> None:
+    """Raises a ValueError unless the inputs' types and widths suit the fit."""
     model, expected = _exportable(operator.raw_operator), operator.raw_operator.n_features_in_
     for x in operator.inputs:
-        if (_is_string(x) and not model.reads_tables) or len(x.type.shape) != 2:
+        if (_is_string(x) and model.columns.encodings is None) or len(x.type.shape) != 2:
             raise ValueError(f"input {x.raw_name!r} must be a matrix of numbers, not {x.type}")
     widths = [x.type.shape[1] for x in operator.inputs]
     if _are_named(operator):
@@ -100,6 +100,7 @@ def _check_inputs(operator: Any) -> None:
 
 
 def _convert(scope: Any, operator: Any, container: Any) -> None:
+    """Adds the estimator's nodes. A row that `predict` would refuse gets NaN, and no label."""
     estimator, opset = operator.raw_operator, container.target_opset
     if opset < LEAST_OPSET:
         raise ValueError(f"vcfast needs a target_opset of at least {LEAST_OPSET}, not {opset}")
@@ -110,9 +111,9 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
     g = Graph(add_node, scope.get_unique_variable_name, opset, is_single)
 
     def of_block(g: Graph, x: str) -> list[str]:
-        # A kernel can take an infinity to a finite score, but zero times it is NaN.
-        taints = g("Unsqueeze", g.sum(g("Mul", x, 0.0), 1, keepdims=True), [2])
-        table = g("Add", scores.pair_table(g, x, model), taints)
+        # A kernel can give an infinite input a finite score. Adding 0 * x makes that score NaN.
+        zero_or_nan = g("Unsqueeze", g.sum(g("Mul", x, 0.0), 1, keepdims=True), [2])
+        table = g("Add", scores.pair_table(g, x, model), zero_or_nan)
         results = [scores.decisions(g, table, model)]
         if estimator.probability and not options["raw_scores"]:
             results.append(g("Exp", scores.log_probabilities(g, table, model)))
@@ -134,8 +135,8 @@ def _element_type(variable: Any) -> int:
 
 
 def _require_faithful_joins(steps: Iterable[Any]) -> None:
-    """For other steps of a pipeline, skl2onnx joins a DataFrame's columns in the order that they
-    come, and in the type of the first."""
+    """Raises a ValueError if skl2onnx would reorder or round the input of a pipeline's other steps.
+    It joins a DataFrame's columns in the order that they come, and in the type of the first."""
     for step in steps:
         fitted = [*getattr(step.raw_operator, "feature_names_in_", [])]
         given = [x.raw_name for x in step.inputs]
@@ -164,13 +165,13 @@ def input_types(estimator: Any) -> list[tuple[str, Any]]:
             (types.StringTensorType if own.came_as_strings else types.DoubleTensorType)([None, 1]),
         )
         for name, own in zip(estimator.feature_names_in_, encodings, strict=True)
-        if type(own) is not Column
+        if not isinstance(own, UnusedEncoder)
     ]
 
 
 def _encodings(estimator: Any) -> Any:
     columns = _exportable(estimator).columns
-    return (columns and columns.encodings) or [Number()] * estimator.n_features_in_
+    return columns.encodings or [NumberEncoder()] * estimator.n_features_in_
 
 
 def _has_double(inputs: list[Any]) -> bool:
@@ -182,7 +183,7 @@ def _is_string(variable: Any) -> bool:
 
 
 def _are_named(operator: Any) -> bool:
-    """A DataFrame comes as an input for each column, under its name."""
+    """Returns whether the inputs are a DataFrame's columns, each under its name."""
     names = getattr(operator.raw_operator, "feature_names_in_", [])
     return len(names) > 0 and (len(operator.inputs) > 1 or operator.inputs[0].raw_name in names)
 
@@ -197,20 +198,21 @@ def _rows(g: Graph, operator: Any, model: Model) -> str:
             raise ValueError(f"the input lacks the fitted columns {missing}")
         inputs = [*map(by_name.get, names)]
         for x, own in zip(inputs, encodings, strict=True):
-            if isinstance(own, Category) and own.came_as_strings and not _is_string(x):
+            if isinstance(own, CategoryEncoder) and own.came_as_strings and not _is_string(x):
                 raise ValueError(
                     f"input {x.raw_name!r} holds numbers, but the fit had strings; export with "
                     "initial_types=vcfast.onnx.input_types(model)"
                 )
-    if not model.reads_tables:
+    if model.columns.encodings is None:
         x = g("Concat", *(g("Cast", x.full_name, to=DOUBLE) for x in inputs), axis=1)
-        return x if model.fills is None else g("Where", g("IsNaN", x), model.fills, x)
+        fills = model.columns._fills
+        return x if fills is None else g("Where", g("IsNaN", x), fills, x)
     columns = [
         x and cells.Input(g("Gather", x.full_name, [at], axis=1), _is_string(x))
         for x in inputs
         for at in range(1 if is_named else x.type.shape[1])
     ]
-    return cells.slots(g, columns, encodings)
+    return cells.encoded_columns(g, columns, encodings)
 
 
 def _write_by_class(g: Graph, operator: Any, by_class: str, labels: np.ndarray) -> None:

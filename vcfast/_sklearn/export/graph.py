@@ -8,6 +8,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 FLOAT, DOUBLE = TensorProto.FLOAT, TensorProto.DOUBLE
+# From this version on, Split, Unsqueeze and ReduceSum take their sizes and axes as inputs.
 LEAST_OPSET = 13
 
 
@@ -24,6 +25,7 @@ class Graph:
         return self.several(op, 1, *inputs, **attributes)[0]
 
     def several(self, op: str, n_outputs: int, *inputs: Any, **attributes: Any) -> list[str]:
+        """Adds a node, and returns its several outputs."""
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         outputs = [self.unique_name(f"vcfast_{op}") for _ in range(n_outputs)]
         self.add_node(op, names, outputs, name=outputs[0], **attributes)
@@ -68,14 +70,15 @@ class Graph:
     ) -> list[str]:
         """Applies `body` to blocks of rows, so that its memory does not grow with the batch.
 
-        Rows of zeros make the blocks equal. If x is empty they make one, which Scan needs.
+        x is padded with rows of zeros to blocks of one size. An empty x gets one block, since Scan
+        needs at least one.
         """
         rows, columns = self.several("Split", 2, self("Shape", x), [1, 1])
         last = self("Sub", self("Max", rows, [1]), [1])
         blocks = self("Add", self("Div", last, [most_rows]), [1])
         size = self("Add", self("Div", last, blocks), [1])
-        missing = self("Sub", self("Mul", blocks, size), rows)
-        padded = self("Pad", x, self("Concat", [0, 0], missing, [0], axis=0))
+        padding = self("Sub", self("Mul", blocks, size), rows)
+        padded = self("Pad", x, self("Concat", [0, 0], padding, [0], axis=0))
         stacked = self("Reshape", padded, self("Concat", blocks, size, columns, axis=0))
         results = self.scan(stacked, body, 2)
         return [self("Slice", self("Flatten", result, axis=2), [0], rows) for result in results]

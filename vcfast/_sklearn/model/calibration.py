@@ -3,35 +3,38 @@
 from dataclasses import dataclass
 
 import numpy as np
-from torch import Tensor
 
-from .pairs import Pairs
+from .pairs import pair_lookup
 
-LEAST_EXPONENT = -60  # smaller terms add nothing, and subnormal numbers are slow
+# Smaller terms add nothing to a sum of exponentials, and subnormal numbers are slow.
+_LEAST_EXPONENT = -60
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
     slope: float
     biases: np.ndarray
+    """One for each class."""
 
-    def log_probabilities(self, pairs: Pairs, scores: Tensor) -> np.ndarray:
-        """Returns [row, class]."""
-        terms = pairs.table(scores)
-        terms *= -self.slope
-        terms += self.biases[:, None]
-        logits = self.biases[:, None] - _log_sum_exp(terms.swapaxes(0, 1))
+    def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """Returns [rows, classes], from scores that are [rows, pairs]."""
+        indices, signs = pair_lookup(len(self.biases))
+        exponents = scores.T.take(indices, 0)  # [b, a, row]
+        exponents *= (self.slope * signs)[..., None]
+        exponents += self.biases[:, None, None]
+        logits = self.biases[:, None] - _log_sum_exp(exponents)
         return (logits - _log_sum_exp(logits.copy())).T
 
     def offsets(self, class_weights: np.ndarray) -> np.ndarray:
-        """Returns [a, b]: what puts the zero of the score for a against b where the two classes
-        are equally likely, after their weights."""
-        leads = (self.biases + np.log(class_weights)) / self.slope
-        return leads[:, None] - leads
+        """Returns [a, b]: what to add to the score for a against b, so that it is zero where the
+        two classes' weighted probabilities are equal."""
+        by_class = (self.biases + np.log(class_weights)) / self.slope
+        return by_class[:, None] - by_class
 
 
 def _log_sum_exp(terms: np.ndarray) -> np.ndarray:
-    """Reduces the first axis, and overwrites the terms."""
+    """Returns log Σ exp(terms) along the first axis, and overwrites the terms."""
     largest = terms.max(0)
     terms -= largest
-    return largest + np.log(np.exp(np.maximum(terms, LEAST_EXPONENT, out=terms), out=terms).sum(0))
+    np.maximum(terms, _LEAST_EXPONENT, out=terms)
+    return largest + np.log(np.exp(terms, out=terms).sum(0))

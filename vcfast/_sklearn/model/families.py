@@ -20,9 +20,13 @@ from ..._core.kernels import (
     spec_of,
 )
 from ..._core.matrix import kernel_matrix
-from .. import thresholds
 from ..data.dataset import Dataset
 from ..data.rows import DISTANCE_SAMPLE_ROWS, Rows
+
+# A default gamma ignores outliers, which are at most this share of the rows...
+_OUTLIER_SHARE = 0.05
+# ...and lie this many times as far out as all the others. One such row would decide gamma alone.
+_OUTLIER_FACTOR = 100
 
 FAMILIES: dict[str, Kernel] = {
     "rbf": Gaussian(1.0),
@@ -47,8 +51,11 @@ def is_precomputed(kernel: Any) -> bool:
 
 
 def scaled_to(data: Dataset, family: Any) -> Kernel:
-    """Returns the family's kernel whose gamma is 1 over the mean of its measure: between a row and
-    the rows' mean, or for the polynomial between a row and itself. Far outliers do not count."""
+    """Returns the family's kernel with gamma scaled to the data. Far outliers do not count.
+
+    1 / gamma is the mean distance from a row to the rows' mean, as the kernel measures distance, or
+    for the polynomial kernel the rows' mean squared length.
+    """
     if not hasattr(family, "gamma"):
         return family
     rows, weights = replace(data.rows, dtype=np.float64), data.sample_weights
@@ -57,8 +64,8 @@ def scaled_to(data: Dataset, family: Any) -> Kernel:
     while True:
         measures = _measures(rows, shares := weights / weights.sum(), family)
         order = measures.argsort()
-        usual = measures[order][shares[order].cumsum() <= 1 - thresholds.OUTLIER_SHARE]
-        limit = thresholds.OUTLIER_FACTOR * usual[-1] if len(usual) and usual[-1] > 0 else np.inf
+        usual = measures[order][shares[order].cumsum() <= 1 - _OUTLIER_SHARE]
+        limit = _OUTLIER_FACTOR * usual[-1] if len(usual) and usual[-1] > 0 else np.inf
         kept = np.where(measures > limit, 0, weights)
         # A class that lies far out is no outlier.
         is_class = 2 * np.bincount(data.codes, kept) < np.bincount(data.codes, data.sample_weights)

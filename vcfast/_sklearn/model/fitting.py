@@ -10,9 +10,7 @@ from torch import Tensor
 from ..._core.kernels import Kernel
 from ..._core.solver import Problem, Program, Solution, pairs_of
 from ..._core.workers import Workers
-from ..data.copies import merged
 from ..data.dataset import Dataset
-from .memory import within_free_memory
 from .model import Model
 from .planner import Planner
 from .primal import Primal
@@ -20,9 +18,10 @@ from .primal import Primal
 
 class Fit(NamedTuple):
     model: Model
-    weights: Tensor | None = None
-    """For a fit to all rows in the dual, the hulls', which are a warm start."""
+    hull_weights: Tensor | None = None
+    """The hulls' weights, if the fit was exact and to all rows."""
     outgrew_basis: bool = False
+    """Whether a Nyström basis proved too small, so that an exact fit replaced it."""
 
 
 def fit_model(
@@ -33,26 +32,46 @@ def fit_model(
     workers: Workers,
     on_progress: Callable[[str], None] = lambda _: None,
 ) -> Fit:
-    solver = within_free_memory(planner.solver, data)
-    if planner.may_be_primal(data, kernel, C):  # the distinct rows may be few enough for the dual
-        data = merged(data)
-    if outgrew_basis := planner.is_primal(data, kernel, C):  # if it gets past this block
-        primal = Primal(data, planner.basis(data, kernel, C), kernel, workers)
-        problem = primal.problem(kernel, C * data.weights[None], solver, on_progress=on_progress)
-        model = primal.model(kernel, _solve(problem, data, kernel, C))
+    """Fits exactly or in the primal, and again exactly if a Nyström basis proves too small."""
+    is_primal = planner.is_primal(data, kernel, C)
+    if is_primal:
+        model = _fit_in_primal(data, kernel, C, planner, workers, on_progress)
         if (rows := planner.rows_beyond_basis(data, model)) is None:
             return Fit(model)
-        del primal, problem  # their blocks have the budget
-        if len(rows) < len(data):
-            exact = Planner(None, planner.solver)
-            model = fit_model(rows, kernel, C, exact, workers, on_progress).model
-            return Fit(
-                replace(model, expansion=replace(model.expansion, is_exact=False)), None, True
-            )
-    matrix, ridges = data.matrix(kernel), data.ridges([C])
-    problem = Problem(matrix, data.classes_by_row, ridges, solver, on_progress=on_progress)
-    hulls = _solve(problem, data, kernel, C)
-    return Fit(Model.of_hulls(data, kernel, hulls), hulls.weights[0], outgrew_basis)
+    else:
+        rows = data
+    matrix, ridges = rows.matrix(kernel), rows.ridges([C])
+    problem = Problem(
+        matrix,
+        rows.classes_by_row,
+        ridges,
+        planner.solver,
+        usable_bytes=planner.budget.usable(),
+        on_progress=on_progress,
+    )
+    model = Model.of_hulls(rows, kernel, hulls := _solve(problem, rows, kernel, C))
+    if len(rows) < len(data):
+        return Fit(replace(model, expansion=replace(model.expansion, is_exact=False)), None, True)
+    return Fit(model, hulls.weights[0], outgrew_basis=is_primal)
+
+
+def _fit_in_primal(
+    data: Dataset,
+    kernel: Kernel,
+    C: float,
+    planner: Planner,
+    workers: Workers,
+    on_progress: Callable[[str], None],
+) -> Model:
+    primal = Primal(data, planner.basis(data, kernel, C), kernel, workers)
+    problem = primal.problem(
+        kernel,
+        C * data.weights[None],
+        planner.solver,
+        usable_bytes=planner.budget.usable(),
+        on_progress=on_progress,
+    )
+    return primal.model(kernel, _solve(problem, data, kernel, C))
 
 
 def _solve(problem: Problem, data: Dataset, kernel: Kernel, C: float) -> Solution:

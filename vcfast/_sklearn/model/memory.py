@@ -1,24 +1,26 @@
-"""What a fit or a stage of the search needs of memory.
-
-Decisions go by the solver's budget alone, so that they do not depend on what is free. That only
-limits what is kept to save time, or else refuses the work.
-"""
+"""Estimates the bytes that a fit or a stage of the search needs."""
 
 import math
-from dataclasses import replace
 
-import torch
-
-from ..._core.memory import MACHINE_BYTES, free_bytes
-from ..._core.solver import Exact, Solver
-from ..._core.solver.settings import LEAST_MEMORY
-from .. import thresholds
+from ..._core.solver import Budget
 from ..data.dataset import Dataset
 
-_WEIGHT_BYTES = 48  # for each pair and column: the model, its indices, and their copies
-# Tables of a number for each class and row: in an exact fit, for each candidate of a search's batch
-# with its warm starts, and in the rest of a search.
-_FIT_TABLES, _CANDIDATE_TABLES, _SEARCH_TABLES = 5, 14, 14
+# A weight vector takes this many bytes for each pair and column, with its indices and copies.
+_WEIGHT_BYTES = 48
+# An exact fit holds this many tables of a number for each class and row.
+_FIT_TABLES = 5
+# Each candidate of a batch holds this many, with its warm starts.
+_CANDIDATE_TABLES = 14
+# The rest of a search holds this many.
+_SEARCH_TABLES = 14
+# A search stores at least the distances and one kernel matrix.
+_LEAST_MATRICES = 2
+# A batch has enough candidates to fill the cores, and few enough that each has a warm start nearby.
+_CPU_BATCH = 16
+# A GPU has more multiprocessors to fill.
+_GPU_BATCH = 64
+# With more rows than this, an eighth of the budget is set aside for the arrays over all rows.
+_MANY_ROWS = 40_000
 
 
 def copy_bytes(data: Dataset) -> float:
@@ -41,11 +43,25 @@ def search_bytes(data: Dataset, candidates: int) -> int:
     return (_SEARCH_TABLES + _CANDIDATE_TABLES * candidates) * _table_bytes(data)
 
 
-def batch_size(data: Dataset, solver: Solver, matrices: int) -> int:
-    """Returns how many candidates' tables fit half of the budget that so many matrices leave."""
-    spare = (solver._budget - matrices * matrix_bytes(data) - search_bytes(data, 0)) // 2
-    most = thresholds.GPU_BATCH if data.is_on_gpu else thresholds.CPU_BATCH
+def batch_size(data: Dataset, budget: Budget, stores: bool) -> int:
+    """Returns how many candidates' tables fit in half of what any stored matrices leave."""
+    matrices = _LEAST_MATRICES * matrix_bytes(data) if stores else 0
+    spare = (budget.limit - matrices - search_bytes(data, 0)) // 2
+    most = _GPU_BATCH if data.is_on_gpu else _CPU_BATCH
     return min(max(spare // (_CANDIDATE_TABLES * _table_bytes(data)), 1), most)
+
+
+def jobs_and_matrices(
+    data: Dataset, budget: Budget, most_jobs: int, maps: int, batch: int
+) -> tuple[int, int]:
+    """Returns how many jobs may run at once, and how many matrices each may hold for a map."""
+    size, remedy = matrix_bytes(data), "A smaller Exact(memory=...) searches on fewer rows."
+    if (usable := budget.usable()) < _LEAST_MATRICES * size:
+        budget.require_free(_LEAST_MATRICES * size, len(data), remedy)
+    spare = usable - search_bytes(data, batch)
+    matrices, others_distances = max(spare // size, _LEAST_MATRICES), maps - 1
+    jobs = max(min(most_jobs, matrices // (_LEAST_MATRICES + others_distances)), 1)
+    return jobs, matrices // jobs - others_distances
 
 
 def weight_vector_bytes(data: Dataset) -> float:
@@ -56,36 +72,9 @@ def matrix_bytes(data: Dataset) -> int:
     return len(data) ** 2 * data.dtype.itemsize
 
 
-def most_stored_rows(data: Dataset, solver: Solver, matrices: int) -> int:
-    """Returns on how many of the rows so many kernel matrices fit the budget, beside the tables."""
-    budget = solver._budget
-    budget -= budget // 8 * (len(data) > thresholds.EXACT_ROWS)  # for what each of many rows needs
-    entry, half_row = matrices * data.dtype.itemsize, search_bytes(data, 1) // len(data) // 2
-    return min((math.isqrt(half_row**2 + entry * budget) - half_row) // entry, len(data))
-
-
-def _free_and_whole(data: Dataset) -> tuple[int, int]:
-    """Returns the bytes of the device that the matrices will be on."""
-    if data.device.type != "cuda":
-        return free_bytes(), MACHINE_BYTES
-    free, whole = torch.cuda.mem_get_info(data.device)
-    cached = torch.cuda.memory_reserved(data.device) - torch.cuda.memory_allocated(data.device)
-    return free + cached, whole
-
-
-def within_free_memory(solver: Solver, data: Dataset) -> Solver:
-    usable = max(int(thresholds.USABLE_SHARE * _free_and_whole(data)[0]), LEAST_MEMORY)
-    if isinstance(solver, Exact) and usable < solver.memory:
-        return replace(solver, memory=usable)
-    return solver
-
-
-def require_free(needed: float, data: Dataset, remedy: str) -> None:
-    free, whole = _free_and_whole(data)
-    if needed > free:
-        owner = "card" if data.device.type == "cuda" else "machine or container"
-        raise MemoryError(
-            f"this fit to {len(data):,} rows needs {needed / 2**20:,.0f} MiB more memory, and "
-            f"{max(free, 0) / 2**20:,.0f} are free of the {whole / 2**20:,.0f} that this {owner} "
-            f"has. {remedy}"
-        )
+def most_stored_rows(data: Dataset, budget: Budget) -> int:
+    """Returns the most rows on which a search's matrices and tables fit the budget."""
+    limit = budget.limit * 7 // 8 if len(data) > _MANY_ROWS else budget.limit
+    # The positive root of entry × rows² + 2 half_row × rows = limit.
+    entry, half_row = _LEAST_MATRICES * data.dtype.itemsize, search_bytes(data, 1) // len(data) // 2
+    return min((math.isqrt(half_row**2 + entry * limit) - half_row) // entry, len(data))

@@ -6,22 +6,32 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor
+import torch
+from scipy import sparse
 
-from ..._core.kernels import Kernel, Precomputed
+from ..._core.inputs import check_supported
+from ..._core.kernels import Kernel, Linear, Precomputed
 from ..._core.matrix import download
 from ..._core.solver import Hyperplanes, Solution
-from ..columns.column_map import ColumnMap
+from ..columns.column_map import ColumnMap, map_of_model
 from ..data.dataset import Dataset
 from ..data.rows import SCORES_PER_BLOCK, for_the_kernel, working_type
+from . import pairs
 from .calibration import Calibration
 from .expansion import Expansion
-from .pairs import Pairs, winners
-from .predictor import KernelPredictor, LinearPredictor
+from .linear import LinearPredictor
+from .predictor import Predictor
+
+# From so many classes on, a knockout scores fewer pairs than the vote does.
+_KNOCKOUT_CLASSES = 5
+# With a multiple of so many rows in a block, `Gram` and `Predict` leave no vector lane empty.
+_BLOCK_STEP = 64
+# So many rows fill one vector, and so take no longer than a single row.
+_LEAST_BLOCK_ROWS = 4
 
 
 class Candidate(NamedTuple):
-    """All that a search chooses."""
+    """One setting of everything that a search chooses."""
 
     columns: ColumnMap | None
     kernel: Kernel
@@ -29,7 +39,7 @@ class Candidate(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """A few training rows, as the model scores them."""
+    """A few training rows and their weights, which explanations compare a row with."""
 
     rows: Any
     weights: np.ndarray
@@ -39,18 +49,16 @@ class Sample(NamedTuple):
 class Model:
     classes: np.ndarray
     n_features: int
-    """Of the rows that it scores, which for a table are its slots."""
-    columns: ColumnMap | None
+    """The columns of the rows that it scores. For a table, those are the encoded columns."""
+    columns: ColumnMap
     kernel: Kernel
     expansion: Expansion
     calibration: Calibration | None = None
     decides_by_votes: bool = True
-    """Or else it predicts the class that is likeliest after the class weights."""
-    fills: np.ndarray | None = None
-    """What stands in a gap among plain numbers. Without these, a gap is an error."""
+    """If False, it predicts the class whose weighted probability is highest."""
     sample: Sample | None = None
     cache: dict[Any, Any] = field(default_factory=dict, init=False)
-    """What is derived from the rest, to predict or to explain."""
+    """Predictors and explainers, which are built when they are first needed."""
 
     @classmethod
     def of(
@@ -61,33 +69,39 @@ class Model:
         offsets: np.ndarray,
         **form: Any,
     ) -> "Model":
-        """Takes multipliers for all rows of `data` and offsets by pair, as the solver has them."""
-        k, X = len(data.sizes), data.rows.X
-        support, table = np.flatnonzero(multipliers.any(0)), np.zeros((k, k))
-        table[np.tril_indices(k, -1)] = offsets
+        """Returns the model that keeps those rows of `data` that have a nonzero multiplier.
+
+        The multipliers are [classes, rows] and the offsets [pairs], as the solver has them. `form`
+        holds other fields of the `Expansion`.
+        """
+        X, support = data.rows.X, np.flatnonzero(multipliers.any(0))
         vectors = (X[:, :0] if data.is_precomputed else X)[data.rows.index[support]]
         expansion = Expansion(
             data.index[support],
             for_the_kernel(vectors, None, None, working_type(X)),
-            np.bincount(data.codes[support], minlength=k),
+            np.bincount(data.codes[support], minlength=len(data.sizes)),
             multipliers.take(support, 1),
-            table.T - table,
+            np.array(offsets),
             **form,
         )
-        return cls(data.classes, X.shape[1], data.rows.column_map, kernel, expansion)
+        columns = data.rows.column_map or map_of_model(None, X.shape[1])
+        return cls(data.classes, X.shape[1], columns, kernel, expansion)
 
     @classmethod
     def of_hulls(
         cls, data: Dataset, kernel: Kernel, hulls: Solution, candidate: int = 0
     ) -> "Model":
+        """Returns the model of one candidate, of those whose hulls were solved together."""
         own = slice(candidate, candidate + 1)
         solved = Solution(hulls.values[own], hulls.weights[own], offsets=hulls.offsets[own])
-        planes = download(*Hyperplanes.of(solved, data.slots))
+        planes = download(*Hyperplanes.of(solved, data.pair_indices))
         return cls.of(data, kernel, *(part[0] for part in planes))
 
     def calibrated(self, calibration: Calibration, class_weights: np.ndarray) -> "Model":
-        """Moves the biases into the offsets, so that a score's sign tells the likelier class."""
-        offsets = self.expansion.offsets + calibration.offsets(class_weights)
+        """Returns the model with probabilities. The calibration's biases move into the offsets, so
+        that a score's sign tells the likelier class."""
+        shifts = calibration.offsets(class_weights)[pairs.classes_of_pairs(len(self.classes))]
+        offsets = self.expansion.offsets + shifts
         biases = np.log(class_weights).mean() - np.log(class_weights)
         return replace(
             self,
@@ -97,13 +111,9 @@ class Model:
         )
 
     @property
-    def reads_tables(self) -> bool:
-        return self.columns is not None and self.columns.encodings is not None
-
-    @property
     def width(self) -> int:
-        """Is how many features the kernel sees."""
-        return self.n_features if self.columns is None else self.columns._width
+        """How many features the kernel sees."""
+        return self.columns._width
 
     @cached_property
     def mapped_expansion(self) -> Expansion:
@@ -113,75 +123,97 @@ class Model:
 
     def scores(
         self, X: Any, device: Any, index: np.ndarray | None = None
-    ) -> Iterator[tuple[slice, Pairs, Tensor]]:
-        """Scores the rows of X that `index` lists, or all. Yields one block of them after another,
-        as [pairs, rows]."""
-        predictor = self._predictor(working_type(X), device)
-        size = predictor.pairs.rows_per_block(self._values_per_row(predictor, X))
-        for at in range(0, X.shape[0] if index is None else len(index), size):
-            block = slice(at, at + size)
-            rows = X[index[block]] if index is not None else X if size >= X.shape[0] else X[block]
-            yield block, predictor.pairs, predictor(rows)
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yields the scores, [rows, pairs], of one block of rows after another. They are the rows
+        of X that `index` lists, or all."""
+        predictor = self.predictor(working_type(X), device)
+        for block, rows in self._blocks(X, index, predictor, for_all_pairs=True):
+            yield block, predictor.scores(rows)
+
+    def scores_of(self, data: Dataset, positions: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yields `scores` for some rows of a data set."""
+        return self.scores(data.rows.X, data.device, data.rows.index[positions])
+
+    def margins(self, data: Dataset, positions: np.ndarray) -> np.ndarray:
+        """Returns [c, row] for some rows of a data set: the score for a row's own class against
+        class c, or 0 against itself."""
+        X, index, codes = data.rows.X, data.rows.index[positions], data.codes[positions]
+        predictor = self.predictor(working_type(X), data.device)
+        margins = np.empty((len(self.classes), len(codes)))
+        for block, rows in self._blocks(X, index, predictor, for_all_pairs=False):
+            rivals = np.tile(np.arange(len(self.classes)), (rows.shape[0], 1))
+            margins[:, block] = predictor.scores_against(rows, codes[block], rivals).T
+        return margins
 
     def winners(self, X: Any, device: Any) -> np.ndarray:
-        """Returns the place of each row's predicted class."""
-        predictor = self._predictor(working_type(X), device)
-        if not (predictor.scores_single_pairs and self.decides_by_votes):
-            return winners(self.decisions(X, device))
-        blocks = (X[block] for block in self._blocks(predictor, X, X.shape[0]))
-        found = np.concatenate([*map(predictor.outright_winners, blocks)])
-        if (is_open := found < 0).any():
-            found[is_open] = winners(self.decisions(X[is_open], device))
+        """Returns the index of each row's predicted class."""
+        predictor = self.predictor(working_type(X), device)
+        is_large_vote = self.decides_by_votes and len(self.classes) >= _KNOCKOUT_CLASSES
+        if not (is_large_vote and isinstance(predictor, Predictor)):
+            return pairs.winners(self.decisions(X, device))
+        blocks = self._blocks(X, None, predictor, for_all_pairs=False)
+        found = np.concatenate([predictor.outright_winners(rows) for _, rows in blocks])
+        if (is_undecided := found < 0).any():
+            found[is_undecided] = pairs.winners(self.decisions(X[is_undecided], device))
         return found
 
     def decisions(self, X: Any, device: Any) -> np.ndarray:
-        return self._by_row(X, device, self._decide)
+        """Returns the values of `decision_function`."""
+        if self.decides_by_votes or len(self.classes) == 2 or self.calibration is None:
+            return self._from_scores(X, device, pairs.decisions)
+        return self.log_probabilities(X, device) - self.calibration.biases
 
     def log_probabilities(self, X: Any, device: Any) -> np.ndarray:
+        """Returns [rows, classes]. The model must be calibrated."""
         assert self.calibration is not None
-        return self._by_row(X, device, self.calibration.log_probabilities)
+        return self._from_scores(X, device, self.calibration.log_probabilities)
 
-    def _decide(self, pairs: Pairs, scores: Tensor) -> np.ndarray:
-        if self.decides_by_votes or len(pairs) == 1 or self.calibration is None:
-            return pairs.decisions(scores)
-        return self.calibration.log_probabilities(pairs, scores) - self.calibration.biases
+    def predictor(self, dtype: type, device: Any) -> Predictor | LinearPredictor:
+        """Returns what scores blocks of rows of that type."""
+        if (dtype, device) not in self.cache:
+            self.cache[dtype, device] = self._new_predictor(dtype, device)
+        return self.cache[dtype, device]
 
-    def _by_row(self, X: Any, device: Any, finish: Callable[[Pairs, Tensor], Any]) -> np.ndarray:
-        found = np.concatenate(
-            [finish(pairs, scores) for _, pairs, scores in self.scores(X, device)]
-        )
+    def _new_predictor(self, row_type: type, device: Any) -> Predictor | LinearPredictor:
+        expansion, is_precomputed = self.expansion, isinstance(self.kernel, Precomputed)
+        expansion.check(len(self.classes), 0 if is_precomputed else self.n_features, self.width)
+        if expansion.normals is not None:
+            return LinearPredictor(expansion, self.columns)
+        device = torch.device("cpu" if device is None else device)
+        check_supported(device, "this estimator")
+        dtype = np.promote_types(row_type, expansion.vectors.dtype)
+        is_dense_linear = self.kernel == Linear() and not sparse.issparse(expansion.vectors)
+        normals_are_fewer = len(expansion.offsets) <= len(expansion.support)
+        if is_dense_linear and normals_are_fewer:
+            # The multipliers were solved for the vectors as they were rounded.
+            vectors = for_the_kernel(expansion.vectors, self.columns, None, dtype).astype(float)
+            return LinearPredictor(replace(expansion, vectors=vectors), self.columns)
+        return Predictor(expansion, self.columns, self.kernel, dtype, device)
+
+    def _from_scores(
+        self, X: Any, device: Any, finish: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        found = np.concatenate([finish(scores) for _, scores in self.scores(X, device)])
         if not np.isfinite(found).all():
             raise ValueError("the kernel's values on X overflow; scale X down")
         return found
 
-    def _blocks(self, predictor: Any, X: Any, rows: int) -> Iterator[slice]:
-        size = max(SCORES_PER_BLOCK // self._values_per_row(predictor, X), 1)
-        return (slice(at, at + size) for at in range(0, rows, size))
-
-    def _values_per_row(self, predictor: Any, X: Any) -> int:
-        return predictor.values_per_row(X) + self.width * self.reads_tables
-
-    def _predictor(self, dtype: type, device: Any) -> Any:
-        if (dtype, device) not in self.cache:
-            expansion, is_precomputed = self.expansion, isinstance(self.kernel, Precomputed)
-            expansion.check(len(self.classes), 0 if is_precomputed else self.n_features, self.width)
-            self.cache[dtype, device] = (
-                KernelPredictor(expansion, self.columns, self.kernel, dtype, device)
-                if expansion.normals is None
-                else LinearPredictor(expansion, self.columns)
-            )
-        return self.cache[dtype, device]
-
-    def margins(self, data: Dataset, positions: np.ndarray) -> np.ndarray:
-        """Returns [c, row]: the score for the own class of some of the rows against class c."""
-        X, index, codes = data.rows.X, data.rows.index[positions], data.codes[positions]
-        if (predictor := self._predictor(working_type(X), data.device)).scores_single_pairs:
-            parts = self._blocks(predictor, X, len(index))
-            return np.hstack([predictor.margins(X[index[part]], codes[part]) for part in parts])
-        blocks = self.scores_of(data, positions)
-        return np.hstack([pairs.margins(scores, codes[block]) for block, pairs, scores in blocks])
-
-    def scores_of(
-        self, data: Dataset, positions: np.ndarray
-    ) -> Iterator[tuple[slice, Pairs, Tensor]]:
-        return self.scores(data.rows.X, data.device, data.rows.index[positions])
+    def _blocks(
+        self,
+        X: Any,
+        index: np.ndarray | None,
+        predictor: Predictor | LinearPredictor,
+        for_all_pairs: bool,
+    ) -> Iterator[tuple[slice, Any]]:
+        """Yields the rows that `index` lists, or all, in blocks that bound the memory."""
+        added_by_one_hot = self.width - self.n_features
+        values = predictor.values_per_row(X, for_all_pairs) + added_by_one_hot
+        size = max(SCORES_PER_BLOCK // values, _LEAST_BLOCK_ROWS)
+        if for_all_pairs and size > _BLOCK_STEP:
+            size -= size % _BLOCK_STEP
+        if index is None and X.shape[0] <= size:  # slicing would copy a sparse X
+            yield slice(0, X.shape[0]), X
+            return
+        for start in range(0, X.shape[0] if index is None else len(index), size):
+            block = slice(start, start + size)
+            yield block, X[block if index is None else index[block]]

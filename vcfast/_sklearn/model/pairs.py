@@ -1,80 +1,87 @@
-"""Turns the scores of all pairs of classes, held as [pairs, rows], into decisions."""
+"""The numbering of the pairs of classes, and the decisions that follow from their scores.
 
-from functools import cached_property, lru_cache
+Pairs run in the solver's order: (0, 1), (0, 2), (1, 2), (0, 3), ... Scores are [rows, pairs], and
+positive for a pair's first class. They are quickest as a transposed view, which `Predict` gives.
+"""
+
+import math
+from functools import lru_cache
 
 import numpy as np
-import torch
-from torch import Tensor
+from scipy import sparse
 
-from ..._core.matrix import RowSums, upload
-from ..._core.solver import pairs_of
-from ..data.rows import SCORES_PER_BLOCK
-
-_STRIP_ROWS, _LEAST_ROWS = 64, 4  # which fill the vector lanes
+# A process works with few class counts at once, and the tables grow with their square.
+_cached = lru_cache(maxsize=4)
 
 
-class Pairs:
-    def __init__(self, n_classes: int, device: torch.device) -> None:
-        self.n_classes = n_classes
-        self.first, self.second = pairs_of(n_classes, device)
-
-    def __len__(self) -> int:
-        return self.first.shape[0]
-
-    def rows_per_block(self, other_numbers: int = 0) -> int:
-        """`other_numbers` is what a row needs beside its scores."""
-        rows = SCORES_PER_BLOCK // (self.n_classes**2 + other_numbers)
-        return rows - rows % _STRIP_ROWS or max(rows, _LEAST_ROWS)
-
-    @cached_property
-    def _by_class(self) -> RowSums:
-        slots = torch.arange(len(self), device=self.first.device)
-        ones = torch.ones_like(slots, dtype=torch.float64)
-        classes, signs = torch.cat([self.first, self.second]), torch.cat([ones, -ones])
-        return RowSums.of_terms(classes, slots.repeat(2), signs, self.n_classes)
-
-    def decisions(self, scores: Tensor) -> np.ndarray:
-        """Returns the score for the second of two classes, or else each class's votes, plus a
-        fraction that breaks ties."""
-        if self.n_classes == 2:
-            return -scores.cpu().numpy()[0]
-        by_class = self._by_class.of(torch.cat([scores.sign(), scores], 1)).cpu().numpy()
-        lead, total = by_class.T.reshape(2, -1, self.n_classes)
-        return (lead + (self.n_classes - 1)) / 2 + total / (3 * (np.abs(total) + 1))
-
-    def margins(self, scores: Tensor, codes: np.ndarray) -> np.ndarray:
-        """Returns [c, row]: the score for a row's own class against class c."""
-        slots = (self._places[codes].T - 1) % len(self)
-        signs = np.sign(np.arange(self.n_classes)[:, None] - codes)
-        return np.where(signs, signs * np.take_along_axis(scores.cpu().numpy(), slots, 0), 0)
-
-    def with_margins(self, scores: Tensor, codes: np.ndarray, margins: np.ndarray) -> Tensor:
-        """Returns the scores with those of each row's own class replaced."""
-        signed = self._signed(scores)
-        np.put_along_axis(signed, self._places[codes].T, margins, 0)
-        np.put_along_axis(signed, self._places[:, codes], -margins, 0)
-        return upload(signed[1 : len(self) + 1], scores.device)
-
-    def _signed(self, scores: Tensor) -> np.ndarray:
-        on_host = scores.cpu().numpy()
-        return np.concatenate([np.zeros_like(on_host[:1]), on_host, -on_host])
-
-    @cached_property
-    def _places(self) -> np.ndarray:
-        """[a, b] is where the score for a against b stands among a zero, the scores and their
-        negatives."""
-        places, slots = np.zeros((self.n_classes,) * 2, int), 1 + np.arange(len(self))
-        first, second = self.first.cpu().numpy(), self.second.cpu().numpy()
-        places[first, second], places[second, first] = slots, slots + len(self)
-        return places
-
-    def table(self, scores: Tensor) -> np.ndarray:
-        """Returns [a, b, row]: the score for class a against class b."""
-        return self._signed(scores).take(self._places, 0)
+def class_count(n_pairs: int) -> int:
+    """Returns how many classes have that many pairs."""
+    return (1 + math.isqrt(1 + 8 * n_pairs)) // 2
 
 
-pairs_among = lru_cache(maxsize=4)(Pairs)
+def classes_of_pairs(n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each pair's first class and its second."""
+    second, first = np.nonzero(np.tri(n_classes, k=-1, dtype=bool))
+    return first, second
+
+
+@_cached
+def pair_lookup(n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns two read-only tables [a, b]: the index of those classes' pair, and the sign that
+    turns its score into the one for a against b. Both are 0 where a is b."""
+    first, second = classes_of_pairs(n_classes)
+    indices, signs = np.zeros((n_classes, n_classes), int), np.zeros((n_classes, n_classes))
+    indices[first, second] = indices[second, first] = np.arange(len(first))
+    signs[first, second], signs[second, first] = 1, -1
+    indices.flags.writeable = signs.flags.writeable = False
+    return indices, signs
+
+
+def scores_against(scores: np.ndarray, own: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+    """Returns [row, j]: the score for class own[row] against class rivals[row, j]."""
+    indices, signs = pair_lookup(class_count(scores.shape[1]))
+    listed = own[:, None], rivals
+    return signs[listed] * np.take_along_axis(scores, indices[listed], 1)
+
+
+def with_margins(scores: np.ndarray, codes: np.ndarray, margins: np.ndarray) -> np.ndarray:
+    """Returns a copy of the scores, in which the pairs of each row's own class come from `margins`.
+
+    margins[c, row] is the score for the row's class, codes[row], against class c.
+    """
+    indices, signs = pair_lookup(len(margins))
+    n_rows, n_pairs = scores.shape
+    by_pair = np.empty((n_pairs + 1, n_rows))  # the last takes the margins against the own class
+    by_pair[:-1] = scores.T
+    own_signs = signs[codes].T
+    targets = np.where(own_signs, indices[codes].T, n_pairs)
+    by_pair[targets, np.arange(n_rows)] = own_signs * margins
+    return by_pair[:-1].T
+
+
+def decisions(scores: np.ndarray) -> np.ndarray:
+    """Returns what `SVC.decision_function` would.
+
+    For two classes that is the score for the second. For more it is [rows, classes]: the votes,
+    plus a fraction under 1/3 that breaks ties by the sum of a class's scores.
+    """
+    n_classes = class_count(scores.shape[1])
+    if n_classes == 2:
+        return -scores[:, 0]
+    incidence = _incidence(n_classes)
+    wins_less_losses, total = incidence @ np.sign(scores.T), incidence @ scores.T
+    votes = (wins_less_losses + (n_classes - 1)) / 2
+    return (votes + total / (3 * (np.abs(total) + 1))).T
 
 
 def winners(decisions: np.ndarray) -> np.ndarray:
+    """Returns the index of each row's predicted class."""
     return decisions.argmax(1) if decisions.ndim == 2 else (decisions > 0).astype(int)
+
+
+@_cached
+def _incidence(n_classes: int) -> sparse.csc_array:
+    """Returns [classes, pairs], with 1 at each pair's first class and -1 at its second."""
+    classes = np.stack(classes_of_pairs(n_classes), 1)
+    signs, starts = np.tile([1.0, -1.0], len(classes)), np.arange(0, classes.size + 1, 2)
+    return sparse.csc_array((signs, classes.ravel(), starts))

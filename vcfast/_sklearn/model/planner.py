@@ -8,14 +8,35 @@ from typing import Any
 import numpy as np
 
 from ..._core.kernels import Kernel, Linear
-from ..._core.solver import Exact, Solver
-from ..._core.solver.budget import bytes_needed
-from .. import thresholds
+from ..._core.solver import Budget, Exact, Solver
+from ..._core.solver.budget import USABLE_SHARE
+from ..._core.solver.primal_memory import bytes_needed
 from ..data.dataset import Dataset
 from ..data.neighbours import nearest_rows
+from ..significance import is_significant
 from . import memory
 from .model import Model
 from .nystroem import Pilot
+
+# An exact fit to this many rows takes seconds, even if all are support vectors. A larger fit is as
+# quick if its rows times its support vectors are under the square of this.
+EXACT_ROWS = 40_000
+# Pairs of classes with up to this many rows are solved many at a time, faster than on any basis.
+EXACT_PAIR_ROWS = 8192
+# An exact fit to this many rows takes minutes, which is affordable where a basis will not do.
+AFFORDABLE_ROWS = 200_000
+# The basis for two classes, which fits a million rows in about a minute. More classes get more.
+BASIS_ROWS = 2000
+# Building the Hessians costs about as much as this many extra training rows per basis row.
+_HESSIAN_ROWS = 35
+# An exact fit copies X, which may take this share of the budget.
+_COPY_SHARE = 0.25
+# A basis is compared with nearest neighbours on this many rows, which show a gain of a few points.
+_VOTED_ROWS = 1000
+# They look for neighbours among this many, which takes under a second.
+_NEIGHBOUR_ROWS = 2**16
+# A vote of this many neighbours outlasts some wrong labels.
+_VOTING_NEIGHBOURS = 5
 
 _REMEDY = "A small max_basis needs the least."
 
@@ -24,7 +45,8 @@ _REMEDY = "A small max_basis needs the least."
 class Planner:
     max_basis: Any
     solver: Solver
-    _pilots: dict[Any, Pilot] = field(default_factory=dict)
+    budget: Budget
+    _pilots: dict[Any, Pilot] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         is_count = isinstance(self.max_basis, Integral) and not isinstance(self.max_basis, bool)
@@ -35,46 +57,46 @@ class Planner:
 
     def basis_size(self, data: Dataset) -> int:
         if self.max_basis == "auto":
-            return round(thresholds.BASIS_ROWS * math.sqrt(len(data.sizes) / 2))
+            return round(BASIS_ROWS * math.sqrt(len(data.sizes) / 2))
         return int(self.max_basis)
 
     def _most_per_class(self, data: Dataset) -> int:
-        """Keeps a large class from making every pair's Hessian large."""
+        """Returns the most basis rows of one class, so that it cannot widen all of its pairs."""
         return round(self.basis_size(data) / math.sqrt(len(data.sizes) / 2))
 
     def _has_weight_vector(self, kernel: Kernel) -> bool:
         return self.max_basis == "auto" and kernel == Linear()
 
     def may_be_primal(self, data: Dataset, kernel: Kernel, C: float) -> bool:
-        """Goes by sizes alone, and raises at once if the fit cannot be done."""
+        """Returns whether the sizes allow a fit in the primal. Raises if no fit can be done."""
         if not self._is_large(data, C):
-            memory.require_free(memory.exact_fit_bytes(data), data, _REMEDY)
+            self.budget.require_free(memory.exact_fit_bytes(data), len(data), _REMEDY)
             return False
         if has_weight_vector := self._has_weight_vector(kernel):
             width = min(sum(sorted(data.used_columns)[-2:]), data.rows.columns)
-            memory.require_free(memory.weight_vector_bytes(data), data, _REMEDY)
+            self.budget.require_free(memory.weight_vector_bytes(data), len(data), _REMEDY)
         else:
             largest = (min(size, self._most_per_class(data)) for size in sorted(data.sizes)[-2:])
             width = min(self.basis_size(data), sum(largest))
         needed = bytes_needed(len(data), width, not has_weight_vector)
-        if needed <= self.solver._budget:
-            memory.require_free(needed / thresholds.USABLE_SHARE, data, _REMEDY)
+        if needed <= self.budget.limit:
+            self.budget.require_free(needed / USABLE_SHARE, len(data), _REMEDY)
             return True
-        if self.max_basis == "auto" and len(data) <= thresholds.BEARABLE_ROWS:
+        if self.max_basis == "auto" and len(data) <= AFFORDABLE_ROWS:
             return False
-        is_in_reach = bytes_needed(len(data), 0, False) < self.solver._budget
+        is_in_reach = bytes_needed(len(data), 0, False) < self.budget.limit
         raise MemoryError(
             f"a fit to {len(data):,} rows with {width:,} weights for a pair of classes needs "
             f"{needed / 2**20:,.0f} MiB, and the solver's budget is "
-            f"{self.solver._budget / 2**20:,.0f} MiB. Raise Exact(memory=...), or "
+            f"{self.budget.limit / 2**20:,.0f} MiB. Raise Exact(memory=...), or "
             + ("lower max_basis." if is_in_reach else "set max_basis=None.")
         )
 
     def _is_large(self, data: Dataset, C: float) -> bool:
         is_able = isinstance(self.solver, Exact) and math.inf > C and not data.is_precomputed
         if self.max_basis == "auto":
-            has_large_pair = data.largest_pair > thresholds.EXACT_PAIR_ROWS
-            return is_able and len(data) > thresholds.EXACT_ROWS and has_large_pair
+            has_large_pair = data.largest_pair > EXACT_PAIR_ROWS
+            return is_able and len(data) > EXACT_ROWS and has_large_pair
         if self.max_basis is None or len(data) <= self.max_basis:
             return False
         if not is_able:
@@ -89,36 +111,39 @@ class Planner:
         return True
 
     def is_primal(self, data: Dataset, kernel: Kernel, C: float) -> bool:
+        """Returns whether the fit will be in the primal, which may take a pilot fit to tell."""
         if not self.may_be_primal(data, kernel, C):
             return False
-        is_too_large_to_copy = memory.copy_bytes(data) > thresholds.COPY_SHARE * self.solver._budget
+        is_too_large_to_copy = memory.copy_bytes(data) > _COPY_SHARE * self.budget.limit
         if self.max_basis != "auto" or self._has_weight_vector(kernel) or is_too_large_to_copy:
             return True
-        bearable = max(thresholds.EXACT_ROWS**2, self._basis_work(data))
-        return self._pilot(data, kernel, C).exact_work() > bearable
+        affordable = max(EXACT_ROWS**2, self._basis_work(data))
+        return self._pilot(data, kernel, C).exact_work() > affordable
 
     def _basis_work(self, data: Dataset) -> float:
-        """Is in the unit of `Pilot.exact_work`. A large class is in a wide pair with each other."""
+        """Returns the work of a fit on a basis, in the unit of `Pilot.exact_work`."""
         sizes = np.array(data.sizes)
         kept = np.minimum(sizes * self.basis_size(data) / len(data), self._most_per_class(data))
         rows, widths = (np.add.outer(each, each) for each in (sizes, kept))
-        return np.triu(widths * (rows + thresholds.HESSIAN_ROWS * widths), 1).sum()
+        return np.triu(widths * (rows + _HESSIAN_ROWS * widths), 1).sum()
 
     def rows_beyond_basis(self, data: Dataset, model: Model) -> Dataset | None:
-        """Returns the rows for an exact fit, as many as are bearable, if the boundary has more
-        detail than a model's basis can hold. Nearest neighbours then predict better than it."""
+        """Returns the rows for an exact fit if the model's basis is too small, or else None.
+
+        It is too small for the boundary's detail if nearest neighbours predict better than it does.
+        """
         if self.max_basis != "auto" or model.expansion.is_exact:
             return None
-        pool = data.subset(thresholds.POOL_ROWS)
-        rows = np.sort(pool.random().permutation(len(pool))[: thresholds.VOTED_ROWS])
+        pool = data.subset(_NEIGHBOUR_ROWS)
+        rows = np.sort(pool.random().permutation(len(pool))[:_VOTED_ROWS])
         is_wrong = model.margins(pool, rows).min(0) < 0
-        nearest = nearest_rows(pool, rows, thresholds.VOTING_NEIGHBOURS)[1]
+        nearest = nearest_rows(pool, rows, _VOTING_NEIGHBOURS)[1]
         agrees = pool.codes[nearest] == pool.codes[rows, None]
         for is_right in (agrees[:, 0], agrees.mean(1) > 0.5):
             gains = pool.weights[rows] * (is_right * 1.0 - ~is_wrong)
-            if gains.sum() > thresholds.NEIGHBOUR_GAIN * math.sqrt(np.square(gains).sum()):
-                fitting = thresholds.COPY_SHARE * self.solver._budget / memory.copy_bytes(data)
-                return data.subset(min(thresholds.BEARABLE_ROWS, int(fitting * len(data))))
+            if is_significant(gains):
+                fitting = _COPY_SHARE * self.budget.limit / memory.copy_bytes(data)
+                return data.subset(min(AFFORDABLE_ROWS, int(fitting * len(data))))
         return None
 
     def basis(self, data: Dataset, kernel: Kernel, C: float, share: float = 1) -> Dataset | None:
@@ -131,5 +156,5 @@ class Planner:
     def _pilot(self, data: Dataset, kernel: Kernel, C: float) -> Pilot:
         key = data.rows.column_map, kernel, C
         if key not in self._pilots or self._pilots[key].data.index is not data.index:
-            self._pilots = {key: Pilot(data, kernel, C, self.solver._budget)}
+            self._pilots = {key: Pilot(data, kernel, C, self.budget)}
         return self._pilots[key]

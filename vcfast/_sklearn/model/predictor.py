@@ -1,6 +1,5 @@
-"""An expansion in the form that scores rows quickly, down to one row at a time."""
+"""Scores rows through `Predict` of csrc/operations.h."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -10,112 +9,128 @@ from scipy import sparse
 from torch import Tensor
 
 from ..._core import native
-from ..._core.inputs import check_supported
-from ..._core.kernels import Kernel, Precomputed, spec_of
-from ..._core.matrix import FeatureMatrix, Samples, is_gpu, kernel_matrix, upload
-from ..._core.solver import pair_sums
-from .. import thresholds
+from ..._core.kernels import Kernel, Linear, Precomputed, spec_of
+from ..._core.matrix import FeatureMatrix, Samples, kernel_matrix, upload
 from ..columns.column_map import ColumnMap
 from ..data.dataset import needs_centring
 from ..data.rows import as_features, dense, for_the_kernel, medians_of
-from .expansion import Expansion, to_slots
-from .pairs import pairs_among
+from . import pairs
+from .expansion import Expansion
 
 
-class LinearPredictor:
-    """A product with the weight vectors takes less than sending the rows to a device would."""
+def pair_scores(
+    kernel_values: Tensor, class_starts: Tensor, multipliers: Tensor, offsets: Tensor
+) -> Tensor:
+    """Returns [rows, pairs] in float64, on the tensors' device.
 
-    scores_single_pairs = False
-
-    def __init__(self, expansion: Expansion, columns: ColumnMap | None) -> None:
-        k, self.columns = len(expansion.sizes), columns
-        self.pairs, normals = pairs_among(k, torch.device("cpu")), to_slots(expansion.normals, k)
-        self.by_column = normals.T.tocsr() if sparse.issparse(normals) else normals.T.copy()
-        self.offsets = expansion.offsets.T[np.tril_indices(k, -1)]
-
-    def values_per_row(self, X: Any) -> int:
-        return X.size // X.shape[0]
-
-    def __call__(self, X: Any) -> Tensor:
-        X = X if self.columns is None else self.columns._apply(X)
-        return torch.from_numpy(np.ascontiguousarray((dense(X @ self.by_column) + self.offsets).T))
+    Args:
+        kernel_values: [rows, vectors], in the kernel's relative form. They are copied unless they
+            are the transpose of a contiguous matrix.
+        class_starts: [classes + 1], for vectors that are sorted by class.
+        multipliers: [classes, vectors].
+        offsets: [pairs].
+    """
+    scores = offsets.new_empty(offsets.shape[0], kernel_values.shape[0])
+    _predict(kernel_values.T, class_starts, multipliers, offsets, scores=scores)
+    return scores.T
 
 
-class KernelPredictor:
+def _predict(
+    kernel_values: Tensor,
+    class_starts: Tensor,
+    multipliers: Tensor,
+    offsets: Tensor,
+    **wanted: Tensor,
+) -> None:
+    native.run(
+        "Predict",
+        kernel_values,
+        kernel_values=kernel_values.contiguous(),
+        class_starts=class_starts,
+        multipliers=multipliers,
+        offsets=offsets,
+        **{"rivals": None, "winners": None, **wanted},
+    )
+
+
+class Predictor:
+    """Keeps an expansion on a device, and scores blocks of the user's rows with it."""
+
     def __init__(
         self,
         expansion: Expansion,
         columns: ColumnMap | None,
         kernel: Kernel,
-        dtype: type,
-        device: Any,
+        dtype: np.dtype,
+        device: torch.device,
     ) -> None:
-        vectors, self.columns, self.origin = expansion.vectors, columns, None
-        self.device = check_supported(
-            torch.device("cpu" if device is None else device), "this estimator"
+        self.expansion, self.columns, self.dtype = expansion, columns, dtype
+        self.is_sparse, self.origin = sparse.issparse(expansion.vectors), None
+        if needs_centring(expansion.vectors, kernel) and len(expansion.support):
+            self.origin = medians_of(for_the_kernel(expansion.vectors, columns, None, dtype))
+        # Under the linear kernel a row's squared length must cancel in each score.
+        self.is_widened, self.device = isinstance(kernel, Linear), device
+        vectors = self._features(expansion.vectors)
+        self.device = vectors.device  # which names the card
+        support = self._upload(expansion.support, int) if isinstance(kernel, Precomputed) else None
+        self.matrix = kernel_matrix(spec_of(kernel, self.device), vectors, support)
+        self.coefficients = (
+            self._upload(expansion.class_starts, int),
+            self._upload(expansion.multipliers, float),
+            self._upload(expansion.offsets, float),
         )
-        self.dtype, self.is_sparse = (
-            np.promote_types(dtype, vectors.dtype),
-            sparse.issparse(vectors),
+        # A single sum needs no stored kernel values. A basis has large multipliers that cancel, so
+        # it needs the float64 terms of `Predict`.
+        self.is_one_product = (
+            len(expansion.sizes) == 2 and expansion.is_exact and not isinstance(kernel, Precomputed)
         )
-        if needs_centring(vectors, kernel):
-            self.origin = medians_of(for_the_kernel(vectors, columns, None, self.dtype))
-        self.expansion, x = expansion, self._on_device(vectors)
-        self.pairs, self.device = pairs_among(len(expansion.sizes), x.device), x.device
-        # One sum of an exact model's weights is taken without storing the kernel's values.
-        self.kernel_values = len(x) * (len(self.pairs) > 1 or not expansion.is_exact)
-        is_stored = isinstance(kernel, Precomputed)
-        index = upload(expansion.support.copy(), x.device) if is_stored else None
-        self.matrix = kernel_matrix(spec_of(kernel, x.device), x, index)
-        # With a few classes, all of their pairs cost no more.
-        has_many = len(expansion.sizes) >= thresholds.KNOCKOUT_CLASSES and not is_gpu(x.device)
-        self.scores_single_pairs = has_many and type(self.matrix) is FeatureMatrix
 
-    @cached_property
-    def _sums_and_offsets(self) -> tuple[Callable[[Samples], Tensor], Tensor]:
-        expansion, pairs = self.expansion, self.pairs
-        codes, multipliers, offsets = (
-            upload(np.array(array), self.matrix.device)
-            for array in (expansion.codes, expansion.multipliers, expansion.offsets)
-        )
-        sums = self.matrix.sums_for_new_rows(
-            pair_sums(multipliers[None], codes), not expansion.is_exact
-        )
-        return sums, offsets[pairs.first, pairs.second, None]
+    def values_per_row(self, X: Any, for_all_pairs: bool) -> int:
+        """Returns about how many numbers a row of X takes while it is scored."""
+        copied = 0 if self.is_sparse and sparse.issparse(X) else X.shape[1]
+        n_classes, n_vectors = self.expansion.multipliers.shape
+        kernel_values = 0 if self.is_one_product else n_vectors
+        return copied + kernel_values + (n_classes**2 if for_all_pairs else n_classes)
 
-    @cached_property
-    def _tables(self) -> dict[str, np.ndarray]:
-        names, expansion = ("multipliers", "offsets"), self.expansion
-        tables = {name: np.require(getattr(expansion, name), float, ["C", "W"]) for name in names}
-        return tables | {"starts": np.cumsum([0, *expansion.sizes])}
+    def scores(self, X: Any) -> np.ndarray:
+        """Returns [rows, pairs]."""
+        new = self._features(X)
+        if self.is_one_product:
+            assert isinstance(self.matrix, FeatureMatrix)
+            sums = self.matrix.new_rows_times(new, self._binary_weights).cpu().numpy()
+            return sums[:, None] + self.expansion.offsets
+        values = self.matrix.new_rows(new, prefer_transposed=True)
+        return pair_scores(values, *self.coefficients).cpu().numpy()
 
-    def _on_device(self, rows: Any) -> Samples:
-        """Returns rows in the support vectors' form."""
-        rows = (sparse.csr_array(rows) if self.is_sparse else dense(rows)).astype(
-            self.dtype, copy=False
+    def scores_against(self, X: Any, own: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+        """Returns [row, j]: the score for class own[row] against class rivals[row, j]."""
+        if self.is_one_product:
+            return pairs.scores_against(self.scores(X), own, rivals)
+        scores = torch.empty(rivals.shape, dtype=torch.float64, device=self.device)
+        _predict(
+            self.matrix.new_rows(self._features(X)),
+            *self.coefficients,
+            own_classes=self._upload(own, int),
+            rivals=self._upload(rivals.ravel(), int),
+            scores=scores,
         )
-        return as_features(for_the_kernel(rows, self.columns, self.origin, self.dtype), self.device)
-
-    def values_per_row(self, X: Any) -> int:
-        return self.kernel_values + (0 if self.is_sparse and sparse.issparse(X) else X.shape[1])
+        return scores.cpu().numpy()
 
     def outright_winners(self, X: Any) -> np.ndarray:
         """Returns the class that wins all of its pairs, or -1, without scoring most pairs."""
-        self._score("Knockout", X, winners=(winners := np.empty(X.shape[0], int)))
-        return winners
+        winners = torch.empty(X.shape[0], dtype=torch.int64, device=self.device)
+        _predict(self.matrix.new_rows(self._features(X)), *self.coefficients, winners=winners)
+        return winners.cpu().numpy()
 
-    def margins(self, X: Any, codes: np.ndarray) -> np.ndarray:
-        """Returns [c, row]: the score for each row's own class against class c."""
-        self._score(
-            "OwnScores", X, codes=codes, out=(out := np.empty((len(codes), self.pairs.n_classes)))
-        )
-        return out.T
+    @cached_property
+    def _binary_weights(self) -> Tensor:
+        return self._upload(self.expansion.binary_weights(), float).to(self.matrix.dtype)
 
-    def _score(self, operation: str, X: Any, **arguments: np.ndarray) -> None:
-        assert isinstance(self.matrix, FeatureMatrix)
-        values = self.matrix.rows_of_new(self._on_device(X))
-        native.run_on_host(operation, values.dtype, values=values, **arguments, **self._tables)
+    def _features(self, X: Any) -> Samples:
+        """Returns rows as the kernel sees them, and sparse if the support vectors are."""
+        X = (sparse.csr_array(X) if self.is_sparse else dense(X)).astype(self.dtype, copy=False)
+        X = for_the_kernel(X, self.columns, self.origin, self.dtype)
+        return as_features(X.astype(float, copy=False) if self.is_widened else X, self.device)
 
-    def __call__(self, X: Any) -> Tensor:
-        sums, offsets = self._sums_and_offsets
-        return sums(self._on_device(X)).add_(offsets)
+    def _upload(self, array: np.ndarray, dtype: type) -> Tensor:
+        return upload(np.require(array, dtype, ["C", "W"]), self.device)

@@ -1,1 +1,1 @@
-"""Successive halving over grids of candidates. It never sees a matrix."""
+"""Chooses a column map, a kernel and C. `selection.select` is the place to start reading."""

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..matrix import FeatureMatrix
 from ..native import Program, new_matrix, upload
-from .classes import Classes, pairs_of, slot_of
+from .classes import Classes, pair_index, pairs_of
 from .routes import Route
 from .solution import Solution
 from .stored import MatrixStack
@@ -26,10 +26,11 @@ _LEAST_CLASS_ROWS = 81
 class Group(NamedTuple):
     problem: "Problem"
     is_wanted: Tensor
-    """It marks the slots that are this group's to solve."""
-    slots: Tensor
+    """Marks the pairs that are this group's to solve."""
+    pairs: Tensor
+    """The index in the whole problem of each of the group's pairs."""
     weights_at: tuple[Tensor, Tensor]
-    """These two place the group's slots and weights among the whole problem's."""
+    """The index in the whole problem's weights of the group's weights."""
     unneeded: Tensor | None
     """As in `Gram`: the entries that no wanted pair has."""
 
@@ -37,7 +38,7 @@ class Group(NamedTuple):
 def class_groups(
     sizes: list[int], route_of: Callable[[int, int], Route]
 ) -> Iterator[tuple[range, range]]:
-    """Covers each pair of classes once, by groups that `route_of(rows, classes)` need not split.
+    """Covers each pair of classes once, by groups that are one pair or can be stored.
 
     A group is the pairs within one range of classes, given twice, or those between two ranges.
     Ranges are halved only as far as needed, so the work grows gradually as the budget shrinks.
@@ -55,7 +56,7 @@ def class_groups(
         first, second = waiting.pop()
         members = {first, second}
         n_classes = sum(map(len, members))
-        if route_of(sum(map(rows, members)), n_classes) is not Route.CLASS_GROUPS:
+        if n_classes <= 2 or route_of(sum(map(rows, members)), n_classes) is Route.STORED:
             if n_classes > 1:
                 yield first, second
         elif first == second:
@@ -83,14 +84,15 @@ def groups_of(problem: "Problem") -> Iterator[Group]:
         yield Group(
             replace(problem, matrix=matrix, classes=classes, ridges=ridges),
             is_wanted=(first < low.stop) & (second >= high.start),
-            slots=slot_of(first, second),
+            pairs=pair_index(first, second),
             weights_at=(numbers[:, None], rows),
             unneeded=_within_ranges([sizes[r.start : r.stop] for r in ranges], device),
         )
 
 
 def _within_ranges(sizes: list[list[int]], device: torch.device) -> Tensor | None:
-    """Returns for each row those of the earlier classes in its range, if there are two ranges."""
+    """Returns [rows, 2]: for each row, the start and the end of the rows whose entries with it no
+    wanted pair reads. Returns None for a single range, or if a class is small."""
     if len(sizes) == 1 or min(both := sizes[0] + sizes[1]) < _LEAST_CLASS_ROWS:
         return None
     begins = np.repeat([0, sum(sizes[0])], [*map(len, sizes)])
@@ -99,29 +101,24 @@ def _within_ranges(sizes: list[list[int]], device: torch.device) -> Tensor | Non
 
 def solve_by_groups(problem: "Problem") -> Solution:
     whole = Solution.blank(Program.HULLS, problem.classes.capacity, problem.ridges, reports=True)
-    done, room = 0, None
-    for part, is_wanted, slots, weights_at, unneeded in groups_of(problem):
+    done, buffer = 0, None
+    for part, is_wanted, pairs, weights_at, unneeded in groups_of(problem):
         done += int(is_wanted.sum())
         problem.on_progress(f"pair {done} of {whole.values.numel()}")
-        if (
-            isinstance(matrix := part.matrix, FeatureMatrix)
-            and part.route(Program.HULLS) is Route.STORED
-        ):
-            # Fresh pages cost more than filling them, so the groups share theirs.
-            if room is None or len(room) < len(matrix) ** 2:
-                room = None  # frees the old ones first
-                room = new_matrix(matrix, len(matrix), len(matrix)).flatten()
-            out = room[: len(matrix) ** 2].view(len(matrix), -1)
+        matrix = part.matrix
+        if isinstance(matrix, FeatureMatrix) and part.is_stored_as_it_is(Program.HULLS):
+            # Fresh pages cost more than filling them, so the groups share one buffer.
+            if buffer is None or len(buffer) < len(matrix) ** 2:
+                buffer = None  # frees the old one first
+                buffer = new_matrix(matrix, len(matrix), len(matrix)).flatten()
+            out = buffer[: len(matrix) ** 2].view(len(matrix), -1)
             part.matrix = MatrixStack(matrix.block(out, unneeded)[None])
         else:
-            room = None
+            buffer = None
         solved = part.solve(Program.HULLS, is_wanted=is_wanted)
         for name in ("values", "gaps", "offsets", "n_iter", "status"):
-            getattr(whole, name)[0, slots[is_wanted]] = getattr(solved, name).to(slots.device)[
-                0, is_wanted
-            ]
-        has_weights = is_wanted[part.classes.slots_of_weights()]
-        whole.weights[0][weights_at] = solved.weights[0].where(
-            has_weights, whole.weights[0][weights_at]
-        )
+            found = getattr(solved, name).to(pairs.device)
+            getattr(whole, name)[0, pairs[is_wanted]] = found[0, is_wanted]
+        is_new, before = is_wanted[part.classes.pair_indices()], whole.weights[0][weights_at]
+        whole.weights[0][weights_at] = solved.weights[0].where(is_new, before)
     return whole._replace(status=whole.status.cpu())

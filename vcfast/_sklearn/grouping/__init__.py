@@ -1,0 +1,1 @@
+"""Finds which rows belong together, and splits the rows so that those stay together."""
