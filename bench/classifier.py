@@ -6,6 +6,7 @@ The part `tables` needs scikit-learn-intelex, and `text` needs pandas.
 import argparse
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from sklearn.svm import SVC
 
 import vcfast
 from bench import measure
-from bench.data import Split
+from bench.data import Split, split_table, table_paths
 from bench.measure import format_ratio, format_seconds
 
 CPU = torch.device("cpu")
@@ -145,8 +146,22 @@ def budget(_: Path) -> None:
         print(f"100 classes, memory {name}: {seconds / times['enough'][1]:.1f}× the time")
 
 
+def rounding(data: Path) -> None:
+    """Exact fits whose kernel matrix overflows the cache, with and without its 16-bit form."""
+    paths = table_paths(data, "tabular", "large")
+    for name, rows, C in product(("adult", "flights"), (30_000, 38_000), (1, 16)):
+        split = split_table(paths[name], 0, rows)
+        fit = partial(vcfast.HullClassifier(C=C).fit, split.x, split.y)
+        rounded, exact = [], []
+        for _ in range(2):
+            rounded.append(measure.seconds(fit, CPU))
+            with mock.patch("vcfast._core.solver.rounding_cache._OVERFLOW_SHARE", np.inf):
+                exact.append(measure.seconds(fit, CPU))
+        print(f"{name}, {rows:,} rows, C = {C}: {min(rounded) / min(exact):.2f} of the time")
+
+
 def pairs(_: Path) -> None:
-    """Many classes on a basis, with narrow pairs solved together and in turn."""
+    """Many classes on a basis, with small pairs solved together and in turn."""
     random = np.random.default_rng(0)
     for classes, rows, basis in ((40, 300, 800), (12, 4500, 1200), (8, 4500, 1800)):
         y = np.arange(classes).repeat(rows)
@@ -155,7 +170,7 @@ def pairs(_: Path) -> None:
         )
         fit = partial(vcfast.HullClassifier(max_basis=basis).fit, x, y.astype(str))
         together = min(measure.seconds(fit, CPU) for _ in range(2))
-        with mock.patch("vcfast._core.solver.narrow_pairs._WIDEST", 0):
+        with mock.patch("vcfast._core.solver.small_pairs._WIDEST", 0):
             in_turn = measure.seconds(fit, CPU)
         print(
             f"{classes} classes of {rows} rows, basis {basis}: {format_seconds(together)}, "
@@ -165,7 +180,7 @@ def pairs(_: Path) -> None:
 
 def main() -> None:
     comparisons = {part.__name__: part for part in (tables, many_classes, text)}
-    others = {part.__name__: part for part in (cores, budget, pairs)}
+    others = {part.__name__: part for part in (cores, budget, rounding, pairs)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "parts", nargs="*", help=f"of {', '.join(comparisons | others)}; by default all"

@@ -2,7 +2,7 @@
 
 import zlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.datasets import load_breast_cancer, load_digits
@@ -10,6 +10,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import scale
 
 SMALL_ROWS = 1000
+MOST_TEST_ROWS = 10_000
 
 
 class Split(NamedTuple):
@@ -50,6 +51,37 @@ def split_table(path: Path, seed: int, max_rows: int = 0) -> Split:
     if 0 < max_rows < len(y):
         x, _, y, _ = train_test_split(x, y, train_size=max_rows, stratify=y, random_state=seed)
     return Split(x, x_test, y, y_test)
+
+
+def frame_paths(folder: Path) -> dict[str, Path]:
+    files = sorted((folder / "frames").glob("*.csv.gz"))
+    return {path.name.split(".")[0]: path for path in files}
+
+
+def read_frame(path: Path) -> tuple[Any, Any]:
+    import pandas as pd  # which only the frames need
+
+    frame = pd.read_csv(path, keep_default_na=False, na_values=[""], low_memory=False)
+    return frame.drop(columns="target"), frame.target.astype(str)
+
+
+def split_frame(path: Path, seed: int, rows: int) -> list[Any]:
+    """Trains on four fifths, up to `rows`, and tests on the rest."""
+    X, y = read_frame(path)
+    rows = min(rows, len(y) * 4 // 5)
+    tested = min(len(y) - rows, MOST_TEST_ROWS)
+    return train_test_split(X, y, train_size=rows, test_size=tested, stratify=y, random_state=seed)
+
+
+def with_rare_class(split: Split, seed: int) -> Split:
+    """Sets the largest class against all others, which it cuts to 3% of the rows."""
+    random, parts = np.random.default_rng(seed), []
+    labels, counts = np.unique(split.y, return_counts=True)
+    for x, y in ((split.x, split.y), (split.x_test, split.y_test)):
+        is_other = np.asarray(y != labels[counts.argmax()])
+        is_kept = ~is_other | (random.random(len(y)) < 0.03 * (~is_other).sum() / is_other.sum())
+        parts += [x[is_kept], is_other[is_kept]]
+    return Split(parts[0], parts[2], parts[1], parts[3])
 
 
 def with_units(split: Split, seed: int) -> Split:

@@ -21,6 +21,7 @@ from sklearn.metrics import average_precision_score
 from sklearn.model_selection import StratifiedKFold, train_test_split
 
 from bench import frames, measure
+from bench.data import read_frame, split_frame
 from bench.loss_tasks import banking
 from bench.measure import format_ratio, format_seconds, mean_and_error
 from bench.records import Record, Records
@@ -37,7 +38,7 @@ def _split(data: Path, name: str, rows: int) -> tuple[Any, Any, np.ndarray, np.n
     if name == EMBEDDINGS:
         x, y = (part.numpy() for part in banking(data))
         return train_test_split(x, y, train_size=2 * rows, stratify=y, random_state=0)
-    X, X_test, y, y_test = frames.split(data / "frames" / f"{name}.csv.gz", 0, rows)
+    X, X_test, y, y_test = split_frame(data / "frames" / f"{name}.csv.gz", 0, rows)
     classes = np.unique(y)
     return X, X_test, classes.searchsorted(y), classes.searchsorted(y_test)
 
@@ -149,7 +150,7 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.set_num_threads(frames.CORES)
     files = sorted((arguments.data / "frames").glob("*.csv.gz"))
-    sizes = {path.name.split(".")[0]: len(frames.read(path)[1]) for path in files}
+    sizes = {path.name.split(".")[0]: len(read_frame(path)[1]) for path in files}
     tables = [name for name in sizes if name.split("_")[0] not in SLOW]
     large = [name for name in tables if 0.8 * sizes[name] >= EXPLAINED_TRAINING_ROWS]
     records, work = Records(arguments.out), partial(_run, data=arguments.data)

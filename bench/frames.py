@@ -18,27 +18,14 @@ import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
-from sklearn.model_selection import train_test_split
 
 from bench import measure
+from bench.data import frame_paths, read_frame, split_frame
 from bench.measure import format_ratio, mean_and_error
 from bench.records import Record, Records
 
-CORES, BASELINE, MOST_TEST_ROWS, SMALL_ROWS = 2, "CatBoost", 10_000, 2000
+CORES, BASELINE, SMALL_ROWS = 2, "CatBoost", 2000
 _MOST_TREE_LEVELS = 255
-
-
-def read(path: Path) -> tuple[pd.DataFrame, pd.Series]:
-    frame = pd.read_csv(path, keep_default_na=False, na_values=[""], low_memory=False)
-    return frame.drop(columns="target"), frame.target.astype(str)
-
-
-def split(path: Path, seed: int, rows: int) -> list[Any]:
-    """Trains on four fifths, up to `rows`, and tests on the rest."""
-    X, y = read(path)
-    rows = min(rows, len(y) * 4 // 5)
-    tested = min(len(y) - rows, MOST_TEST_ROWS)
-    return train_test_split(X, y, train_size=rows, test_size=tested, stratify=y, random_state=seed)
 
 
 def _strings(X: pd.DataFrame) -> list[str]:
@@ -52,7 +39,7 @@ def vcfast(X: pd.DataFrame) -> tuple[Any, Callable[..., Any]]:
 
 
 def catboost(X: pd.DataFrame) -> tuple[Any, Callable[..., Any]]:
-    """It must be told which columns are strings, and refuses their gaps."""
+    """It must be told which columns are strings, and refuses their missing values."""
     from catboost import CatBoostClassifier
 
     quiet = {"thread_count": CORES, "verbose": 0, "allow_writing_files": False}
@@ -100,7 +87,7 @@ def scores(y: pd.Series, probabilities: np.ndarray, classes: np.ndarray) -> Reco
 
 
 def fit(run: Record, paths: dict[str, Path]) -> Record:
-    X, X_test, y, y_test = split(paths[run["set"]], run["seed"], run["rows"])
+    X, X_test, y, y_test = split_frame(paths[run["set"]], run["seed"], run["rows"])
     model, encode = METHODS[run["method"]](X)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -135,12 +122,11 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default="bench/results/frames.jsonl")
     arguments = parser.parse_args()
     torch.set_num_threads(CORES)
-    files = sorted((arguments.data / "frames").glob("*.csv.gz"))
-    paths, records = {path.name.split(".")[0]: path for path in files}, Records(arguments.out)
+    paths, records = frame_paths(arguments.data), Records(arguments.out)
     methods = list(dict.fromkeys([BASELINE, *arguments.methods]))
     for rows in arguments.rows:
         least = 0 if rows <= SMALL_ROWS else 2.5 * SMALL_ROWS
-        sets = [name for name, path in paths.items() if len(read(path)[1]) > least]
+        sets = [name for name, path in paths.items() if len(read_frame(path)[1]) > least]
         sets = [name for name in sets if name not in arguments.without]
         runs = [
             {"rows": rows, "seed": seed, "set": name, "method": method}
