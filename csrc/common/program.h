@@ -332,4 +332,11 @@ VCFAST_SHARED bool can_start_warm(double remaining_weight) {
   return remaining_weight > 0 && remaining_weight <= DBL_MAX;
 }
 
+// Returns what to divide those weights by. A sum that is 1 but for round-off is left alone, so that
+// a solve in several calls goes on from the very bits at which it stopped.
+VCFAST_SHARED double warm_divisor(double remaining_weight) {
+  constexpr double kRoundOff = 1e-12;
+  return std::fabs(remaining_weight - 1) <= kRoundOff ? 1 : remaining_weight;
+}
+
 }  // namespace vcfast

@@ -71,7 +71,7 @@ class ExactSolver {
       sum += iterate_.weights[p];
     }
     if (!can_start_warm(sum)) return false;
-    for (Index p = begin; p < end; ++p) iterate_.weights[p] /= sum;
+    for (Index p = begin; p < end; ++p) iterate_.weights[p] /= warm_divisor(sum);
     return true;
   }
 

@@ -75,7 +75,7 @@ struct ExactSolver {
       const bool second = rows.is_second(p);
       const double sum = given.of(second).value;
       at.weights[p] = can_start_warm(sum)
-                          ? at.weights[p] / sum
+                          ? at.weights[p] / warm_divisor(sum)
                           : cold_weight(p == least.of(second).position, second, remaining);
     });
   }

@@ -162,7 +162,7 @@ def test_combine_rows_reads_some_columns_of_a_wider_matrix(backend, dtype, part,
     torch.testing.assert_close(
         found, (weights[:, None] * wide[:, part]).unflatten(0, (sums, -1)).sum(1)
     )
-    with pytest.raises(ValueError, match="has gaps within its rows"):
+    with pytest.raises(ValueError, match="has rows that are not contiguous"):
         RowSums(rows, weights).of(wide[:, ::2])
 
 
