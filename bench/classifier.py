@@ -149,13 +149,13 @@ def budget(_: Path) -> None:
 def rounding(data: Path) -> None:
     """Exact fits whose kernel matrix overflows the cache, with and without its 16-bit form."""
     paths = table_paths(data, "tabular", "large")
-    for name, rows, C in product(("adult", "flights"), (30_000, 38_000), (1, 16)):
+    for name, rows, C in product(("flights", "adult"), (30_000,), (1, 16)):
         split = split_table(paths[name], 0, rows)
         fit = partial(vcfast.HullClassifier(C=C).fit, split.x, split.y)
         rounded, exact = [], []
         for _ in range(2):
             rounded.append(measure.seconds(fit, CPU))
-            with mock.patch("vcfast._core.solver.rounding_cache._OVERFLOW_SHARE", np.inf):
+            with mock.patch("vcfast._core.solver.rounding_cache._OVERFLOW_SHARE", 1e18):
                 exact.append(measure.seconds(fit, CPU))
         print(f"{name}, {rows:,} rows, C = {C}: {min(rounded) / min(exact):.2f} of the time")
 
