@@ -105,8 +105,8 @@ def gram_gradient(
 @dataclass(eq=False)
 class FeatureMatrix(KernelMatrix):
     centre: Tensor | None = None
-    """The product form's. All parts of a matrix share it, so an entry has the same bits in each,
-    unless cuBLAS computes some."""
+    """The point about which the product form takes its distances. All parts of a matrix share it,
+    so an entry has the same bits in each, unless cuBLAS computes some."""
 
     @cached_property
     def features(self) -> Any:

@@ -19,7 +19,7 @@ from .primal_memory import small_pair_bytes
 _WIDEST = 1024
 # So are the passes over a factor with more entries than this.
 _MOST_ENTRIES = 2**23
-# Progress is reported between calls.
+# The native solver gets this many pairs at a time, so that progress is reported between calls.
 _PAIRS_PER_CALL = 1024
 # One pair, or the rows of one run of classes, may take this share of the spare memory. Two runs and
 # several pairs are held at once.
@@ -28,7 +28,7 @@ _SHARE = 1 / 8
 
 class SolvedPairs(NamedTuple):
     indices: np.ndarray
-    """Of the pairs, in the solver's order."""
+    """The numbers of the solved pairs, in the solver's order of pairs."""
     widths: np.ndarray
     columns: np.ndarray
     """What each weight multiplies, for one pair after another."""

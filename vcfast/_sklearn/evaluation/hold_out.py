@@ -165,7 +165,8 @@ def _pair_scores(
 ) -> list[np.ndarray | None]:
     """Returns [test row, pair] for each fit, which spares computing the kernel's values again.
 
-    It returns None for each if the margins say all, or if the scores are too many to keep.
+    It returns None for each with two classes, whose margins give the scores, or if the scores are
+    too many to keep.
     """
     pairs, (matrices, matrix_of) = hulls.values.shape[1], problem.stack
     if pairs == 1 or (problem.batch_size or 1) * pairs * len(data) > VALUES_PER_BLOCK:

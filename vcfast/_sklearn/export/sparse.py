@@ -18,7 +18,7 @@ class _Group(NamedTuple):
 
     members: np.ndarray
     columns: str
-    """Of the values, flattened. The padding points to a zero after a row's last column."""
+    """Each value's column, flattened. The padding points to a zero after a row's last column."""
     values: np.ndarray
     """[members, length]."""
 

@@ -66,7 +66,7 @@ class Results:
         return min(rows, key=lambda own: own.loss).point
 
     def best_of_each_family(self) -> list[Result]:
-        """Returns those rows, from the best down."""
+        """Returns the best result of each kernel family, from the best down."""
         bests: dict[Kernel, Result] = {}
         for row in sorted(self.rows, key=lambda row: row.key):
             bests.setdefault(row.grid.family, row)

@@ -42,7 +42,7 @@ class Stage(NamedTuple):
     number: int
     data: Dataset
     n_rows: int
-    """How many of the user's rows that is, with each of a merged row's copies."""
+    """How many of the user's rows the stage holds, counting each copy of a merged row."""
     folds: list[Fold] | None
     """None stands for leave-one-out, by the span."""
     judge: Judge
