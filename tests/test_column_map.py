@@ -39,14 +39,14 @@ def test_it_is_a_frozen_value():
         columns.scales = scales
 
 
-def test_it_prints_as_a_short_table():
+def test_it_prints_every_column():
     lines = str(ColumnMap([0.5, 1200], names=["age", "income"])).splitlines()
     assert [line.split() for line in lines[1:]] == [
         ["column", "scale"],
         ["age", "0.5"],
         ["income", "1.2e+03"],
     ]
-    assert len(str(ColumnMap(np.ones(1000))).splitlines()) < 20
+    assert len(str(ColumnMap(np.ones(1000))).splitlines()) == 2 + 1000
     assert repr(RANKED) == "ColumnMap(6 columns, ranked and scaled)"
 
 

@@ -100,7 +100,7 @@ def test_a_tables_values_are_in_its_own_columns(kernel):
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
 def test_many_classes_explain_the_winner_against_the_runner_up(kernel):
     X, y = coarse(classes=4)
-    model = HullClassifier(kernel, probability=True).fit(X, y)
+    model = HullClassifier(kernel).fit(X, y)
     found, order = model.explain(X), (-model.decision_function(X)).argsort(kind="stable")
     for at, (first, second) in enumerate(order[:, :2]):
         values = model.kernel_(X[at : at + 1], model.support_vectors_).numpy()[0]

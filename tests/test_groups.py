@@ -165,6 +165,7 @@ def test_natural_clusters_are_independent_rows():
             random.normal(size=rows),
         )
         table = pd.DataFrame({"store": store.astype(str), "product": product.astype(str), "x": x})
+        table = table.astype({"store": "category"})
         return table, 3 * effects[store, product] + x + random.logistic(size=rows) > 0
 
     test, folds = sales(4000, 9), StratifiedKFold(5, shuffle=True, random_state=0)

@@ -116,7 +116,8 @@ def test_too_few_rows_for_a_coverage_give_every_class():
     assert model.predict_set(X, 0.96).all()
 
 
-def test_what_cannot_be_given_is_refused(small_is_large):
+def test_what_cannot_be_given_is_refused(small_is_large, set_constants):
+    set_constants(_ROWS_TO_CALIBRATE=100, _MOST_SUPPORT_TO_CALIBRATE=50)
     X, y = sample(400)
     model = HullClassifier().fit(X, y)
     assert not hasattr(model, "held_out_proba_")
@@ -130,12 +131,6 @@ def test_what_cannot_be_given_is_refused(small_is_large):
     assert np.array_equal(loaded.predict_set(X), model.predict_set(X))
     with pytest.raises(AttributeError, match="Read it before you store"):
         _ = loaded.held_out_proba_
-    model.fit(X, y)
-    X *= 2
-    assert "held_out_proba_" in dir(model)
-    with pytest.raises(RuntimeError, match="X was changed after the fit"):
-        _ = model.held_out_proba_
-    assert np.array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
 
 
 @pytest.mark.parametrize("model", [KernelSelector(), HullClassifier()], ids=str)

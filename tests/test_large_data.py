@@ -180,17 +180,23 @@ def test_the_budget_shrinks_to_what_is_free(monkeypatch, set_constants):
     assert Budget(2**31, torch.device("cuda")).usable() == 7 * 10**7
 
 
-def test_container_limits_of_both_versions(tmp_path):
+def test_containers_of_both_versions_count_what_all_processes_hold(tmp_path, set_constants):
     files = {
         "cgroup": "5:cpu:/a\n4:memory:/seen/only/by/the/host\n0::/pod/app\n",
         "memory/memory.limit_in_bytes": "3000\n",
         "pod/app/memory.max": "max\n",
         "pod/memory.max": "2000\n",
+        "memory/memory.stat": "rss 1\nshmem 1\ntotal_cache 900\ntotal_rss 2400\ntotal_shmem 100\n",
+        "pod/memory.stat": "anon 1000\nfile 900\nshmem 200\nanon_thp 64\n",
     }
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert list(memory._container_limits(tmp_path / "cgroup", tmp_path)) == [3000, 2000]
+    limits = list(memory._container_limits(tmp_path / "cgroup", tmp_path))
+    assert [limit for limit, _ in limits] == [3000, 2000]
+    for own, free in [(limits[:1], 500), (limits[1:], 800), (limits, 500)]:
+        set_constants(_LIMITS=own)
+        assert memory.free_bytes() == free
     assert list(memory._container_limits(tmp_path / "none", tmp_path)) == []
 
 

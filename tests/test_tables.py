@@ -161,7 +161,11 @@ def test_ids_constants_and_empty_columns_do_no_harm():
         return X.assign(row=numbers, key=[f"k{n}" for n in numbers], empty=np.nan, site="A")
 
     in_sorted_file = y.argsort().argsort()
-    model = KernelSelector(probability=True).fit(cluttered(X, in_sorted_file), y)
+    with pytest.warns(
+        UserWarning, match="(?s)'row' looks like an id.*'key' .*'empty' is"
+    ) as caught:
+        model = KernelSelector(probability=True).fit(cluttered(X, in_sorted_file), y)
+    assert len(caught) == 1
     found = model.predict_proba(cluttered(new, np.arange(1000, 1200)))
     assert abs(found - fitted().predict_proba(new)).mean() < 0.03
     assert model.best_score_ == pytest.approx(fitted().best_score_, abs=0.02)
@@ -195,7 +199,7 @@ def test_a_refit_learns_the_target_encoding_again():
 @pytest.mark.parametrize("held_out", ["groups", "future"])
 def test_target_encodings_do_not_cross_the_folds(held_out):
     random, patient = np.random.default_rng(0), np.arange(1200) // 8
-    X = pd.DataFrame({"x": random.normal(size=1200), "patient": patient.astype(str)})
+    X = pd.DataFrame({"x": random.normal(size=1200), "patient": pd.Categorical(patient)})
     y = (random.random(150) < 0.5)[patient]
     cv, groups = (None, patient) if held_out == "groups" else (TimeSeriesSplit(4), None)
     selector = KernelSelector(scoring="roc_auc", cv=cv).fit(X, y, groups=groups)
@@ -290,7 +294,8 @@ def test_columns_are_matched_by_name():
 @pytest.mark.parametrize("missing", [None, np.nan])
 def test_a_new_missing_value_gets_a_sensible_answer(column, missing):
     X, y, _ = visits(2000, seed=1)
-    found = fitted().predict_proba(X.assign(**{column: missing}))[:, 1]
+    with pytest.warns(UserWarning, match=f"column '{column}' has only missing values"):
+        found = fitted().predict_proba(X.assign(**{column: missing}))[:, 1]
     assert roc_auc_score(y, found) > 0.74
     assert found.mean() == pytest.approx(y.mean(), abs=0.1)
 
@@ -301,7 +306,8 @@ def test_a_missing_value_after_a_fit_on_plain_numbers_is_the_median(kernels):
     model = KernelSelector(kernels).fit(X, X.a + X.b > 0)
     expected = model.decision_function(X.assign(b=X.b.median()))
     for other in (model, pickle.loads(pickle.dumps(model))):
-        assert other.decision_function(X.assign(b=np.nan)[[*"cba"]]) == pytest.approx(expected)
+        with pytest.warns(UserWarning, match="column 'b' has only missing values"):
+            assert other.decision_function(X.assign(b=np.nan)[[*"cba"]]) == pytest.approx(expected)
     assert served(model, X, X.assign(b=np.nan))[:, 1] == pytest.approx(expected)
     with pytest.raises(ValueError, match="column 'c' of X holds strings"):
         model.predict(X.assign(c="high"))
@@ -314,7 +320,6 @@ def test_a_missing_value_after_a_fit_on_plain_numbers_is_the_median(kernels):
     [
         (lambda X: X.drop(columns="area"), r"lacks the columns \['area'\]"),
         (lambda X: X.assign(age="old"), "column 'age' of X holds strings.*'old' is none"),
-        (lambda X: X.assign(area=3), "column 'area' of X holds whole numbers.*had strings"),
         (lambda X: X.assign(when=2.5), "column 'when' of X holds numbers.*had dates"),
         (lambda X: X.assign(when="3/4/2020"), "column 'when' of X holds strings"),
         (lambda X: X.assign(age=X.when), "column 'age' of X holds dates"),
@@ -385,7 +390,8 @@ def test_the_exported_file_takes_the_frames_own_columns(form):
     new = new.astype({"area": object, "smokes": object})
     new.loc[:9, ["area", "smokes", "code"]] = "new", "new", 7
     new.loc[10:19, ["area", "age", "when"]] = None
-    model = KernelSelector(probability=True).fit(X, y)
+    with pytest.warns(UserWarning, match="column 'row' looks like an id"):
+        model = KernelSelector(probability=True).fit(X, y)
     examples = [None, X.dropna()[:1]] if form == "pandas csv" else [None]
     for example in examples:
         assert served(model, example, new) == pytest.approx(model.predict_proba(new), abs=1e-6)
@@ -399,13 +405,14 @@ def test_the_exported_file_takes_the_frames_own_columns(form):
 @settings(max_examples=3, derandomize=True, deadline=None)
 def test_dates_are_parsed_as_python_does(dates):
     zone = datetime.timezone(-datetime.timedelta(hours=3, minutes=30))
-    spellings = (str, datetime.datetime.isoformat, lambda d: d.isoformat() + "Z")
+    spellings = (lambda d: f"{d} UTC", lambda d: f"{d}+00", lambda d: d.isoformat() + "Z")
     spellings += (lambda d: d.replace(tzinfo=datetime.timezone.utc).astimezone(zone).isoformat(),)
     texts = pd.DataFrame({"t": [spellings[at % 4](date) for at, date in enumerate(dates)]})
-    days = pd.DataFrame({"t": [f"{year}-02-28" for year in range(1600, 2400, 10)]})
+    days = pd.DataFrame({"t": [f"{year}-02-28T00:00Z" for year in range(1600, 2400, 10)]})
     texts, days = (frame.assign(x=0.0) for frame in (texts, days))  # so that outputs are doubles
     model = KernelSelector("linear").fit(days, np.arange(80) > 30)
-    expected = model.decision_function(pl.DataFrame({"t": dates, "x": 0.0}))
+    in_utc = pl.Series(dates).dt.replace_time_zone("UTC")
+    expected = model.decision_function(pl.DataFrame({"t": in_utc, "x": 0.0}))
     assert model.decision_function(texts) == pytest.approx(expected, abs=1e-12)
     assert served(model, None, texts)[:, 1] == pytest.approx(expected, abs=1e-9)
 

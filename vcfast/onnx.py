@@ -12,8 +12,8 @@ probabilities gets no ZipMap. The file needs opset 13 or later, and only onnxrun
 
 from importlib.util import find_spec as _find_spec
 
-if _find_spec("skl2onnx") is None:
-    raise ImportError('exporting to ONNX needs skl2onnx: pip install "vcfast[onnx]"')
+if not (_find_spec("skl2onnx") and _find_spec("onnxruntime")):
+    raise ImportError('exporting needs skl2onnx and onnxruntime: pip install "vcfast[onnx]"')
 
 from ._sklearn.export.converter import input_types
 from ._sklearn.export.converter import register as _register

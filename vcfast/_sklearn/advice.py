@@ -1,10 +1,6 @@
 """Warns when rows were grouped, or when a choice or its score should not be trusted as it is."""
 
-import inspect
 import math
-import os
-import warnings
-from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +10,7 @@ from .evaluation.held_out import HeldOut
 from .evaluation.log_loss import calibrate
 from .grouping.labels import NO_GROUP, Copies, Groups
 from .grouping.splitter import Splitter
+from .messages import warn
 from .search.results import Result
 
 # The hard margin overfits if this share of the rows has a nearest neighbour of another class.
@@ -35,18 +32,9 @@ _LEAKING_SHARE = 0.2
 # A message names this many classes, and counts the rest.
 _NAMED_CLASSES = 5
 
-_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 _PASS_GROUPS = (
     "pass each row's source, such as its patient or image, as groups to KernelSelector.fit"
 )
-
-
-def warn(message: str) -> None:
-    """Warns at the line of the user's call."""
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
 
 
 def on_groups(groups: Groups, are_held_out_together: bool) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
@@ -17,11 +18,13 @@ from .._core.inputs import check_choice
 from .._core.kernels import Gaussian, Linear
 from .._core.solver import Budget, Exact, check_solver
 from . import stored
+from .columns import drift
 from .columns.column_map import ColumnMap
 from .data.cells import by_name
 from .data.validation import on_host
 from .explanation import explanation, shapley_values
 from .held_out_rows import HeldOutRows
+from .messages import about_columns, warn
 from .model import public_layout
 from .model.families import FAMILIES
 from .model.model import Model
@@ -30,7 +33,8 @@ from .torch_settings import plain_torch
 
 # What a parameter of None stands for, when one of its fields is set.
 _DEFAULT_TYPES = {"kernel": Gaussian, "solver": Exact}
-_COMPUTED_WHEN_ASKED = {"feature_importances_", "held_out_proba_"}
+# Reading these can take fits, or dense copies of sparse rows.
+_COMPUTED_WHEN_ASKED = {"coef_", "feature_importances_", "held_out_proba_", "support_vectors_"}
 
 
 def _predicts(estimator: "KernelEstimator") -> bool:
@@ -54,8 +58,15 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
 
     def __dir__(self) -> list[str]:
         """Lists the attributes, without computing those that are computed when asked."""
-        names = object.__dir__(self)
-        return [name for name in names if name in _COMPUTED_WHEN_ASKED or hasattr(self, name)]
+        names = {*object.__dir__(self)}
+        at_hand = [name for name in names - _COMPUTED_WHEN_ASKED if hasattr(self, name)]
+        return at_hand if "_is_on_show" in names else [*at_hand, *(names & _COMPUTED_WHEN_ASKED)]
+
+    def _get_fitted_attr_html(self, *arguments: Any, **options: Any) -> Any:
+        """A notebook shows this. scikit-learn reads every attribute that `dir` lists for it."""
+        shown = object.__new__(type(self))
+        shown.__dict__ = vars(self) | {"_is_on_show": True}
+        return BaseEstimator._get_fitted_attr_html(shown, *arguments, **options)
 
     def _is_precomputed(self) -> bool:
         raise NotImplementedError
@@ -80,7 +91,15 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
         return self._fitted_model().columns
 
     def _new_rows(self, X: Any) -> Any:
-        return self._fitted_model().columns._encode(X, self)
+        """Returns the encoded columns of X, and warns of any that are unlike the fit's."""
+        model = self._fitted_model()
+        values, encoded = model.columns._read(X, self)
+        if values.shape[0] >= drift.LEAST_ROWS and model.drift_check and not issparse(values):
+            faults = model.drift_check.faults(values)
+            names = model.columns.names or range(values.shape[1])
+            if faults:
+                warn(about_columns((names[index], fault) for index, fault in faults.items()))
+        return encoded
 
     def _check_flags(self, *names: str) -> None:
         for name in names:
@@ -150,7 +169,7 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
             return model.log_probabilities(self._new_rows(X), self.device)
 
     @available_if(_has_probabilities)
-    def predict_set(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+    def predict_set(self, X: Any, coverage: float = 0.9, *, by_class: bool = False) -> np.ndarray:
         """Returns [rows, classes]: the classes that a row may have, as booleans.
 
         These are conformal sets. Over many new rows, about `coverage` of them hold the true class.
@@ -159,12 +178,15 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
         Args:
             X: The features, or with Precomputed() the kernel's values against the training rows.
             coverage: The share of rows whose set should hold their class, between 0 and 1.
+            by_class: Whether that share must hold for the rows of each class, however rare.
         """
         if not (isinstance(coverage, Real) and 0 < float(coverage) < 1):
             raise ValueError(f"coverage must be a number between 0 and 1, not {coverage!r}")
-        return self.predict_proba(X) >= self._held_out_rows().conformal().least_probability(
-            coverage
-        )
+        check_choice(by_class, "by_class", (True, False))
+        probabilities, conformal = self.predict_proba(X), self._held_out_rows().conformal()
+        if by_class:
+            return probabilities >= conformal.thresholds_by_class(coverage, probabilities.shape[1])
+        return probabilities >= conformal.threshold(coverage)
 
     @property
     def held_out_proba_(self) -> np.ndarray:
@@ -176,17 +198,20 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
     def explain(self, X: Any) -> Any:
         """Returns exact Shapley values: `values`, `base_values`, `data` and `feature_names`.
 
-        For two classes, a row's values and its base value add up to `decision_function`. For more,
-        they add up to the score for its predicted class against its runner-up. If shap is
-        installed, the result is a `shap.Explanation`, which its plots take.
+        `compared_classes` has two labels for each row: the second and the first of two classes, or
+        else the predicted class and its runner-up. A row's values and its base value add up to the
+        score for the one against the other. With two classes that is `decision_function`, and with
+        more and probabilities it is the difference of their columns there. If shap is installed,
+        the result is a `shap.Explanation`, which its plots take.
 
         Args:
             X: The rows to explain.
         """
+        model = self._fitted_model()
         with torch.inference_mode(), plain_torch():
-            values, bases = shapley_values(self._fitted_model(), self._new_rows(X), self.device)
+            found = shapley_values(model, self._new_rows(X), self.device)
         X = by_name(on_host(X), getattr(self, "feature_names_in_", None))
-        return explanation(values, bases, X, self._column_names())
+        return explanation(found, model, X, self._column_names())
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -194,13 +219,11 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
         if "importances" not in (model := self._fitted_model()).cache:
             try:
                 with torch.inference_mode(), plain_torch():
-                    values = shapley_values(model, model.sample and model.sample.rows, self.device)[
-                        0
-                    ]
+                    found = shapley_values(model, model.sample and model.sample.rows, self.device)
             except (ValueError, MemoryError) as error:
                 raise AttributeError(f"there is no feature_importances_: {error}") from None
             assert model.sample is not None
-            model.cache["importances"] = np.average(abs(values), 0, model.sample.weights)
+            model.cache["importances"] = np.average(abs(found.values), 0, model.sample.weights)
         return model.cache["importances"].copy()
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
 
+import joblib
 import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
@@ -210,13 +211,18 @@ class HullClassifier(KernelEstimator):
         candidate = Candidate(data.rows.column_map, kernel, C)
         return FinalFit(data, candidate, self._planner(data.device), hull_weights, outgrew_basis)
 
-    def _calibrate(self, fit: FinalFit, splitter: Splitter, held_out: HeldOut) -> None:
+    def _calibrate(
+        self, fit: FinalFit, splitter: Splitter, held_out: HeldOut, is_chosen: bool = False
+    ) -> None:
         """Moves the boundaries to where the held-out margins make two classes equally likely."""
         calibration = calibrate(held_out)
         self._model = self._model.calibrated(calibration, fit.data.class_weights)
         if self.probability:
-            rows = TrainingRows(fit, splitter, self._model, held_out, calibration)
-            self._held_out = HeldOutRows(rows)
+            checksum = None if fit.data.owns_rows else joblib.hash(fit.data.rows.X)
+            rows = TrainingRows(fit, splitter, self._model, calibration, checksum)
+            self._held_out = HeldOutRows(rows, held_out, is_chosen)
+            if checksum:  # X may change at any time
+                self._held_out.conformal()
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)

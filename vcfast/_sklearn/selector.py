@@ -22,12 +22,13 @@ from .columns.column_map import ColumnMap
 from .columns.tables import read_training_rows, target_encoded
 from .data.copies import merged
 from .data.dataset import Dataset
-from .data.validation import MOST_NUMBERED_SINGLETONS, check_C, on_host
+from .data.validation import check_C, on_host
 from .evaluation.judge import Scoring
 from .evaluation.log_loss import beats_guessing
 from .evaluation.solve import RANKING_TOL
 from .grouping.labels import Copies, Groups
 from .grouping.splitter import Splitter
+from .messages import warn
 from .model.families import FAMILIES, is_precomputed, kernel_or_name
 from .model.model import Model
 from .plot import Search, draw_choice, plot_selection
@@ -80,7 +81,8 @@ class KernelSelector(KernelEstimator):
     Attributes:
         best_params_: The choice, for `HullClassifier(**best_params_)`: "kernel", "C", "columns" if
             those are mapped, and "offsets" if held-out scores set those.
-        best_score_: Its held-out score, in the metric's units; higher is better.
+        best_score_: Its held-out score, in the metric's units; higher is better. On under 100 rows
+            it is lowered by what the choice itself gained.
         best_estimator_: The `HullClassifier` fitted with it.
         results_: Columns with a row for each candidate, for `pandas.DataFrame`.
     """
@@ -143,6 +145,17 @@ class KernelSelector(KernelEstimator):
         check_is_fitted(self, "best_params_")
         return self.best_params_.get("columns")
 
+    @property
+    def coef_(self) -> np.ndarray:
+        """The linear kernel's weights, if the search kept the columns in their units."""
+        # SelectFromModel and RFE would rank the columns by these, and so by their units.
+        if self._fitted_columns() is not None:
+            raise AttributeError(
+                "the search mapped the columns, so weights do not show which matter; use "
+                "feature_importances_, or best_estimator_.coef_"
+            )
+        return super().coef_
+
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None
     ) -> "KernelSelector":
@@ -161,7 +174,9 @@ class KernelSelector(KernelEstimator):
         """
         with self._all_or_nothing(), progress_bar(self.verbose) as progress:
             kernels, Cs = self._checked_candidates()
-            data = self._read(X, y, sample_weight)
+            data = read_training_rows(
+                self, X, y, sample_weight, columns=None, drops_ids=self._is_automatic()
+            )
             for kernel in kernels or AUTOMATIC_FAMILIES:  # refuses at once what cannot be fitted
                 family = FAMILIES[kernel] if isinstance(kernel, str) else kernel
                 self._planner(data.device).may_be_primal(data, family, max(Cs or [1.0]))
@@ -213,23 +228,11 @@ class KernelSelector(KernelEstimator):
             raise ValueError("Precomputed() cannot be mixed with other kernels: X is its matrix")
         return kernels, Cs
 
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> Dataset:
-        drops_ids = self._is_automatic()
-        return read_training_rows(
-            self,
-            X,
-            y,
-            sample_weight,
-            columns=None,
-            drops_ids=drops_ids,
-            most_numbered_singletons=MOST_NUMBERED_SINGLETONS,
-        )
-
     def _splitter(self, data: Dataset, groups: Any) -> tuple[Splitter, Groups | None]:
         """Returns how rows are held out, and the groups if those come from the data."""
         if self.criterion == "radius_margin":
             if groups is not None:
-                advice.warn("criterion='radius_margin' holds no rows out, and ignores groups")
+                warn("criterion='radius_margin' holds no rows out, and ignores groups")
             return Splitter(Groups.of_equal_rows(data).labels), None
         if self.cv is None and groups is None:
             found = Groups.found_in(data)
@@ -282,8 +285,9 @@ class KernelSelector(KernelEstimator):
                 "happens when equal rows have different labels. Use a finite C, such as Cs=[1]. "
                 "If you did, the kernels' values are too large: scale the features."
             )
-        self.classes_, self.best_score_ = data.classes, best.score
-        self.results_, self._first_criteria = results.as_columns(), results.first_stage_criteria()
+        self.classes_, self.best_score_ = data.classes, best.score - results.optimism()
+        self.results_ = results.as_columns()
+        self._deficits, self._n_finalists = results.deficits(), results.n_finalists()
         self.best_params_ = params_of(best.candidate)
         if self.probability or (held_out and best.stage.judge.prefers_held_out_offsets(held_out)):
             self.best_params_["offsets"] = "held_out"
@@ -305,7 +309,7 @@ class KernelSelector(KernelEstimator):
         if best._is_calibrated():
             if held_out is None or fit.outgrew_basis:
                 held_out = fit.for_calibration(splitter, plan.workers)
-            best._calibrate(fit, splitter, held_out)
+            best._calibrate(fit, splitter, held_out, is_chosen=len(results.rows) > 1)
         self.best_estimator_ = best
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -329,13 +333,11 @@ class KernelSelector(KernelEstimator):
             ax: The matplotlib axes to draw the first alone on. By default a new figure.
         """
         check_is_fitted(self, "results_")
-        name = getattr(self.scoring, "__name__", self.scoring)
-        search = Search(self.results_, "score", f"held-out {name}")
+        column, label = "score", f"held-out {getattr(self.scoring, '__name__', self.scoring)}"
         if self.scoring is None:
             is_ratio = self.criterion == "radius_margin"
-            search = Search(
-                self.results_, "criterion", "4R²/D²" if is_ratio else "held-out log loss"
-            )
+            column, label = "criterion", "4R²/D²" if is_ratio else "held-out log loss"
+        search = Search(self.results_, column, label, self._n_finalists, self._deficits)
         if ax is not None:
             return draw_choice(ax, search)
         importances, reliability = {}, None
@@ -343,9 +345,7 @@ class KernelSelector(KernelEstimator):
             importances = dict(zip(self._column_names(), self.feature_importances_, strict=True))
         with suppress(AttributeError):
             reliability = self._held_out_rows().conformal().reliability
-        return plot_selection(
-            search, getattr(self, "_first_criteria", {}), importances, reliability
-        )
+        return plot_selection(search, importances, reliability)
 
 
 def _as_list(values: Any, name: str, check: Any) -> list[Any]:

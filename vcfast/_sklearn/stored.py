@@ -10,17 +10,27 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from .._core.kernels import Precomputed
+from .._core.matrix import upload
 from .._core.native import build_info
+from .._core.solver import Budget
 from .columns.column_map import ColumnMap, IdentityMap, map_of_model
+from .data.dataset import Dataset
+from .data.rows import Rows, working_type
+from .evaluation.conformal import Conformal
+from .evaluation.training_rows import FinalFit, TrainingRows
+from .grouping.splitter import Splitter
 from .held_out_rows import HeldOutRows
 from .model.calibration import Calibration
 from .model.expansion import Expansion
-from .model.model import Model, Sample
+from .model.model import Candidate, Model, Sample
+from .model.planner import Planner
 from .model.public_layout import from_offset_table, from_svc_order, to_offset_table, to_svc_order
 
 State = dict[str, Any]
 
-_FORMAT = 5  # that of 0.5.0; earlier ones have no number
+_FORMAT = 6  # that of 0.6.0; those before 0.5.0 have no number
+_DATA_FIELDS = ("index", "y", "sample_weights", "weights", "sizes", "classes", "names", "seed")
 
 
 def saved(state: State) -> State:
@@ -38,7 +48,7 @@ def saved(state: State) -> State:
             "sample": model.sample and (_plain(model.sample.rows), model.sample.weights),
         }
     if (held_out := state.get("_held_out")) is not None:
-        state["_held_out"] = held_out.plain()
+        state["_held_out"] = _saved_held_out(held_out)
     return state
 
 
@@ -51,6 +61,8 @@ def loaded(state: State, defaults: State) -> State:
         raise ValueError(
             "this estimator was stored by a later release of vcfast; upgrade to load it"
         )
+    if "results_" in state and "_deficits" not in state:
+        _migrate_plot(state)
     if not _is_present(state["device"]):
         state["device"] = None
     if (model := state.get("_model")) is not None:
@@ -70,8 +82,51 @@ def loaded(state: State, defaults: State) -> State:
             sample,
         )
     if (held_out := state.get("_held_out")) is not None:
-        state["_held_out"] = HeldOutRows(None, *held_out)
+        state["_held_out"] = _loaded_held_out(state["_model"], state["device"], *held_out)
     return state
+
+
+def _saved_held_out(held_out: HeldOutRows) -> tuple[Any, ...]:
+    """Storing starts no fit. Rows that still need one are stored for it, unless they are many."""
+    conformal, rows = tuple(held_out.conformal()), held_out.rows
+    if rows is None or not rows.can_be_stored:
+        return conformal, None if rows else held_out.found
+    fit, data = rows.fit, rows.fit.data
+    unfinished = {
+        "X": _plain(data.rows.X),
+        "data": {name: getattr(data, name) for name in _DATA_FIELDS},
+        "splitter": vars(rows.splitter),
+        "candidate": tuple(fit.candidate),
+        "max_basis": fit.planner.max_basis,
+        "solver": fit.planner.solver,
+        "hull_weights": None if fit.hull_weights is None else fit.hull_weights.numpy(force=True),
+        "calibration": asdict(rows.calibration),
+    }
+    return conformal, held_out.found, unfinished
+
+
+def _loaded_held_out(
+    model: Model, device: Any, conformal: Any, found: Any, unfinished: State | None = None
+) -> HeldOutRows:
+    if unfinished is None:
+        return HeldOutRows(None, found=found, thresholds=Conformal(*conformal))
+    device = torch.empty(0, device=device or "cpu").device
+    X, candidate = _rows(unfinished["X"], model.n_features), Candidate(*unfinished["candidate"])
+    rows = Rows(X, unfinished["data"]["index"], device, working_type(X), candidate.columns)
+    gram = upload(X, device) if isinstance(model.kernel, Precomputed) else None
+    solver, weights = unfinished["solver"], unfinished["hull_weights"]
+    fit = FinalFit(
+        Dataset(rows=rows, gram=gram, **unfinished["data"]),
+        candidate,
+        Planner(unfinished["max_basis"], solver, Budget(int(solver.memory), device)),
+        None if weights is None else upload(np.array(weights), device),
+    )
+    splitter, calibration = (
+        Splitter(**unfinished["splitter"]),
+        Calibration(**unfinished["calibration"]),
+    )
+    kept = TrainingRows(fit, splitter, model, calibration)
+    return HeldOutRows(kept, found=found, thresholds=Conformal(*conformal))
 
 
 def _saved_expansion(expansion: Expansion) -> State:
@@ -156,3 +211,15 @@ def _migrate_selector(state: State) -> None:
     if columns := state["best_estimator_"].columns if "best_estimator_" in state else columns:
         state["best_params_"] = state["best_params_"] | {"columns": columns}
         results["params"][results["rank"].argmin()] = state["best_params_"].copy()
+
+
+def _migrate_plot(state: State) -> None:
+    """0.5.0 kept each grid's criterion in the first stage alone, and earlier releases none."""
+    results, criteria = state["results_"], state.pop("_first_criteria", {})
+    rows, best = results["n_rows"], results["rank"].argmin()
+    state["_n_finalists"] = int((rows == rows[best]).sum())
+    # The criteria do not tell which grid was chosen, unless there was only that stage.
+    is_one_stage = rows[rows > 0].min() == rows[best]
+    least = min(criteria.values(), default=0)
+    deficits = {name: (value - least, int(rows[best])) for name, value in criteria.items()}
+    state["_deficits"] = deficits if is_one_stage else {}

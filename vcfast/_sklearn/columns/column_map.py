@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -14,8 +14,11 @@ from ..data.validation import checked_numbers, is_small_and_finite, on_host
 from .encoders import Encoder, encoder_from_dict
 from .ranks import Ranks, check_knots
 
-# `str` lists so many columns, which fit on a screen.
-_SHOWN_COLUMNS = 12
+
+class NewRows(NamedTuple):
+    values: Any
+    """A number or a level's code for each cell, with NaN for a missing number."""
+    encoded: Any
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,12 +66,12 @@ class ColumnMap:
         Args:
             X: Rows with the columns that the map was learned on.
         """
-        return self._apply(self._encode(X))
+        return self._apply(self._read(X).encoded)
 
     # From the user's rows to encoded columns
 
-    def _encode(self, X: Any, estimator: Any = None) -> Any:
-        """Checks the user's rows, and returns their encoded columns.
+    def _read(self, X: Any, estimator: Any = None) -> NewRows:
+        """Checks the user's rows, and encodes them.
 
         Plain numbers are copied only to fill missing values. With an `estimator`, they get the
         errors and warnings that scikit-learn gives in its name.
@@ -76,14 +79,14 @@ class ColumnMap:
         if self.encodings is not None:
             return self._encode_table(self._read_table(X))
         if self.names is None and is_small_and_finite(X, len(self.scales)):
-            return X
+            return NewRows(X, X)
         X = by_name(on_host(X), self.names)
         fills = None if sparse.issparse(X) else self._fills
         X = checked_numbers(X, estimator, allows_missing=fills is not None)
         self._check_columns(X.shape[1])
         if fills is not None and (is_missing := np.isnan(X)).any():
-            return np.where(is_missing, fills.astype(working_type(X)), X)
-        return X
+            return NewRows(X, np.where(is_missing, fills.astype(working_type(X)), X))
+        return NewRows(X, X)
 
     def _read_table(self, X: Any) -> list[Column]:
         """Returns the map's columns of X, in the map's order."""
@@ -93,26 +96,25 @@ class ColumnMap:
         self._check_columns(len(table))
         return table
 
-    def _encode_table(self, table: list[Column]) -> np.ndarray:
-        """Returns a number for each column, then the flags, then the target encodings."""
+    def _encode_table(self, table: list[Column]) -> NewRows:
+        """Encodes a number for each column, then the flags, then the target encodings."""
         assert self._fills is not None
         pairs = zip(self.encodings, table, strict=True)
         values = np.stack([encoder.transform(column) for encoder, column in pairs], 1)
-        is_missing, flagged = np.isnan(values), self._flagged
-        flags = is_missing[:, flagged] * self._flag_heights[flagged]
-        target_encodings = [
-            of_levels[encoder.level_codes(name, values[:, index])]
-            for index, encoder in enumerate(self.encodings)
-            for name, of_levels in encoder.target_encodings.items()
-        ]
-        return np.hstack([np.where(is_missing, self._fills, values), flags, *target_encodings])
+        flags, target_encodings = [], []
+        for encoder, column, own in zip(self.encodings, table, values.T, strict=True):
+            if encoder.n_flags:
+                flags.append(encoder.flags(column, own))
+            for name, of_levels in encoder.target_encodings.items():
+                target_encodings.append(of_levels[encoder.level_codes(name, own)])
+        filled = np.where(np.isnan(values), self._fills, values)
+        return NewRows(values, np.hstack([filled, *flags, *target_encodings]))
 
     def _unfilled(self, encoded: np.ndarray, index: int) -> np.ndarray:
-        """Returns one column's numbers, with NaN where its flag marks a missing value."""
-        if not self._flag_heights[index]:
-            return encoded[:, index]
-        flag = encoded[:, len(self.scales) + self._flagged.searchsorted(index)]
-        return np.where(flag != 0, np.nan, encoded[:, index])
+        """Returns one column's numbers, with NaN where one of its flags is set."""
+        start = len(self.scales) + self._flag_counts[:index].sum()
+        flags = encoded[:, start : start + self._flag_counts[index]]
+        return np.where(flags.any(1), np.nan, encoded[:, index])
 
     def _check_columns(self, count: int) -> None:
         if count != len(self.scales):
@@ -130,9 +132,18 @@ class ColumnMap:
         return np.array([encoder.flag_height for encoder in self.encodings])
 
     @cached_property
-    def _flagged(self) -> np.ndarray:
-        """The indices of the columns that have a flag for missing values."""
-        return np.flatnonzero(self._flag_heights)
+    def _flag_counts(self) -> np.ndarray:
+        return np.array([encoder.n_flags for encoder in self.encodings])
+
+    @cached_property
+    def _sources(self) -> np.ndarray:
+        """The index of the user's column that each encoded column comes from."""
+        target_widths = [
+            sum(of_levels.shape[1] for of_levels in encoder.target_encodings.values())
+            for encoder in self.encodings
+        ]
+        columns = np.arange(len(self.scales))
+        return np.concatenate([columns.repeat(n) for n in (1, self._flag_counts, target_widths)])
 
     # From encoded columns to features
 
@@ -183,12 +194,8 @@ class ColumnMap:
         columns = np.arange(len(self.scales))
         if self.encodings is None:
             return columns
-        target_widths = [
-            sum(of_levels.shape[1] for of_levels in encoder.target_encodings.values())
-            for encoder in self.encodings
-        ]
-        counts = ~self._is_one_hot, self._flag_heights > 0, target_widths, self._one_hot_widths
-        return np.concatenate([columns.repeat(count) for count in counts])
+        numbers, added = columns[~self._is_one_hot], self._sources[len(columns) :]
+        return np.concatenate([numbers, added, columns.repeat(self._one_hot_widths)])
 
     @property
     def _width(self) -> int:
@@ -223,15 +230,13 @@ class ColumnMap:
         return f"ColumnMap({len(self.scales)} columns, {steps})"
 
     def __str__(self) -> str:
-        names = [str(name) for name in (self.names or range(len(self.scales)))[:_SHOWN_COLUMNS]]
+        names = [str(name) for name in self.names or range(len(self.scales))]
         width = max(map(len, ["column", *names]))
         rows = [("column", "scale", "read as" if self.encodings else "")]
         for index, name in enumerate(names):
             kind = str(self.encodings[index]) if self.encodings else ""
             rows.append((name, f"{self.scales[index]:.3g}", kind))
         lines = [f"{name:<{width}}  {scale:<8}  {kind}".rstrip() for name, scale, kind in rows]
-        if hidden := len(self.scales) - len(names):
-            lines.append(f"and {hidden} more")
         return "\n".join([repr(self), *lines])
 
 

@@ -1,7 +1,6 @@
-"""One encoder for each kind of column, and the choice of a column's kind."""
+"""One encoder for each kind of column."""
 
-import re
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import astuple, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -9,6 +8,10 @@ import numpy as np
 
 from ..data.cells import MISSING, Column
 from ..data.rows import COLUMN_SAMPLE_ROWS
+from ..spelling.levels import LevelKey, level_key
+from ..spelling.numbers import PLAIN, Notation
+from ..spelling.times import parse_date, parse_duration
+from ..spelling.words import BOOLEANS, means_missing
 
 # The height of the flag for missing values, in standard deviations of its column. Without a flag, a
 # row that was filled with the median would be nearer to all others than a row with a value is.
@@ -17,22 +20,14 @@ FLAG_HEIGHT = 1.0
 # about as much as two numbers do.
 ONE_HOT_HEIGHT = 0.5
 # Each one-hot column adds to the cost of every distance, so rarer levels share one.
-_MOST_ONE_HOT_LEVELS = 32
+MOST_ONE_HOT_LEVELS = 32
 # With fewer recurring levels, the one-hot columns already tell the kernel all there is to know.
 _LEAST_TARGET_ENCODED_LEVELS = 12
-# Strings that spell fewer distinct numbers, such as grades, serve better as a category.
-_LEAST_SPELLED_NUMBERS = 12
-# A file has only a few ways to write a missing value, such as "?". With more, the column is text.
-_MOST_MISSING_WORDS = 3
-# Whole numbers are an id if none repeats where measurements would be expected to repeat this often.
-# Chance gives that once in 20,000 columns.
-_LEAST_EXPECTED_REPEATS = 10
-# Most columns repeat a value within so many rows, which spares sorting them whole.
-_FIRST_ROWS = 256
 
-_HOUR, _DAY, _YEAR = 3600, 86_400, 31_556_952
-CYCLES = {"hour": (_HOUR, 24), "weekday": (_DAY, 7), "month": (_YEAR / 12, 12)}
-"""For each cycle of a date, the seconds in a step and the number of steps."""
+# The models of 0.5.0 divide the mean year into equal months.
+_EQUAL_MONTH = "twelfth of a year"
+EVEN_CYCLES = {"hour": (3600, 24), "weekday": (86_400, 7), _EQUAL_MONTH: (31_556_952 / 12, 12)}
+"""For each cycle of a date but the month, the seconds in a step and the number of steps."""
 
 # The keys under which pickles hold an encoder's fields, where they differ from the fields' names.
 _STORED_KEYS = {
@@ -51,13 +46,21 @@ class Encoder:
     fill: float = 0.0
     """The number that stands in for a missing value."""
     flag_height: float = 0.0
-    """The height of an encoded column that flags missing values, or 0 if there is none."""
+    """The height of the encoded columns that flag missing values, or 0 if there are none."""
     target_encodings: dict[str, np.ndarray] = field(default_factory=dict)
     """For those of `level_counts` that predict the labels, the encodings: [level, contrast]."""
 
     def transform(self, column: Column) -> np.ndarray:
         """Returns one number for each row, which is NaN where `fill` should stand."""
         raise NotImplementedError
+
+    def flags(self, column: Column, values: np.ndarray) -> np.ndarray:
+        """Returns [rows, n_flags], which tell why each of the transformed `values` is NaN."""
+        raise NotImplementedError
+
+    @property
+    def n_flags(self) -> int:
+        return 0
 
     @property
     def one_hot_width(self) -> int:
@@ -88,9 +91,11 @@ class Encoder:
 
     def as_dict(self) -> dict[str, Any]:
         """Returns the form that pickles hold, which names no private class."""
-        names = [each.name for each in fields(self)]
-        stored = {_STORED_KEYS.get(name, name): getattr(self, name) for name in names}
-        return {"kind": self.kind} | stored
+        stored: dict[str, Any] = {"kind": self.kind}
+        for name in (each.name for each in fields(self)):
+            value = getattr(self, name)
+            stored[_STORED_KEYS.get(name, name)] = astuple(value) if name == "notation" else value
+        return stored
 
     @cached_property
     def key(self) -> tuple[Any, ...]:
@@ -99,12 +104,13 @@ class Encoder:
         return tuple((self.as_dict() | {_STORED_KEYS["target_encodings"]: tables}).values())
 
     def __str__(self) -> str:
-        parts = [self.kind]
-        if self.flag_height:
-            parts.append("missing values")
+        parts = [self.kind, *self._details()]
         if self.target_encodings:
             parts.append(f"target encoding by {' and '.join(self.target_encodings)}")
         return ", ".join(parts)
+
+    def _details(self) -> list[str]:
+        return []
 
 
 class UnusedEncoder(Encoder):
@@ -117,89 +123,160 @@ class UnusedEncoder(Encoder):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class NumberEncoder(Encoder):
-    """Keeps numbers as they are, and parses strings that spell them."""
+class QuantityEncoder(Encoder):
+    """Keeps numbers or seconds as they are, and parses strings that spell them."""
 
-    kind = "number"
-    pattern: ClassVar[str] = r"\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?\s*"
-    accepts: ClassVar[tuple[str, ...]] = (
-        "numbers",
-        "whole numbers",
-        "numbered levels",
-        "durations",
-    )
+    accepts: ClassVar[tuple[str, ...]] = ("numbers", "whole numbers", "durations")
     missing_words: tuple[str, ...] | None = None
-    """If the column came as strings, those that stand for a missing value, such as "?"."""
+    """If the column came as strings, those that stood for a missing value, such as "?"."""
+    words: tuple[str, ...] = ()
+    """Other strings that spell no value, such as "<18". Each has a flag of its own."""
 
-    @classmethod
-    def fit(cls, column: Column, missing_words: tuple[str, ...] | None = None) -> Encoder:
-        values = cls(missing_words=missing_words).transform(column)
+    def parse(self, word: str) -> float:
+        """Returns the value that a string spells, or NaN if it spells none of this kind."""
+        raise NotImplementedError
+
+    def fitted(self, values: np.ndarray) -> "QuantityEncoder":
+        """Returns the encoder with a fill and flags that suit a column's transformed values."""
         present = values[~np.isnan(values)]
         sample = present[:: len(present) // COLUMN_SAMPLE_ROWS + 1]
         median = float(np.median(sample))
         spread = float((sample - median).std()) or 1
         flag_height = FLAG_HEIGHT * spread if len(present) < len(values) else 0.0
-        return cls(fill=median, flag_height=flag_height, missing_words=missing_words)
+        return replace(self, fill=median, flag_height=flag_height)
 
     def transform(self, column: Column) -> np.ndarray:
-        if column.holds == "strings":
-            numbers = [self._number_of(word, column) for word in column.levels]
-            return np.array(numbers)[column.values]
-        if column.holds not in self.accepts and not column.is_empty:
-            raise _type_changed(column, f"{self.kind}s")
+        if column.holds not in self.accepts:
+            strings = column.as_strings()
+            values = [self._value_of(word, column) for word in strings.levels]
+            return np.array(values)[strings.values]
         if np.isinf(column.values).any():
             raise ValueError(f"column {column.name!r} of X contains infinity")
         return column.values.astype(float, copy=False)
+
+    def flags(self, column: Column, values: np.ndarray) -> np.ndarray:
+        flags = np.zeros((len(values), self.n_flags))
+        rows = np.flatnonzero(np.isnan(values))
+        if self.words and column.holds not in self.accepts:
+            strings = column.as_strings()
+            levels, of_rows = np.unique(strings.values[rows], return_inverse=True)
+            own = np.array([self.flag_of(strings.levels[at]) for at in levels], int)
+            flags[rows, own[of_rows]] = self.flag_height
+        else:
+            flags[rows, 0] = self.flag_height
+        return flags
+
+    def flag_of(self, word: str) -> int | None:
+        """Returns 0 for a missing value, a number from 1 on for one of `words`, and else None."""
+        if means_missing(word) or word in (self.missing_words or ()):
+            return 0
+        if word in self.words:
+            return self.words.index(word) + 1
+        keys = [*map(level_key, self.words)]
+        return keys.index(key) + 1 if (key := level_key(word)) in keys else None
+
+    @property
+    def n_flags(self) -> int:
+        return 1 + len(self.words) if self.flag_height else 0
 
     @property
     def came_as_strings(self) -> bool:
         return self.missing_words is not None
 
-    @classmethod
-    def parse(cls, word: str) -> float:
-        """Returns the value that a string spells, or NaN if it spells none of this kind."""
-        match = re.fullmatch(cls.pattern, word, re.ASCII)
-        return cls._value_of(match) if match else np.nan
+    def _value_of(self, word: str, column: Column) -> float:
+        value = self.parse(word)
+        if value != value and self.flag_of(word) is None:
+            raise ValueError(
+                f"column {column.name!r} of X holds {column.holds}, but the fit had {self.kind}s, "
+                f"and {word[:40]!r} {self._fault_of(word)}"
+            )
+        return value
 
-    @staticmethod
-    def _value_of(match: re.Match[str]) -> float:
-        return float(match[0])
+    def _fault_of(self, word: str) -> str:
+        return "is none, or is written in another way"
 
-    def _number_of(self, word: str, column: Column) -> float:
-        if word == MISSING or word in (self.missing_words or ()):
-            return np.nan
-        if np.isnan(number := self.parse(word)):
-            raise _type_changed(column, f"{self.kind}s, and {word!r} is none")
-        return number
+    def _details(self) -> list[str]:
+        if self.words:
+            return [f"with flags for {', '.join(map(repr, self.words))}"]
+        return ["missing values"] if self.flag_height else []
 
 
-class DateEncoder(NumberEncoder):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NumberEncoder(QuantityEncoder):
+    kind = "number"
+    notation: Notation = PLAIN
+
+    def parse(self, word: str) -> float:
+        number = self.notation.parse(word)
+        return BOOLEANS.get(word.strip().lower(), number) if number != number else number
+
+    def _details(self) -> list[str]:
+        example = self.notation.spell(1234.5).replace("00000", "")
+        return ([] if self.notation == PLAIN else [f"as in {example!r}"]) + super()._details()
+
+
+class DurationEncoder(QuantityEncoder):
+    """Gives the seconds of a duration, or of a time of day."""
+
+    kind = "duration"
+
+    def parse(self, word: str) -> float:
+        return parse_duration(word)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DateEncoder(QuantityEncoder):
     """Gives seconds since 1970. The hour, weekday and month may each get a target encoding."""
 
     kind = "date"
-    pattern = (
-        r"(\d{4}-(?:0[1-9]|1[0-2])-[0-3]\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?)"
-        r"(?:Z|([-+]\d\d):(\d\d))?"
-    )
     accepts = ("dates",)
+    day_first: bool | None = None
+    """The order in dates such as "1/2/2024", or None if the fit had none that show it."""
+    has_zone: bool | None = None
+    """Whether times must have a zone or must lack one. With None, those without count as UTC."""
+    is_iso: bool = True
+    """Whether all strings of the fit were in ISO 8601."""
+
+    def parse(self, word: str) -> float:
+        time = parse_date(word, self.day_first)
+        return time.seconds if self.has_zone in (time.has_zone, None) else np.nan
+
+    def transform(self, column: Column) -> np.ndarray:
+        has_other_zone = column.holds == "dates" and self.has_zone not in (column.has_zone, None)
+        if has_other_zone and not column.is_empty:
+            raise ValueError(f"a time in column {column.name!r} of X {self._fault_of_zone}")
+        return super().transform(column)
 
     @property
     def level_counts(self) -> dict[str, int]:
-        return {name: count for name, (_, count) in CYCLES.items()}
+        return {"hour": 24, "weekday": 7, "month": 12}
 
     def level_codes(self, name: str, values: np.ndarray) -> np.ndarray:
-        step, count = CYCLES[name]
-        return np.nan_to_num(np.floor(values / step) % count, nan=count).astype(int)
+        seconds = np.nan_to_num(values)
+        if name == "month":
+            times = np.floor(seconds).astype("datetime64[s]")
+            steps, count = times.astype("datetime64[M]").astype(int), 12
+        else:
+            step, count = EVEN_CYCLES[name]
+            steps = np.floor(seconds / step).astype(int)
+        return np.where(np.isnan(values), count, steps % count)
 
-    @staticmethod
-    def _value_of(match: re.Match[str]) -> float:
-        hours, minutes = match[2] or "+0", match[3] or "0"
-        sign = hours[0]
-        offset = int(hours) * _HOUR + int(sign + minutes) * 60
-        try:
-            return np.datetime64(match[1], "us").astype(int) / 1e6 - offset
-        except ValueError:  # no such day, as the 30th of February
-            return np.nan
+    @property
+    def _fault_of_zone(self) -> str:
+        if self.has_zone:
+            return "has no time zone, but the fit's times had one; give it its zone"
+        return "has a time zone, but the fit's times had none; convert it to theirs, and drop it"
+
+    def _fault_of(self, word: str) -> str:
+        if not np.isnan(parse_date(word, self.day_first).seconds):
+            return self._fault_of_zone
+        if self.day_first is None and not np.isnan(parse_date(word, True).seconds):
+            return "may have the day or the month first; parse the column first"
+        return super()._fault_of(word)
+
+    def _details(self) -> list[str]:
+        order = {None: [], True: ["day first"], False: ["month first"]}[self.day_first]
+        return order + super()._details()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -225,22 +302,29 @@ class CategoryEncoder(Encoder):
         recurring = int((np.bincount(strings.values) > 1).sum())
         if not recurring:
             return UnusedEncoder()
-        n_frequent = min(recurring, _MOST_ONE_HOT_LEVELS)
+        n_frequent = min(recurring, MOST_ONE_HOT_LEVELS)
         return cls(levels=levels, n_frequent=n_frequent, is_numbered=is_numbered)
 
     def transform(self, column: Column) -> np.ndarray:
         strings = column.as_strings()
-        has_same_type = column.holds == "strings" or (self.is_numbered and column.holds != "dates")
-        # A few rows of a column that mixes strings and numbers may all be numbers.
-        are_known = (level == MISSING or level in self.codes for level in strings.levels)
-        if not (has_same_type or all(are_known)):
-            raise _type_changed(column, "strings")
-        codes = [self.codes.get(level, self.unknown_code) for level in strings.levels]
-        return np.array(codes, float)[strings.values]
+        return np.array([*map(self.code_of, strings.levels)], float)[strings.values]
+
+    def code_of(self, word: str) -> float:
+        """Returns the code of the level that is spelled so, or else of the first with its value."""
+        if (code := self._codes.get(word)) is not None:
+            return code
+        return self.codes_by_key.get(level_key(word), self.unknown_code)
 
     @cached_property
-    def codes(self) -> dict[str, int]:
+    def _codes(self) -> dict[str, int]:
         return {level: code for code, level in enumerate(self.levels)}
+
+    @cached_property
+    def codes_by_key(self) -> dict[LevelKey, int]:
+        codes = {level_key(level): code for level, code in reversed(self._codes.items())}
+        if MISSING in self._codes:  # before the words that also mean it
+            codes[level_key(MISSING)] = self._codes[MISSING]
+        return codes
 
     @property
     def unknown_code(self) -> float:
@@ -264,13 +348,20 @@ class CategoryEncoder(Encoder):
 
     def for_refit(self, column: Column) -> Encoder:
         """Keeps the levels that have one-hot columns, and takes the others from `column`."""
-        frequent, found = self.levels[: self.n_frequent], _levels_by_frequency(column.as_strings())
-        return replace(self, levels=tuple(dict.fromkeys(frequent + found)), target_encodings={})
+        kept = replace(self, levels=self.levels[: self.n_frequent], target_encodings={})
+        found = _levels_by_frequency(column.as_strings())
+        known = self._codes.keys() - kept._codes.keys()
+        rare = (w for w in found if w in known or kept.code_of(w) == kept.unknown_code)
+        return replace(kept, levels=(*kept.levels, *rare))
 
     def pruned(self) -> Encoder:
-        if self.target_encodings:
+        """A rare spelling stays if, without it, its rows would match a frequent level."""
+        if self.target_encodings or len(self.levels) == self.n_frequent:
             return self
-        return replace(self, levels=self.levels[: self.n_frequent])
+        frequent = replace(self, levels=self.levels[: self.n_frequent])
+        rare = self.levels[self.n_frequent :]
+        twins = (level for level in rare if level_key(level) in frequent.codes_by_key)
+        return replace(self, levels=(*frequent.levels, *twins))
 
 
 class BinaryEncoder(CategoryEncoder):
@@ -290,68 +381,32 @@ class BinaryEncoder(CategoryEncoder):
         return self
 
 
-_ENCODERS = UnusedEncoder, NumberEncoder, DateEncoder, CategoryEncoder, BinaryEncoder
+_KINDS = {
+    encoder.kind: encoder
+    for encoder in (
+        UnusedEncoder,
+        NumberEncoder,
+        DurationEncoder,
+        DateEncoder,
+        CategoryEncoder,
+        BinaryEncoder,
+    )
+}
 
 
 def encoder_from_dict(stored: dict[str, Any]) -> Encoder:
-    """Returns the encoder that `Encoder.as_dict` described."""
-    encoder = {each.kind: each for each in _ENCODERS}[stored["kind"]]
+    """Returns the encoder that `Encoder.as_dict` described, in this release or an earlier one."""
     names = {key: name for name, key in _STORED_KEYS.items()}
-    return encoder(**{names.get(key, key): stored[key] for key in stored.keys() - {"kind"}})
-
-
-def fit_encoder(column: Column, drops_ids: bool) -> Encoder:
-    """Decides a column's kind, and returns its encoder."""
-    if column.is_empty or (drops_ids and is_id(column)):
-        return UnusedEncoder()
-    if column.holds == "strings":
-        for encoder in (DateEncoder, NumberEncoder):
-            if (missing_words := _missing_words(column, encoder)) is not None:
-                return encoder.fit(column, missing_words)
-    if column.holds in ("strings", "numbered levels"):
-        return CategoryEncoder.fit(column)
-    return DateEncoder.fit(column) if column.holds == "dates" else NumberEncoder.fit(column)
-
-
-def is_id(column: Column) -> bool:
-    """Returns whether whole numbers never repeat, although measurements in their range would.
-
-    In a file that was sorted by its labels, such a column gives them away, even on held-out rows.
-    """
-    values = column.values
-    if column.holds != "whole numbers" or _has_repeats(values[:_FIRST_ROWS]):
-        return False
-    expected_repeats = len(values) ** 2 / 2 / (float(values.max()) - float(values.min()) + 1)
-    return expected_repeats > _LEAST_EXPECTED_REPEATS and not _has_repeats(values)
-
-
-def _has_repeats(values: np.ndarray) -> bool:
-    return len(np.unique(values)) < len(values)
-
-
-def _missing_words(column: Column, encoder: type[NumberEncoder]) -> tuple[str, ...] | None:
-    """Returns the few strings that `encoder` cannot parse, or None if the column is not of its
-    kind."""
-    present, unparsed = [word for word in column.levels if word != MISSING], []
-    for word in present:
-        if np.isnan(encoder.parse(word)):
-            unparsed.append(word)
-            if len(unparsed) > _MOST_MISSING_WORDS:
-                return None
-    n_parsed = len(present) - len(unparsed)
-    if encoder is NumberEncoder:
-        # Digits that are strings for no other reason are codes, such as postcodes.
-        are_codes = not unparsed and all(word.isdigit() for word in present)
-        if are_codes or n_parsed < _LEAST_SPELLED_NUMBERS:
-            return None
-    return tuple(sorted(unparsed)) if n_parsed > len(unparsed) else None
+    values = {names.get(key, key): stored[key] for key in stored.keys() - {"kind"}}
+    if "notation" in values:
+        values["notation"] = Notation(*values["notation"])
+    if stored["kind"] == "date" and "has_zone" not in stored:
+        tables = values["target_encodings"].items()
+        values["target_encodings"] = {_EQUAL_MONTH if k == "month" else k: v for k, v in tables}
+    return _KINDS[stored["kind"]](**values)
 
 
 def _levels_by_frequency(strings: Column) -> tuple[str, ...]:
     """Returns the levels, the most frequent first. Ties go by the alphabet."""
     negated_counts = (-np.bincount(strings.values)).tolist()
     return tuple(level for _, level in sorted(zip(negated_counts, strings.levels, strict=True)))
-
-
-def _type_changed(column: Column, fitted: str) -> ValueError:
-    return ValueError(f"column {column.name!r} of X holds {column.holds}, but the fit had {fitted}")

@@ -1,6 +1,5 @@
 """Reads the training rows, and fits their `ColumnMap`: first without labels, then with them."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +10,10 @@ from ..data.dataset import Dataset
 from ..data.rows import COLUMN_SAMPLE_ROWS
 from ..data.validation import on_host, prepare
 from ..grouping.splitter import Splitter
+from ..messages import about_columns, warn
 from .column_map import ColumnMap, map_of_model
-from .encoders import ONE_HOT_HEIGHT, Encoder, fit_encoder, is_id
+from .encoders import ONE_HOT_HEIGHT, Encoder
+from .kinds import Reading, is_id, read_as
 from .target_encoding import Targets, fit_target_encoding
 
 # The spread of a target encoding, in standard deviations of a number. It is noisier than a
@@ -30,7 +31,6 @@ def read_training_rows(
     *,
     columns: ColumnMap | None,
     drops_ids: bool,
-    most_numbered_singletons: float = math.inf,
     numbers_only: bool = False,
 ) -> Dataset:
     """Validates the arguments of a fit, and encodes X as far as that needs no labels.
@@ -45,10 +45,9 @@ def read_training_rows(
         sample_weight: Their weights. Rows of weight 0 stay in the matrix, but are not in use.
         columns: A map that says how to read each column. Without one, the kinds are learned.
         drops_ids: Whether integers that number the rows are left unused, if the kinds are learned.
-        most_numbered_singletons: As for `prepare`.
         numbers_only: Whether X must be finite numbers, unless there are `columns`.
     """
-    X = on_host(X)
+    X, doubts = by_name(on_host(X)), ""
     if columns is not None:
         _check_map(columns, estimator)
         X = by_name(X, columns.names)
@@ -56,19 +55,23 @@ def read_training_rows(
     elif numbers_only or estimator._is_precomputed():
         table, encoders = [], []
     else:
-        table, encoders = _read_and_fit_encoders(X, drops_ids)
+        table, readings = _read_and_decide_kinds(X, drops_ids)
+        encoders = [reading.encoder for reading in readings]
+        doubts = about_columns((c.name, r.doubt) for c, r in zip(table, readings, strict=True))
+        if table and all(reading.is_lost for reading in readings):
+            raise ValueError(f"X has no column to learn from: {doubts}")
 
     if not table:
-        data = prepare(estimator, X, y, sample_weight, most_numbered_singletons)
+        data = prepare(estimator, X, y, sample_weight)
         if columns is not None:
             columns._check_columns(data.rows.columns)
         return data.mapped(columns)
 
     unscaled = ColumnMap(np.ones(len(table)), encodings=encoders)
-    encoded = unscaled._encode_table(table)
-    data = prepare(
-        estimator, X, y, sample_weight, most_numbered_singletons, encoded[:, : len(table)]
-    )
+    encoded = unscaled._encode_table(table).encoded
+    data = prepare(estimator, X, y, sample_weight, encoded[:, : len(table)])
+    if doubts:
+        warn(doubts)
     data = replace(data, rows=replace(data.rows, X=encoded, column_map=unscaled))
     if columns is None:
         columns = ColumnMap(_scales_as_given(data), names=data.names)
@@ -132,8 +135,8 @@ def _check_map(columns: Any, estimator: Any) -> None:
         raise ValueError("a precomputed kernel has no columns to map; set columns=None")
 
 
-def _read_and_fit_encoders(X: Any, drops_ids: bool) -> tuple[list[Column], list[Encoder]]:
-    """Returns the columns of X and an encoder for each, or none of either if X needs none."""
+def _read_and_decide_kinds(X: Any, drops_ids: bool) -> tuple[list[Column], list[Reading]]:
+    """Returns the columns of X and how each is read, or none of either if X is plain numbers."""
     if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and not np.isnan(X.sum()):
         return [], []
     table = read_columns(X) or []
@@ -145,18 +148,19 @@ def _read_and_fit_encoders(X: Any, drops_ids: bool) -> tuple[list[Column], list[
 
     if all(map(is_plain, table)):
         return [], []
-    return table, [fit_encoder(column, drops_ids) for column in table]
+    return table, [read_as(column, drops_ids) for column in table]
 
 
 def _read_under(columns: ColumnMap, X: Any) -> tuple[list[Column], list[Encoder]]:
-    """Returns the same as `_read_and_fit_encoders`, but with the kinds that `columns` has."""
+    """Returns the columns of X and encoders of the map's kinds, or none for plain numbers."""
     if columns.encodings is not None:
         table = columns._read_table(X)
         pairs = zip(columns.encodings, table, strict=True)
         return table, [encoder.for_refit(column) for encoder, column in pairs]
     # These rows may have missing values, although those that the map was learned on had none.
-    table, encoders = _read_and_fit_encoders(X, drops_ids=False)
-    if not table or any(encoder.kind != "number" for encoder in encoders):
+    table, readings = _read_and_decide_kinds(X, drops_ids=False)
+    encoders = [reading.encoder for reading in readings]
+    if not table or any(encoder.kind not in ("number", "duration") for encoder in encoders):
         return [], []
     columns._check_columns(len(table))
     return table, encoders

@@ -1,12 +1,14 @@
 """Reads the cells of a frame or an array, column by column, whichever library holds them."""
 
+from collections import Counter
 from datetime import time, timedelta
 from decimal import Decimal
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.exceptions import DuplicateError
 from scipy import sparse
 
 MISSING = ""
@@ -17,17 +19,19 @@ class Column(NamedTuple):
     """One of the user's columns, as read."""
 
     name: Any
-    holds: Literal["numbers", "whole numbers", "numbered levels", "durations", "dates", "strings"]
-    """A categorical of numbers holds numbered levels."""
+    holds: Literal["numbers", "whole numbers", "durations", "dates", "strings"]
     values: np.ndarray
     """Numbers, or seconds (for dates, since 1970), with NaN for a missing value. For strings, each
     row's index into `levels`."""
     levels: tuple[str, ...] = ()
     """The distinct strings."""
+    is_categorical: bool = False
+    has_zone: bool = False
+    """Whether dates have a time zone."""
 
     @property
     def holds_numbers(self) -> bool:
-        return self.holds in ("numbers", "whole numbers")
+        return self.holds in ("numbers", "whole numbers") and not self.is_categorical
 
     @property
     def is_empty(self) -> bool:
@@ -35,34 +39,54 @@ class Column(NamedTuple):
         return self.levels == (MISSING,) or bool(np.isnan(self.values).all())
 
     def as_strings(self) -> "Column":
-        """Returns the column with each number spelled out, whole ones without a point."""
+        """Returns the column with each value spelled out, and dates in ISO 8601."""
         if self.holds == "strings":
             return self
         numbers, indices = np.unique(self.values, return_inverse=True)
-        levels = (MISSING if x != x else str(x).removesuffix(".0") for x in numbers.tolist())
-        return Column(self.name, "strings", indices, tuple(levels))
+        levels = iso_strings(numbers) if self.holds == "dates" else map(_spelled, numbers)
+        return self._replace(holds="strings", values=indices, levels=tuple(levels))
+
+
+def iso_strings(seconds: np.ndarray) -> list[str]:
+    """Spells seconds since 1970 as times without a zone, and NaN as a missing value."""
+    times = (seconds * 1e6).round().astype("datetime64[us]")
+    return np.where(np.isnat(times), MISSING, np.datetime_as_string(times)).tolist()
 
 
 def as_frame(X: Any) -> Any:
     """Returns a pandas, polars or Arrow table as a narwhals frame, and None for anything else."""
-    if isinstance(frame := nw.from_native(X, pass_through=True), nw.LazyFrame):
+    try:
+        frame = nw.from_native(X, pass_through=True)
+    except DuplicateError:
+        names = Counter(getattr(X, "column_names", None) or X.columns)
+        repeated = [name for name, count in names.items() if count > 1]
+        raise ValueError(f"X has several columns named {repeated}; rename or drop some") from None
+    if isinstance(frame, nw.LazyFrame):
         raise TypeError("X is a lazy frame; collect it first")
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
 def names_of(X: Any) -> tuple[str, ...] | None:
-    """Returns a frame's column names if all are strings, as scikit-learn does, or else None."""
-    names = getattr(as_frame(X), "columns", [None])
-    return tuple(names) if all(isinstance(name, str) for name in names) else None
+    """Returns a frame's column names as strings, or None if none of them is a string."""
+    names = getattr(as_frame(X), "columns", [])
+    return tuple(map(str, names)) if any(isinstance(name, str) for name in names) else None
 
 
-def by_name(X: Any, names: Any) -> Any:
-    """Returns a frame's columns `names` in that order. If either has no names, returns X."""
-    if names is None or (found := names_of(X)) is None or found == tuple(names):
+def by_name(X: Any, names: Any = None) -> Any:
+    """Returns a frame's columns `names` in that order, or all, with strings as their names. If X
+    has no names, it is returned as it is."""
+    frame = as_frame(X)
+    given = getattr(frame, "columns", [])
+    others = {name: str(name) for name in given if not isinstance(name, str)}
+    if len(others) == len(given):
         return X
-    if missing := sorted({*names} - {*found}):
+    if others:
+        frame = as_frame(X := frame.to_native().rename(columns=others))  # only pandas has such
+    if names is None or frame.columns == [*names]:
+        return X
+    if missing := sorted({*names} - {*frame.columns}):
         raise ValueError(f"X lacks the columns {missing}, which the fit had")
-    return as_frame(X).select(*names).to_native()
+    return frame.select(*names).to_native()
 
 
 def read_columns(X: Any) -> list[Column] | None:
@@ -72,14 +96,15 @@ def read_columns(X: Any) -> list[Column] | None:
         return None
     if (frame := as_frame(X)) is not None:
         return [*map(_read_series, frame.iter_columns())] if all(frame.shape) else None
-    array = np.asarray(X)
+    # NumPy would pad every string of a list to the length of the longest.
+    array = np.asarray(X, object if isinstance(X, list | tuple) else None)
     if array.ndim != 2 or not array.size or array.dtype.kind == "c":
         return None
     if array.dtype.kind in "biuf":
         return [Column(index, "numbers", values) for index, values in enumerate(array.T)]
-    # As objects, times in nanoseconds would become integers.
-    objects = np.asarray(array.astype("datetime64[us]") if array.dtype.kind == "M" else X, object)
-    return [_read_objects(index, cells) for index, cells in enumerate(objects.T.tolist())]
+    if array.dtype.kind in "mM":
+        return [_read_times(index, values) for index, values in enumerate(array.T)]
+    return [_read_objects(index, cells) for index, cells in enumerate(array.T.tolist())]
 
 
 def is_missing(value: Any) -> bool:
@@ -94,39 +119,73 @@ def _read_series(series: Any) -> Column:
         if (values := series.to_numpy()).dtype.kind not in "biuf":
             values = series.cast(nw.Float64).to_numpy()
         return Column(name, "whole numbers" if dtype.is_integer() else "numbers", values)
-    if dtype in (nw.Datetime, nw.Date):
-        return Column(name, "dates", series.dt.timestamp("us").cast(nw.Float64).to_numpy() / 1e6)
-    if dtype == nw.Duration:
-        milliseconds = series.dt.total_milliseconds().cast(nw.Float64)
-        return Column(name, "durations", milliseconds.to_numpy() / 1e3)
-    column = _read_objects(name, series.to_list())
-    is_numbered = dtype in (nw.Categorical, nw.Enum) and column.holds == "numbers"
-    return column._replace(holds="numbered levels") if is_numbered else column
+    if dtype in (nw.Datetime, nw.Date, nw.Duration):
+        if dtype == nw.Date:
+            series = series.cast(nw.Datetime("ms"))
+        has_zone = getattr(dtype, "time_zone", None) is not None
+        return _read_times(name, series.to_numpy())._replace(has_zone=has_zone)
+    if dtype not in (nw.Categorical, nw.Enum):
+        return _read_objects(name, series.to_list())
+    # Beside a missing value, pandas would turn integers into floats.
+    present = iter(series.drop_nulls().to_list())
+    cells = [None if is_null else next(present) for is_null in series.is_null().to_list()]
+    return _read_objects(name, cells)._replace(is_categorical=True)
+
+
+def _read_times(name: Any, times: np.ndarray) -> Column:
+    if times.dtype.kind == "m":
+        return Column(name, "durations", times / np.timedelta64(1, "s"))
+    times = times.astype("datetime64[us]")
+    return Column(name, "dates", (times - np.datetime64(0, "us")) / np.timedelta64(1, "s"))
 
 
 def _read_objects(name: Any, cells: list[Any]) -> Column:
     """Reads Python objects as numbers or durations if all are such, and otherwise as strings."""
     try:
         distinct, indices = _factorize(cells)
+    except TypeError:
+        distinct, indices = _factorize([_hashable(name, cell) for cell in cells])
+    distinct = [None if is_missing(value) else value for value in distinct]
+    if all(value is None or _is_number(value) for value in distinct):
+        are_whole = all(isinstance(value, Integral | None) for value in distinct)
+        numbers = np.array(distinct, float)[indices]
+        return Column(name, "whole numbers" if are_whole else "numbers", numbers)
+    if all(isinstance(value, time | timedelta | None) for value in distinct):
+        return Column(name, "durations", np.array([*map(_seconds, distinct)])[indices])
+    # Distinct objects may be spelled alike, as 1 and "1" are.
+    levels, codes = _factorize([*map(_spelled, distinct)])
+    return Column(name, "strings", codes[indices], tuple(levels))
+
+
+def _hashable(name: Any, cell: Any) -> Any:
+    """Returns a cell as a key. Arrow and polars hold an interval of pandas as a dict."""
+    if isinstance(cell, dict) and cell.keys() == {"left", "right"}:
+        return "({left}, {right}]".format(**cell)
+    try:
+        hash(cell)
     except TypeError as error:
         raise TypeError(
             f"column {name!r} of X holds an {error}; each cell of that argument must be a string, "
             "a date or a number"
         ) from None
-    distinct = [None if is_missing(value) else value for value in distinct]
-    if all(value is None or _is_number(value) for value in distinct):
-        return Column(name, "numbers", np.array(distinct, float)[indices])
-    if all(isinstance(value, time | timedelta | None) for value in distinct):
-        return Column(name, "durations", np.array([*map(_seconds, distinct)])[indices])
-    # Distinct objects may be spelled alike, as 1 and "1" are.
-    levels, codes = _factorize([MISSING if value is None else str(value) for value in distinct])
-    return Column(name, "strings", codes[indices], tuple(levels))
+    return cell
 
 
 def _factorize(values: list[Any]) -> tuple[list[Any], np.ndarray]:
     """Returns the distinct values in the order that they come, and each value's index there."""
     distinct = {value: index for index, value in enumerate(dict.fromkeys(values))}
     return list(distinct), np.fromiter(map(distinct.__getitem__, values), int, len(values))
+
+
+def _spelled(value: Any) -> str:
+    """Returns a cell as a string. Equal numbers, as 1, 1.0 and True are, get the same one."""
+    if type(value) is str:
+        return value
+    if is_missing(value):
+        return MISSING
+    if isinstance(value, Real | Decimal | np.bool_) and float(value).is_integer():
+        return str(int(value))  # type: ignore[arg-type]
+    return str(value)
 
 
 def _is_number(value: Any) -> bool:

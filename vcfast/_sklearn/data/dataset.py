@@ -63,6 +63,8 @@ class Dataset:
     """X on the device, if it is a precomputed matrix."""
     seed: int
     """The seed of every random draw."""
+    owns_rows: bool = True
+    """Whether X is a copy, which the user cannot change."""
     copies: np.ndarray | None = None
     """How many of the user's rows were merged into each. None stands for one."""
     left_out_shares: np.ndarray | None = None

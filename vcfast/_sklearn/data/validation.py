@@ -1,6 +1,7 @@
 """Checks what users pass to an estimator, and turns training rows into a `Dataset`."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
@@ -21,11 +22,13 @@ from .cells import is_missing, names_of, read_columns
 from .dataset import FLOAT32_FEATURES, Dataset
 from .rows import DISTANCE_SAMPLE_ROWS, Rows, shifted, working_type
 
-# Memory grows as rows times classes. So more numeric labels than this, most of them on one row, are
-# refused as a continuous target.
-_MOST_SINGLETON_CLASSES = 500
-# Labels that count up from 0 or 1 are likelier to be classes, so a search takes more of those.
-MOST_NUMBERED_SINGLETONS = 1000
+# Time and memory grow as the square of the classes. So more labels than this, most of them on one
+# row, are refused as an id or a quantity.
+_MOST_SINGLETON_CLASSES = 1000
+# Numbers that do not count up from 0 or 1 are likelier a quantity, and are refused from this many.
+_MOST_SINGLETON_NUMBERS = 500
+# A fit with probabilities holds rows out later, from a copy of X if that has at most so many bytes.
+_MOST_COPIED_BYTES = 2**27
 # The square of a smaller difference underflows, even in float64.
 _LEAST_SPREAD = 1e-154
 # For up to so many numbers, scikit-learn's checks take much of the time of a prediction.
@@ -89,7 +92,7 @@ def _naming_the_column(X: Any, allows_missing: bool, advice: str) -> Iterator[No
     try:
         yield
     except (ValueError, TypeError) as error:
-        for name, holds, values, _ in read_columns(X) or []:
+        for name, holds, values, *_ in read_columns(X) or []:
             if holds in ("strings", "dates"):
                 raise ValueError(f"column {name!r} of X holds {holds}, but {advice}") from error
             if np.isinf(values).any():
@@ -115,20 +118,20 @@ def require_present(y: Any, name: str) -> None:
             raise ValueError(f"the label in row {row} of {name} is missing: it is {label!r}")
 
 
-def _require_classes(y: np.ndarray, most_numbered_singletons: float) -> None:
-    """Refuses a continuous y. scikit-learn takes any whole numbers for classes, even prices."""
-    if y.dtype.kind not in "iuf":
-        return check_classification_targets(y)
-    values, counts = np.unique(y, return_counts=True)
-    are_codes = values[0] >= 0 and values[-1] <= len(values)
-    most = most_numbered_singletons if are_codes else _MOST_SINGLETON_CLASSES
-    if len(values) > most and np.median(counts) < 2:
+def _require_classes(y: np.ndarray) -> None:
+    """Refuses an id or a quantity. scikit-learn takes any strings or whole numbers for classes."""
+    is_numeric = y.dtype.kind in "iuf"
+    counts = np.unique(y, return_counts=True)[1] if is_numeric else [*Counter(y.tolist()).values()]
+    are_codes = not is_numeric or (y.min() >= 0 and y.max() <= len(counts))
+    most = _MOST_SINGLETON_CLASSES if are_codes else _MOST_SINGLETON_NUMBERS
+    if len(counts) > most and np.median(counts) < 2:
         raise ValueError(
-            f"the target y looks continuous: it has {len(values)} different numbers in {len(y)} "
-            "rows. This is a classifier; if they are classes, pass them as strings."
+            f"the target y looks continuous, or like an id: it has {len(counts):,} different "
+            f"values in {len(y):,} rows. This is a classifier, and takes at most {most:,} "
+            f"{'' if are_codes else 'numbers as '}classes if most have one row."
         )
-    # This check is slow, and finds fault only with fractions or with mostly distinct labels.
-    if y.dtype.kind == "f" or 2 * len(values) > len(y):
+    # This check is slow, and among integers finds fault only with mostly distinct labels.
+    if y.dtype.kind not in "iu" or 2 * len(counts) > len(y):
         check_classification_targets(y)
 
 
@@ -184,7 +187,6 @@ def prepare(
     X: Any,
     y: Any,
     sample_weight: Any,
-    most_numbered_singletons: float = math.inf,
     numbers: np.ndarray | None = None,
 ) -> Dataset:
     """Validates the arguments of a fit, and returns the rows that have weight, sorted by class.
@@ -194,21 +196,22 @@ def prepare(
         X: The user's rows.
         y: Their labels.
         sample_weight: Their weights, or None.
-        most_numbered_singletons: The most classes that y may have if its labels count up from 0 or
-            1 and most of them have one row.
         numbers: If X is a table, a finite number for each of its cells. X then gives only names.
     """
     X, y, sample_weight = map(on_host, (X, y, sample_weight))
     require_present(y, "y")
-    names = names_of(X)
+    names, is_a_file, owns_rows = names_of(X), isinstance(X, np.memmap), numbers is not None
     if numbers is None:
         with _naming_the_column(X, allows_missing=False, advice=_NUMBERS_ONLY):
             X, y = validate_data(estimator, X, y, **_FEATURE_CHECKS)
+        is_small = (X.data if sparse.issparse(X) else X).nbytes <= _MOST_COPIED_BYTES
+        if estimator.probability and is_small and not is_a_file:
+            X, owns_rows = X.copy(), True
     else:
         X, y = validate_data(estimator, numbers, y, **_FEATURE_CHECKS)
     if names is not None:
         estimator.feature_names_in_ = np.array(names, object)
-    _require_classes(y, most_numbered_singletons)
+    _require_classes(y)
     sample_weights = _checked_weights(sample_weight, len(y))
     index = np.flatnonzero(sample_weights)
     classes, codes = np.unique(y[index], return_inverse=True)
@@ -230,13 +233,14 @@ def prepare(
     return Dataset(
         rows=Rows(X, index, device, working_type(X)),
         index=index,
-        y=y,
+        y=y.copy(),
         sample_weights=sample_weights[index],
         weights=sample_weights[index] * class_weights[codes],
         sizes=np.bincount(codes).tolist(),
         classes=classes,
         names=names,
         gram=gram,
+        owns_rows=owns_rows,
         seed=_seed_of(estimator.random_state),
     )
 

@@ -18,32 +18,68 @@ class Conformal(NamedTuple):
     probabilities: np.ndarray
     """Each held-out row's probability of its true class, from the highest down."""
     shares: np.ndarray
-    """The share of the weight up to and with each row. The rest stands for a new row or group."""
+    """The share of new rows that each of those covers, as a threshold."""
     reliability: np.ndarray
     """[2, bins]: the mean probability of the second of two classes, or else of the likeliest class,
     and how often that came true."""
+    codes: np.ndarray | None = None
+    """Each row's class. The models of 0.5.0 have none."""
+    class_shares: np.ndarray | None = None
+    """As `shares`, but of the new rows of the same class."""
 
     @classmethod
     def of(
-        cls, held_out: HeldOut, probabilities: np.ndarray, fitted: np.ndarray, n_groups: float
+        cls,
+        held_out: HeldOut,
+        probabilities: np.ndarray,
+        fitted: np.ndarray,
+        groups: np.ndarray | None,
+        is_chosen: bool,
     ) -> "Conformal":
-        """Takes the rows' held-out probabilities, and those that the fitted model gives them."""
+        """Takes the rows' held-out probabilities, and those that the fitted model gives them.
+
+        Args:
+            groups: Each row's group, if the rows of one are not independent.
+            is_chosen: Whether these rows also chose the model among several.
+        """
         data, rows, codes = held_out.data, held_out.rows, held_out.codes
         # New rows that equal these get the fitted probability, and must not all just miss the set.
         of_truth = np.minimum(probabilities, fitted * (1 - _ROUND_OFF))[np.arange(len(rows)), codes]
         order, weights = (-of_truth).argsort(), data.sample_weights[rows]
-        draws = min(_effective_rows(held_out), n_groups)
-        shares = weights[order].cumsum() / weights.sum() * draws / (draws + 1)
-        return cls(of_truth[order], shares, _reliability(probabilities, codes, weights))
 
-    def least_probability(self, coverage: float) -> float:
-        at = self.shares.searchsorted(coverage - 1e-12)
-        return self.probabilities[at] if at < len(self.shares) else 0.0
+        def draws_among(some: np.ndarray) -> float:
+            n_groups = np.inf if groups is None else len(np.unique(groups[some]))
+            return min(_effective_rows(held_out, rows[some]), n_groups)
+
+        # The winner of a search covers its own rows better than new ones, by about one row.
+        flattery = is_chosen / (draws_among(order) + 1)
+
+        def shares_of(some: np.ndarray) -> np.ndarray:
+            draws = draws_among(some)  # one more stands for the new row
+            return weights[some].cumsum() / weights[some].sum() * draws / (draws + 1) - flattery
+
+        class_shares = np.empty(len(order))
+        for code in np.unique(codes):
+            is_own = codes[order] == code
+            class_shares[is_own] = shares_of(order[is_own])
+        reliability = _reliability(probabilities, codes, weights)
+        return cls(of_truth[order], shares_of(order), reliability, codes[order], class_shares)
+
+    def threshold(self, coverage: float) -> float:
+        """Returns the least probability of a class in a set, which is 0 if the rows are too few."""
+        return self.probabilities.max(where=self.shares >= coverage - 1e-12, initial=0)
+
+    def thresholds_by_class(self, coverage: float, n_classes: int) -> np.ndarray:
+        if self.codes is None or self.class_shares is None:
+            raise ValueError("this model was stored by 0.5.0; fit it again to use by_class=True")
+        thresholds, covers = np.zeros(n_classes), self.class_shares >= coverage - 1e-12
+        np.maximum.at(thresholds, self.codes[covers], self.probabilities[covers])
+        return thresholds
 
 
-def _effective_rows(held_out: HeldOut) -> float:
-    """Returns how many independent rows of equal weight the held-out rows are worth."""
-    data, rows = held_out.data, np.unique(held_out.rows)
+def _effective_rows(held_out: HeldOut, rows: np.ndarray) -> float:
+    """Returns how many independent rows of equal weight some held-out rows are worth."""
+    data, rows = held_out.data, np.unique(rows)
     weights = data.sample_weights[rows]
     left_out = weights if data.left_out_shares is None else weights * data.left_out_shares[rows]
     return weights.sum() ** 2 / (weights * left_out).sum()

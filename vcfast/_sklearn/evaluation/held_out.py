@@ -53,7 +53,23 @@ class HeldOut:
         Leaving out rows of a single class shifts every score against that class, which would make
         a useless model look reversed. Adding `shifts` undoes that.
         """
-        return self.margins if self.shifts is None else self.margins + self.shifts
+        if self.shifts is None:
+            return self.margins
+        return self.margins + (self._usual_shifts() if self.is_leave_one_out else self.shifts)
+
+    def _usual_shifts(self) -> np.ndarray:
+        """Returns each row's shift, but no more than the others of its class have for their weight.
+
+        A row that is hard to classify shifts the scores most. To undo all of that would let it
+        vote for itself, which in a class of three rows is worth ten points of accuracy.
+        """
+        assert self.shifts is not None
+        data, starts = self.data, np.cumsum([0, *self.data.sizes[:-1]])
+        weights = data.weights * (1 if data.left_out_shares is None else data.left_out_shares)
+        terms = np.vstack([self.shifts, weights])
+        of_others = np.add.reduceat(terms, starts, 1).repeat(data.sizes, 1) - terms
+        with np.errstate(invalid="ignore", divide="ignore"):  # the only row of a class has none
+            return np.fmin(self.shifts, of_others[:-1] * (weights / of_others[-1]))
 
     def errors(self, calibration: Calibration | None) -> np.ndarray:
         """Marks the rows that are predicted wrongly.

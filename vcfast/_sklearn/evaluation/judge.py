@@ -7,7 +7,6 @@ import numpy as np
 
 from ..data.dataset import Dataset
 from ..data.rows import VALUES_PER_BLOCK
-from ..significance import LIKELY, is_significant
 from .held_out import HeldOut
 from .log_loss import Calibrated, LogLoss, calibrate
 from .scorers import Scorer
@@ -18,6 +17,8 @@ _LOG_LOSS_SHARE = 0.25
 _WEAK_SHARE = 0.9
 # A weak candidate can still steer other grids if it gains this log likelihood on all its rows.
 _INFORMATIVE_GAIN = 8
+# Held-out offsets can cost a refit, so they must promise at least this much more accuracy.
+_LEAST_OFFSET_GAIN = 0.005
 
 
 class Scoring(NamedTuple):
@@ -92,6 +93,29 @@ class Judge:
         standard_error = math.sqrt(abs(loss) / len(self.data))
         return Score(score, criterion, loss, standard_error, is_weak, is_informative)
 
+    def on_resamples(
+        self, held_outs: list[HeldOut], choosing: np.ndarray, scoring: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns criteria and scores, each [candidate, resample]. They count the rows as often as
+        `choosing` and `scoring` say, which are [resample, row]."""
+        criteria, scores = [], []
+        weights = np.vstack([choosing, scoring]) * self.shares
+        for held_out, (calibration, _) in zip(
+            held_outs, self.log_loss.minimise(held_outs), strict=True
+        ):
+            deciding = calibration if self.scoring.is_calibrated else None
+            with np.errstate(invalid="ignore", divide="ignore"):
+                if self.scorer:
+                    found = self.scorer.under_weights(held_out, deciding, weights)
+                else:
+                    found = weights @ ~held_out.errors(deciding) / weights.sum(1)
+            scores.append(found[len(choosing) :])
+            if self.scoring.metric is None:
+                criteria.append(choosing @ self.log_loss.by_row(held_out, calibration))
+            else:
+                criteria.append(-found[: len(choosing)])
+        return np.array(criteria), np.array(scores)
+
     def _as_log_loss(self, score: float) -> float:
         """Maps a perfect score to 0, and that of guessing to the log loss of guessing."""
         deficit = self.perfect - score if math.isfinite(self.perfect) else -score
@@ -104,5 +128,8 @@ class Judge:
         of a calibration predict better."""
         if self.scorer is None or self.scorer.reads_labels:
             return False
-        before, after = held_out.errors(None), held_out.errors(calibrate(held_out))
-        return is_significant(self.data.weights[self.rows] * (before.astype(float) - after), LIKELY)
+        # On few rows a count of errors would miss a gain of ten points. Probabilities vary less.
+        chances = np.exp(held_out.log_probabilities(calibrate(held_out))) * self.data.class_weights
+        chances /= chances.sum(1, keepdims=True)
+        gains = chances.max(1) - chances[np.arange(len(chances)), held_out.labels(None)]
+        return bool(np.average(gains, weights=self.data.weights[self.rows]) > _LEAST_OFFSET_GAIN)

@@ -85,6 +85,12 @@ class LogLoss:
         )
         return [*map(self._calibrated, points, (losses / self.n).tolist())]
 
+    def by_row(self, held_out: HeldOut, calibration: Calibration) -> np.ndarray:
+        """Returns each row's weighted share of the loss."""
+        margins = held_out.comparable_margins if self.with_biases else held_out.margins
+        logits = calibration.biases[:, None] - calibration.slope * margins
+        return -(self.targets * (logits - np.logaddexp.reduce(logits))).sum(0)
+
     def _calibrated(self, point: np.ndarray, loss: float) -> Calibrated:
         k = len(self.targets)
         slope, biases = float(point[0]), point[1:] if self.with_biases else np.zeros(k)

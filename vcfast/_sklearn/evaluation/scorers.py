@@ -143,6 +143,18 @@ class Scorer:
     def score(self, held_out: HeldOut, deciding: Calibration | None) -> float:
         return self._mean(_HeldOutAnswers(held_out, deciding))
 
+    def under_weights(
+        self, held_out: HeldOut, deciding: Calibration | None, weights: np.ndarray
+    ) -> np.ndarray:
+        """Returns a named metric of all held-out rows, under each row of `weights`."""
+        assert self.named is not None
+        answers, positions = _HeldOutAnswers(held_out, deciding), np.arange(len(self.rows))
+        codes, found = held_out.codes, np.full(len(weights), np.nan)
+        for at in np.flatnonzero(weights.any(1)):
+            own = positions[weights[at] > 0]
+            found[at] = self.named(answers, Truth(own, codes[own], weights[at, own]))
+        return found
+
     def _use(self, by_fold: list[np.ndarray], perfect: _FixedAnswers) -> float:
         """Sets the test sets, and returns the score of perfect answers."""
         self.tests = [self._test_set(at, self.weights[at]) for at in by_fold]

@@ -1,8 +1,9 @@
 """Holds out a fitted classifier's training rows, for its calibration and `held_out_proba_`."""
 
+import math
 from dataclasses import dataclass
-from functools import cached_property
 
+import joblib
 import numpy as np
 from torch import Tensor
 
@@ -29,10 +30,6 @@ _MOST_SUPPORT_TO_CALIBRATE = 2048
 _MOST_SUPPORT_FOR_ALL_ROWS = 4096
 
 
-class ChangedRowsError(RuntimeError):
-    pass
-
-
 @dataclass(frozen=True)
 class FinalFit:
     """What it takes to fit a classifier again without some of its rows."""
@@ -42,7 +39,7 @@ class FinalFit:
     planner: Planner
     hull_weights: Tensor | None
     """The solution on the rows without their copies, if the fit was exact."""
-    outgrew_basis: bool
+    outgrew_basis: bool = False
     """Whether an exact fit replaced a Nyström basis, whose margins are then far too unsure."""
 
     def for_calibration(self, splitter: Splitter, workers: Workers) -> HeldOut:
@@ -84,45 +81,51 @@ class FinalFit:
 
 @dataclass(frozen=True)
 class TrainingRows:
-    """What a fit with probabilities leaves for later. It refers to the user's X, uncopied."""
+    """What a fit with probabilities keeps of its rows, to hold them out later."""
 
     fit: FinalFit
     splitter: Splitter
     model: Model
-    held_out: HeldOut
-    """The rows that the model was calibrated on."""
     calibration: Calibration
     """The calibration of held-out margins, whose offsets have not been moved."""
+    checksum: str | None = None
+    """Of X, if that was too large to copy, and so still belongs to the user."""
 
     @property
-    def is_small(self) -> bool:
-        return len(self.fit.data) <= EXACT_ROWS
+    def can_be_stored(self) -> bool:
+        return self.checksum is None and len(self.fit.data) <= EXACT_ROWS
 
-    def conformal(self) -> Conformal:
-        held_out, probabilities = self.held_out, self._of_calibration_rows
-        fitted = self._fitted(held_out.data.rows.index[held_out.rows])
-        return Conformal.of(held_out, probabilities, fitted, self.splitter.n_groups)
-
-    def probabilities(self) -> np.ndarray:
-        """Returns [the user's rows, classes]. A row that the fit left out gets the model's own."""
-        data, splitter = self.fit.data, self.splitter
+    def scored(self, held_out: HeldOut, is_chosen: bool) -> tuple[Conformal, np.ndarray]:
+        """Returns the thresholds of prediction sets, and the probabilities as [the user's rows,
+        classes], with NaN for the rows that were not held out."""
+        data, splitter, rows = self.fit.data, self.splitter, held_out.data.index[held_out.rows]
+        probabilities = np.exp(held_out.log_probabilities(self.calibration))
+        groups = None if math.isinf(splitter.n_groups) else splitter.groups[rows]
+        conformal = Conformal.of(held_out, probabilities, self._fitted(rows), groups, is_chosen)
         found = np.full((len(data.y), len(data.sizes)), np.nan)
-        is_known = np.zeros(len(data.y), bool)
+        found[rows[::-1]] = probabilities[::-1]  # of several folds, the first counts
+        return conformal, found
 
-        def take(held_out: HeldOut, probabilities: np.ndarray) -> None:
-            rows, first = np.unique(held_out.data.index[held_out.rows], return_index=True)
-            is_new = ~is_known[rows]
-            found[rows[is_new]], is_known[rows] = probabilities[first[is_new]], True
+    def needs_fits(self, found: np.ndarray) -> bool:
+        return bool(np.isnan(found[self.splitter.rows_to_hold_out(self.fit.data).index, 0]).any())
 
-        take(self.held_out, self._of_calibration_rows)
-        if more := self.fit.for_unknown_rows(splitter, is_known):
-            take(more, self._calibrated(more))
-        if splitter.is_users and not is_known[data.index].all():
-            splitter = splitter.testing_every_row(data)
+    def completed(self, found: np.ndarray) -> np.ndarray:
+        """Fills in the rows that have NaN. A row that the fit left out gets the model's own."""
+        data, splitter, found = self.fit.data, self.splitter, found.copy()
+        if self.checksum and self.checksum != joblib.hash(data.rows.X):
+            raise RuntimeError("X was changed after the fit, so its rows cannot be held out now")
+
+        def hold_out_more(splitter: Splitter) -> None:
+            is_known = ~np.isnan(found[:, 0])
             if more := self.fit.for_unknown_rows(splitter, is_known):
-                take(more, self._calibrated(more))
+                rows, first = np.unique(more.data.index[more.rows], return_index=True)
+                logs, is_new = more.log_probabilities(self.calibration), ~is_known[rows]
+                found[rows[is_new]] = np.exp(logs[first[is_new]])
 
-        is_copy = ~is_known[data.index]
+        hold_out_more(splitter)
+        if splitter.is_users and self.needs_fits(found):
+            hold_out_more(splitter.testing_every_row(data))
+        is_copy = np.isnan(found[data.index, 0])
         originals = data.index[first_copies(data, equal_rows(data))]
         found[data.index[is_copy]] = found[originals[is_copy]]
         if len(rest := np.flatnonzero(np.isnan(found[:, 0]))):
@@ -130,17 +133,7 @@ class TrainingRows:
         return found
 
     def _fitted(self, rows: np.ndarray) -> np.ndarray:
-        data = self.fit.data
-        return np.exp(self.model.log_probabilities(data.rows.X[rows], data.device))
-
-    @cached_property
-    def _of_calibration_rows(self) -> np.ndarray:
-        return self._calibrated(self.held_out)
-
-    def _calibrated(self, held_out: HeldOut) -> np.ndarray:
-        data, sample = self.fit.data, self.model.sample
-        if sample and (data.rows.X[data.rows.index[data.background_rows()]] != sample.rows).sum():
-            raise ChangedRowsError(
-                "X was changed after the fit, so its rows cannot be held out now"
-            )
-        return np.exp(held_out.log_probabilities(self.calibration))
+        data, calibration = self.fit.data, self.model.calibration
+        assert calibration is not None
+        blocks = self.model.scores(data.rows.X, data.device, rows)
+        return np.exp(np.concatenate([calibration.log_probabilities(own) for _, own in blocks]))

@@ -3,158 +3,207 @@
 A cell that `predict` would refuse becomes infinite, so that its row gets no label.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
+from onnx import numpy_helper
 
 from ..columns.encoders import (
-    CYCLES,
     CategoryEncoder,
     DateEncoder,
+    DurationEncoder,
     Encoder,
     NumberEncoder,
-    UnusedEncoder,
+    QuantityEncoder,
 )
 from ..data.cells import MISSING
-from .graph import DOUBLE, FLOAT, Graph
+from ..spelling.numbers import PLAIN, escaped
+from ..spelling.words import BOOLEANS, LONGEST_VALUE, MISSING_WORDS
+from . import calendar, strings
+from .graph import DOUBLE, FLOAT, INT64, Graph
 
-# onnxruntime takes `str` of whatever it is fed, so a missing value arrives as one of these.
-_MISSING_WORDS = (MISSING, "nan", "None", "<NA>", "NaT")
-# The first opset that can match and split strings.
-_STRING_OPSET = 20
-# From the first of March of the year 0 to 1970, plus one since a month's days count from 1.
-_DAYS_BEFORE_1970 = 719_469.0
+# onnxruntime takes `str` of whatever it is fed, so a missing value may arrive as one of these.
+_FED_MISSING = ("nan", "None", "<NA>", "NaT")
+# RE2 bounds the size of a pattern, so one has at most this many levels.
+_LEVELS_PER_PATTERN = 200
+_NOT_FOUND = -1.0
 
 
 class Input(NamedTuple):
     name: str
-    is_string: bool
+    """Of the value in the graph."""
+    dtype: np.dtype
+    column: Any
+    """The name or the number of the user's column."""
+
+    @property
+    def is_string(self) -> bool:
+        return self.dtype.kind == "O"
+
+
+def unit_of(encoder: Encoder, is_string: bool) -> str:
+    """Returns what the graph says of an input."""
+    if isinstance(encoder, DateEncoder):
+        zone = {True: ", with a time zone", False: ", without a time zone", None: ""}
+        return f"text in ISO 8601{zone[encoder.has_zone]}" if is_string else "seconds since 1970"
+    if is_string:
+        return "text, as in the fit"
+    return "seconds" if isinstance(encoder, DurationEncoder) else "number, in the unit of the fit"
 
 
 def encoded_columns(g: Graph, inputs: list[Input | None], encoders: Sequence[Encoder]) -> str:
-    """Returns the encoded columns. A column that is unused needs no input."""
+    """Returns the encoded columns. A column that is unused has no input."""
     shape = g("Shape", next(x for x in inputs if x).name)
     zeros = g("ConstantOfShape", shape, value=numpy_helper.from_array(np.zeros(1)))
     numbers, flags, target_encodings = [], [], []
     for x, encoder in zip(inputs, encoders, strict=True):
-        values = zeros
-        if x and not isinstance(encoder, UnusedEncoder):
-            values = _transform(g, x, encoder)
+        values, flag = zeros, zeros
+        if x and x.is_string:
+            values, flag = _read_strings(g, x, encoder)
+        elif x and isinstance(encoder, CategoryEncoder):
+            values = _codes_of_numbers(g, x.name, encoder, x.dtype.kind in "iu")
+        elif x:
+            values = g("Cast", x.name, to=DOUBLE)
+        if isinstance(encoder, DateEncoder):
+            values = calendar.refusing_far_years(g, values)
         is_missing = g("IsNaN", values)
         numbers.append(g("Where", is_missing, encoder.fill, values))
-        if encoder.flag_height:
-            flags.append(g("Where", is_missing, encoder.flag_height, 0.0))
+        if encoder.n_flags:
+            is_own = g("Equal", flag, np.arange(float(encoder.n_flags)))
+            flags.append(g("Where", g("And", is_missing, is_own), encoder.flag_height, 0.0))
         for name, of_levels in encoder.target_encodings.items():
-            is_date = isinstance(encoder, DateEncoder)
-            levels = _step_in_cycle(g, values, *CYCLES[name]) if is_date else values
-            levels = g("Cast", g("Squeeze", levels, [1]), to=TensorProto.INT64)
+            if isinstance(encoder, DateEncoder):
+                levels = calendar.step_in_cycle(g, values, name)
+            else:
+                levels = g("Where", g("IsInf", g("Cast", values, to=FLOAT)), 0.0, values)
+            levels = g("Cast", g("Squeeze", levels, [1]), to=INT64)
             target_encodings.append(g("Gather", of_levels, levels))
     return g("Concat", *numbers, *flags, *target_encodings, axis=1)
 
 
-def _transform(g: Graph, x: Input, encoder: Encoder) -> str:
-    """Returns what `Encoder.transform` does: a number for each row, with NaN for a missing one."""
+def _read_strings(g: Graph, x: Input, encoder: Encoder) -> list[str]:
+    """Returns what `Encoder.transform` does, and which flag each NaN has."""
+    # StringSplit gives no parts for an empty batch, so one row is added here and removed below.
+    text = g("Concat", x.name, strings.constant("0")[None], axis=0)
     if isinstance(encoder, CategoryEncoder):
-        return (_codes_of_strings if x.is_string else _codes_of_numbers)(g, x.name, encoder)
-    assert isinstance(encoder, NumberEncoder)
-    return _parse(g, x.name, encoder) if x.is_string else g("Cast", x.name, to=DOUBLE)
+        _require_distinct_from_missing(x, encoder)
+        return [g("Slice", _codes_of_strings(g, text, encoder), [0], [-1]), g.constant(0.0)]
+    assert isinstance(encoder, QuantityEncoder)
+    return [g("Slice", result, [0], [-1]) for result in _quantities(g, text, x, encoder)]
 
 
-def _parse(g: Graph, strings: str, encoder: NumberEncoder) -> str:
-    if g.opset < _STRING_OPSET:
+def _quantities(g: Graph, text: str, x: Input, encoder: QuantityEncoder) -> tuple[str, str]:
+    if g.opset < strings.STRING_OPSET:
         raise ValueError(
             f"reading a {encoder.kind} from strings needs a target_opset of at least 20"
         )
-    is_date = isinstance(encoder, DateEncoder)
-    is_value = g("RegexFullMatch", strings, pattern=encoder.pattern)
-    # One string that cannot be parsed would fail the whole batch, so it is replaced first.
-    text = g("Where", is_value, strings, _strings("1970-01-01" if is_date else "0"))
-    values = _seconds(g, text) if is_date else g("Cast", text, to=DOUBLE)
-    words = dict.fromkeys([*_MISSING_WORDS, *(encoder.missing_words or ())], np.nan)
-    if not is_date:
-        words |= {"False": 0, "True": 1}
-    return g("Where", is_value, values, _look_up(g, strings, "strings", words, np.inf))
-
-
-def _codes_of_strings(g: Graph, strings: str, encoder: CategoryEncoder) -> str:
-    missing_code = encoder.codes.get(MISSING, encoder.unknown_code)
-    codes = dict.fromkeys(_MISSING_WORDS, missing_code) | encoder.codes
-    if encoder.is_numbered:  # the level 1 may arrive as "1.0"
-        codes |= {str(number): code for number, code in _codes_by_number(encoder).items()}
-    return _look_up(g, strings, "strings", codes, encoder.unknown_code)
-
-
-def _codes_of_numbers(g: Graph, numbers: str, encoder: CategoryEncoder) -> str:
-    codes, unknown = _codes_by_number(encoder), encoder.unknown_code
-    if all(map(float.is_integer, codes)):
-        whole = {int(number): code for number, code in codes.items()}
-        found = _look_up(g, g("Cast", numbers, to=TensorProto.INT64), "int64s", whole, unknown)
+    text, booleans = strings.stripped(g, text), {}
+    if isinstance(encoder, NumberEncoder):
+        values = strings.numbers(g, text, encoder.notation)
+        booleans = _table(BOOLEANS, encoder.parse)
+    elif not isinstance(encoder, DateEncoder):
+        values = strings.durations(g, text)
+    elif encoder.is_iso:
+        values = strings.dates(g, text, encoder.has_zone)
     else:
-        found = _look_up(g, g("Cast", numbers, to=FLOAT), "floats", codes, unknown)
-    is_missing = g("IsNaN", g("Cast", numbers, to=DOUBLE))
-    return g("Where", is_missing, float(encoder.codes.get(MISSING, unknown)), found)
+        raise ValueError(
+            f"the dates in column {x.column!r} are not in ISO 8601, and a graph reads no others; "
+            "parse them before the fit, or declare that input as doubles: seconds since 1970"
+        )
+    words = [*MISSING_WORDS, *_FED_MISSING, *(encoder.missing_words or ()), *encoder.words]
+    flag = _look_up(g, text, "strings", _table(words, encoder.flag_of), _NOT_FOUND)
+    others = g(
+        "Where", g("Less", flag, 0.0), _look_up(g, text, "strings", booleans, np.inf), np.nan
+    )
+    return g("Where", g("IsNaN", values), others, values), flag
 
 
-def _codes_by_number(encoder: CategoryEncoder) -> dict[float, int]:
-    return {float(level): code for level, code in encoder.codes.items() if level != MISSING}
+def _require_distinct_from_missing(x: Input, encoder: CategoryEncoder) -> None:
+    for word in _FED_MISSING:
+        if encoder.code_of(word) != encoder.code_of(MISSING):
+            raise ValueError(
+                f"column {x.column!r} has both missing values and the level {word!r}, which "
+                "onnxruntime would take for one another; rename that level before the fit"
+            )
+
+
+def _codes_of_strings(g: Graph, text: str, encoder: CategoryEncoder) -> str:
+    """Returns what `CategoryEncoder.code_of` does. A graph cannot change a string's case, so a
+    level in a rare mix of cases is refused."""
+    unknown = encoder.unknown_code
+    table = _table([*encoder.levels, *MISSING_WORDS, *_FED_MISSING, *BOOLEANS], encoder.code_of)
+    if g.opset < strings.STRING_OPSET:
+        return _look_up(g, text, "strings", table, unknown)
+    codes, text = _look_up(g, text, "strings", table, _NOT_FOUND), strings.stripped(g, text)
+    is_open = g("Less", codes, 0.0)
+    # What was found needs no further look, and "" is quick to tell from every pattern.
+    text = g("Where", is_open, text, strings.constant(""))
+    others = g.constant(float(unknown))
+    if _numeric_keys(encoder):
+        numbers = strings.numbers(g, text, PLAIN)
+        others = g("Where", g("IsNaN", numbers), others, _codes_of_numbers(g, numbers, encoder))
+    keys = [key for key in encoder.codes_by_key if isinstance(key, str) and key]
+    patterns = [escaped(key).replace(" ", r"\s+") for key in keys if len(key) <= LONGEST_VALUE]
+    for start in range(0, len(patterns), _LEVELS_PER_PATTERN):
+        pattern = rf"(?i)\s*(?:{'|'.join(patterns[start : start + _LEVELS_PER_PATTERN])})\s*"
+        others = g("Where", strings.matches(g, text, pattern), np.inf, others)
+    with_spaces = {word: encoder.code_of(f" {word} ") for word in table}
+    padded = _look_up(g, text, "strings", with_spaces, _NOT_FOUND)
+    return g("Where", is_open, g("Where", g("Less", padded, 0.0), others, padded), codes)
+
+
+def _codes_of_numbers(
+    g: Graph, x: str, encoder: CategoryEncoder, are_integers: bool = False
+) -> str:
+    keys, unknown, doubles = _numeric_keys(encoder), encoder.unknown_code, g("Cast", x, to=DOUBLE)
+    whole = {
+        int(key): encoder.code_of(str(int(key)))
+        for key in keys
+        if key % 1 == 0 and abs(key) < 2**63
+    }
+    if are_integers:
+        return _look_up(g, g("Cast", x, to=INT64), "int64s", whole, unknown)
+    is_whole = g(
+        "And", g("Equal", g("Floor", doubles), doubles), g("Less", g("Abs", doubles), 2.0**63)
+    )
+    integers = g("Cast", g("Where", is_whole, doubles, 0.0), to=INT64)
+    fractions = {key: encoder.codes_by_key[key] for key in keys if key % 1}
+    codes = g(
+        "Where",
+        is_whole,
+        _look_up(g, integers, "int64s", whole, unknown),
+        _look_up(g, g("Cast", x, to=FLOAT), "floats", fractions, unknown),
+    )
+    return g("Where", g("IsNaN", doubles), float(encoder.code_of(MISSING)), codes)
+
+
+def _numeric_keys(encoder: CategoryEncoder) -> list[float]:
+    return [key for key in encoder.codes_by_key if isinstance(key, int | float)]
+
+
+def _table(words: Iterable[str], value_of: Callable[[str], Any]) -> dict[str, float]:
+    """Returns the value of each of the words' usual spellings, if it has one."""
+    table = {
+        spelling: value_of(spelling) for word in sorted(words) for spelling in _spellings(word)
+    }
+    return {word: value for word, value in table.items() if value is not None}
+
+
+def _spellings(word: str) -> Iterator[str]:
+    yield word
+    word = word.strip()
+    yield from (word, word.lower(), word.upper(), word.capitalize(), word.title())
+    if len(word) <= LONGEST_VALUE and not word[:1].isalpha():  # whole numbers become floats
+        yield re.sub(r"\.0\b", "", word)
+        yield re.sub(r"(?<![\d.])\d+(?![\d.])", r"\g<0>.0", word)
 
 
 def _look_up(g: Graph, x: str, key_type: str, table: dict, default: float) -> str:
+    if not table:
+        return g.constant(float(default))
     attributes = {f"keys_{key_type}": [*table], "values_floats": [*map(float, table.values())]}
     domain = {"op_domain": "ai.onnx.ml", "op_version": 2}
     found = g("LabelEncoder", x, default_float=float(default), **attributes, **domain)
     return g("Cast", found, to=DOUBLE)
-
-
-def _step_in_cycle(g: Graph, seconds: str, step: float, count: int) -> str:
-    """Returns what `DateEncoder.level_codes` does."""
-    steps = _floor(g, seconds, step)
-    within = g("Sub", steps, g("Mul", _floor(g, steps, count), float(count)))
-    return g("Where", g("IsNaN", within), float(count), within)
-
-
-def _seconds(g: Graph, text: str) -> str:
-    """Returns the seconds since 1970 of dates in ISO 8601."""
-
-    def parts(text: str, delimiter: str, count: int) -> list[str]:
-        """Splits the text into `count` parts. Those that it lacks are "0"."""
-        padded = g("StringConcat", text, _strings((delimiter + "0") * (count - 1)))
-        found = g.several("StringSplit", 2, padded, delimiter=delimiter)[0]
-        return [g("Gather", found, at, axis=2) for at in range(count)]
-
-    def clock(text: str) -> str:
-        numbers = (g("Cast", part, to=DOUBLE) for part in parts(text, ":", 3))
-        return g(
-            "Sum", *(g("Mul", n, s) for n, s in zip(numbers, (3600.0, 60.0, 1.0), strict=True))
-        )
-
-    # StringSplit gives no parts for an empty batch, so one row is added here and removed below.
-    text = g("Concat", text, _strings("1970-01-01")[None], axis=0)
-    text, ahead_of_utc = parts(parts(text, "Z", 2)[0], "+", 2)
-    year, month, text, behind_utc = parts(text, "-", 4)
-    text, after_t = parts(text, "T", 2)
-    day, after_space = parts(text, " ", 2)
-    days = _days(g, *(g("Cast", part, to=DOUBLE) for part in (year, month, day)))
-    clocks = *map(clock, (after_t, after_space, behind_utc)), g("Neg", clock(ahead_of_utc))
-    return g("Slice", g("Sum", g("Mul", days, 86_400.0), *clocks), [0], [-1])
-
-
-def _days(g: Graph, year: str, month: str, day: str) -> str:
-    """Returns the days since 1970."""
-    # Years are counted from March, which puts the leap day last.
-    months = g("Add", g("Mul", year, 12.0), g("Sub", month, 3.0))
-    year = _floor(g, months, 12)
-    month = g("Sub", months, g("Mul", year, 12.0))
-    leaps = _floor(g, year, 4), g("Neg", _floor(g, year, 100)), _floor(g, year, 400)
-    before_month = _floor(g, g("Add", g("Mul", month, 153.0), 2.0), 5)
-    return g("Sum", g("Mul", year, 365.0), *leaps, before_month, day, -_DAYS_BEFORE_1970)
-
-
-def _floor(g: Graph, x: str, divisor: float) -> str:
-    return g("Floor", g("Div", x, float(divisor)))
-
-
-def _strings(text: str) -> np.ndarray:
-    return np.array([text], object)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from onnx import helper
 from skl2onnx import get_model_alias, update_registered_converter
 from skl2onnx.common import data_types as types
 
@@ -12,7 +13,7 @@ from ..classifier import HullClassifier
 from ..columns.encoders import CategoryEncoder, NumberEncoder, UnusedEncoder
 from ..model.model import Model
 from ..selector import KernelSelector
-from . import cells, scores
+from . import agreement, cells, scores
 from .graph import DOUBLE, FLOAT, LEAST_OPSET, Graph
 
 # skl2onnx's options for a classifier, each with its default value first.
@@ -66,6 +67,7 @@ def _declare(scope: Any, estimator: Any, inputs: list[Any], custom_parsers: Any 
     if zipmap and options["output_class_labels"]:
         raise ValueError("the option output_class_labels needs zipmap=False")
 
+    _state_units(estimator, inputs)
     label = _label_type(labels)
     real = types.DoubleTensorType if _has_double(inputs) else types.FloatTensorType
     outputs = [("output_label" if zipmap else "label", label([None]))]
@@ -84,6 +86,15 @@ def _declare(scope: Any, estimator: Any, inputs: list[Any], custom_parsers: Any 
     operator.inputs, operator.zipmap = inputs, zipmap
     operator.outputs.extend([scope.declare_local_variable(*output) for output in outputs])
     return operator.outputs
+
+
+def _state_units(estimator: Any, inputs: list[Any]) -> None:
+    """Describes the inputs that are named columns, however their types were found."""
+    names = getattr(estimator, "feature_names_in_", [])
+    encoders = dict(zip(names, _encodings(estimator), strict=False))
+    for x in inputs:
+        if x.raw_name in encoders:
+            x.type.doc_string = cells.unit_of(encoders[x.raw_name], _is_string(x))
 
 
 def _check_inputs(operator: Any) -> None:
@@ -121,6 +132,7 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
 
     _require_faithful_joins(step for step in scope.operators.values() if step.type != operator.type)
     results = g.in_blocks(_rows(g, operator, model), scores.rows_per_block(model), of_block)
+    agreement.require_same_scores(g, model)
     labels = _labels(model, options)
     is_refused = g("IsNaN", g("Mul", g.sum(results[0], 1), 0.0))
     winners = g("Where", is_refused, [len(labels)], g("ArgMax", results[0], axis=1, keepdims=0))
@@ -132,6 +144,10 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
 
 def _element_type(variable: Any) -> int:
     return variable.type.to_onnx_type().tensor_type.elem_type
+
+
+def _dtype_of(variable: Any) -> np.dtype:
+    return helper.tensor_dtype_to_np_dtype(_element_type(variable))
 
 
 def _require_faithful_joins(steps: Iterable[Any]) -> None:
@@ -153,20 +169,20 @@ def _require_faithful_joins(steps: Iterable[Any]) -> None:
 def input_types(estimator: Any) -> list[tuple[str, Any]]:
     """Returns `initial_types` for skl2onnx: an input for each column of the frame that is used.
 
+    Each type's `doc_string` states the input's unit, and goes into the graph.
+
     Args:
         estimator: A `KernelSelector` or `HullClassifier` that was fitted on a frame.
     """
     encodings = _encodings(estimator)
     if not hasattr(estimator, "feature_names_in_"):
         raise ValueError("the estimator was not fitted on a frame with named columns")
-    return [
-        (
-            name,
-            (types.StringTensorType if own.came_as_strings else types.DoubleTensorType)([None, 1]),
-        )
-        for name, own in zip(estimator.feature_names_in_, encodings, strict=True)
-        if not isinstance(own, UnusedEncoder)
-    ]
+    found = []
+    for name, own in zip(estimator.feature_names_in_, encodings, strict=True):
+        if not isinstance(own, UnusedEncoder):
+            kind = types.StringTensorType if own.came_as_strings else types.DoubleTensorType
+            found.append((name, kind([None, 1], cells.unit_of(own, own.came_as_strings))))
+    return found
 
 
 def _encodings(estimator: Any) -> Any:
@@ -207,11 +223,15 @@ def _rows(g: Graph, operator: Any, model: Model) -> str:
         x = g("Concat", *(g("Cast", x.full_name, to=DOUBLE) for x in inputs), axis=1)
         fills = model.columns._fills
         return x if fills is None else g("Where", g("IsNaN", x), fills, x)
+    sources = [(x, at) for x in inputs for at in range(1 if is_named else x.type.shape[1])]
+    names = getattr(estimator, "feature_names_in_", range(len(sources)))
     columns = [
-        x and cells.Input(g("Gather", x.full_name, [at], axis=1), _is_string(x))
-        for x in inputs
-        for at in range(1 if is_named else x.type.shape[1])
+        None
+        if isinstance(own, UnusedEncoder)
+        else cells.Input(g("Gather", x.full_name, [at], axis=1), _dtype_of(x), name)
+        for (x, at), name, own in zip(sources, names, encodings, strict=True)
     ]
+    agreement.require_same_columns(g, model, columns)
     return cells.encoded_columns(g, columns, encodings)
 
 

@@ -20,8 +20,8 @@ _HARMLESS_ERROR = 1e-9
 _HARMLESS_FLOAT32_ERROR = 1e-3
 
 
-def mapped(g: Graph, x: str, columns: ColumnMap | None) -> str:
-    if columns is None or isinstance(columns, IdentityMap):
+def mapped(g: Graph, x: str, columns: ColumnMap) -> str:
+    if isinstance(columns, IdentityMap):
         return x
     count, encodings = len(columns.scales), columns.encodings
     numbers = x if encodings is None else g("Slice", x, [0], [count], [1])

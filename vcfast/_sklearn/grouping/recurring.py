@@ -69,17 +69,19 @@ def _occurrences_by_chance(
 
     counts = in_occurrences(copies)
     chances = _chances_if_independent(data, counts)
-    are_few = len(np.unique(equal)) <= _FEW_VALUES and copies.max() > 1
-    if chances is not None and are_few:
-        expected_copies = np.median(chances) * copies.sum()
-        if expected_copies * _COMBINATIONS_PER_ROW > 1:
+    equal_pairs = np.add.reduceat(counts * (counts - 1), class_starts) / 2
+    if chances is not None and np.median(chances) * copies.sum() * _COMBINATIONS_PER_ROW > 1:
+        if len(np.unique(equal)) <= _FEW_VALUES and copies.max() > 1:
             return copies
+        # Whoever copies or resamples rows takes each about as often as the next.
+        if_resampled = np.add.reduceat(counts, class_starts) ** 2 / data.sizes / 2
+        if equal_pairs.sum() > _DEPENDENCE_ALLOWANCE * if_resampled.sum():
+            return counts
     is_mixed = np.bincount(equal)[equal] > 1
     if weights[is_mixed].sum() > _LEAST_MIXED_SHARE * weights.sum():
         return in_occurrences(weights)
     if chances is None:
         return None
-    equal_pairs = np.add.reduceat(counts * (counts - 1), class_starts) / 2
     expected = np.add.reduceat(counts * counts.sum() * chances, class_starts) / 2
     allowed = _DEPENDENCE_ALLOWANCE * expected + 2 * np.sqrt(expected)
     return counts if np.all(equal_pairs <= allowed) else None

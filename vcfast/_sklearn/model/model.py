@@ -14,6 +14,7 @@ from ..._core.kernels import Kernel, Linear, Precomputed
 from ..._core.matrix import download
 from ..._core.solver import Hyperplanes, Solution
 from ..columns.column_map import ColumnMap, map_of_model
+from ..columns.drift import DriftCheck
 from ..data.dataset import Dataset
 from ..data.rows import SCORES_PER_BLOCK, for_the_kernel, working_type
 from . import pairs
@@ -114,6 +115,14 @@ class Model:
     def width(self) -> int:
         """How many features the kernel sees."""
         return self.columns._width
+
+    @cached_property
+    def drift_check(self) -> DriftCheck | None:
+        """What compares new rows with the training rows, if those were dense and some are kept."""
+        if self.sample is None or sparse.issparse(self.sample.rows):
+            return None
+        self.expansion.check(len(self.classes), self.n_features, self.width)
+        return DriftCheck(self.columns, self.sample.rows, self.expansion.vectors)
 
     @cached_property
     def mapped_expansion(self) -> Expansion:

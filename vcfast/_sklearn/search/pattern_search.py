@@ -131,13 +131,11 @@ class PatternSearch:
             least = min((row.criterion for row in self._tried.values()), default=math.inf)
             scored = self.evaluator.score(batch, least if may_drop else None)
             for point, (outcome, score) in zip(some, scored, strict=True):
-                key, (held_out, warm_start, support, is_dropped, _) = (
-                    self._key(point, score),
-                    outcome,
-                )
-                self._tried[point] = row = Result(
-                    self.grid, point, stage, key, support, is_dropped, *score
-                )
+                held_out, warm_start, support, is_dropped, _ = outcome
+                key = self._key(point, score)
+                kept = held_out if stage.has_few_rows and score.loss < math.inf else None
+                row = Result(self.grid, point, stage, key, support, is_dropped, *score, kept)
+                self._tried[point] = row
                 self.results.append(row, held_out)
                 if score.loss < math.inf and not is_dropped:
                     self._warm_starts.append((point, warm_start))

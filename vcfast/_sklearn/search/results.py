@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._core.kernels import Kernel
 from ..evaluation.held_out import HeldOut
+from ..evaluation.optimism import optimism
 from ..model.model import Candidate
 from .grid import Grid, Point
 from .stages import Stage
@@ -30,6 +31,8 @@ class Result(NamedTuple):
     standard_error: float
     is_weak: bool
     is_informative: bool
+    held_out: HeldOut | None = None
+    """Its margins, if the rows are so few that the choice flatters the winner."""
 
     @property
     def candidate(self) -> Candidate:
@@ -42,6 +45,12 @@ class Results:
         self.best_held_out: HeldOut | None = None
         """The margins of the best row. With many classes, those of all would exceed the budget."""
         self._best: Result | None = None
+
+    def optimism(self) -> float:
+        """Returns by how much the best row's score is too high, for having been the best."""
+        stage = self.best().stage
+        rows = sorted((row for row in self.rows if row.stage is stage), key=lambda row: row.key)
+        return optimism(stage.judge, [row.held_out for row in rows if row.held_out])
 
     def append(self, row: Result, held_out: HeldOut | None) -> None:
         self.rows.append(row)
@@ -72,13 +81,22 @@ class Results:
             bests.setdefault(row.grid.family, row)
         return list(bests.values())
 
-    def first_stage_criteria(self) -> dict[str, float]:
-        """Returns each grid's best criterion on the rows that all grids were tried on."""
-        criteria: dict[str, float] = {}
+    def deficits(self) -> dict[str, tuple[float, int]]:
+        """Returns, for each grid, how far its criterion was behind that of the chosen grid in the
+        last stage that had both, and that stage's rows. The grids go by rank."""
+        bests: dict[tuple[str, int], Result] = {}
         for row in sorted(self.rows, key=lambda row: row.key):
-            if row.stage.number == 0 and row.criterion < math.inf:
-                criteria.setdefault(row.grid.name, row.criterion)
-        return criteria
+            if row.criterion < math.inf:
+                bests.setdefault((row.grid.name, row.stage.number), row)
+        deficits: dict[str, tuple[float, int]] = {}
+        for (name, number), row in bests.items():
+            if chosen := bests.get((self.best().grid.name, number)):
+                deficits.setdefault(name, (row.criterion - chosen.criterion, row.stage.n_rows))
+        return deficits
+
+    def n_finalists(self) -> int:
+        """Returns how many candidates were scored in the last stage. They have the first ranks."""
+        return sum(row.stage is self.best().stage and not row.is_dropped for row in self.rows)
 
     def as_columns(self) -> dict[str, Any]:
         """Returns `results_`: each candidate that was on offer or was tried, in its last stage."""

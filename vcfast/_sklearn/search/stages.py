@@ -13,6 +13,7 @@ from ..._core.workers import Workers
 from ..data.dataset import Dataset
 from ..evaluation.hold_out import tested_rows
 from ..evaluation.judge import Judge, Scoring
+from ..evaluation.optimism import FEW_ROWS
 from ..grouping.splitter import Fold, Splitter
 from ..model import memory
 from ..model.model import Candidate
@@ -48,6 +49,11 @@ class Stage(NamedTuple):
     judge: Judge
     basis_share: float | None
     """None stands for exact solves."""
+
+    @property
+    def has_few_rows(self) -> bool:
+        """Whether it leaves out so few rows, one by one, that a choice flatters its winner."""
+        return self.folds is None and self.judge.log_loss.n < FEW_ROWS
 
 
 @dataclass(frozen=True)
