@@ -52,6 +52,7 @@ def fitted(X, y):
         ("income", lambda c: c / 1000, "another unit"),
         ("change", lambda c: c / 1000, "another unit"),
         ("claims", lambda c: c * 1000, "another unit"),
+        ("when", lambda c: c + pd.DateOffset(years=54), "another unit"),
         ("tails", lambda c: c * 1000, "another unit"),
         ("fever", lambda c: c * 1.8 + 32, "another unit"),
     ],

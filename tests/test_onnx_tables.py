@@ -40,6 +40,7 @@ COLUMNS = {
     "bands": pd.cut(CODES, [-1, 0, 1, 2]),
     "mixed": np.array([1, "a", 0.5], object)[CODES],
     "near 1e8": pd.Categorical(1e8 + CODES),
+    "bytes": np.array([b"a", b"b", b"c"], object)[CODES],
     "fractions": pd.Categorical(CODES / 7),
 }
 
@@ -68,6 +69,7 @@ def as_fed(column, unit):
         (["1", "02", "a", "True"], ["1.0", "01", "2", "2e0", "2.7", " 1 ", "true", "b"]),
         (pd.Categorical([1, 2, 3]), [2, 2.7, 1e30, np.nan, -2]),
         (pd.Categorical([0.1, 2, 3.5]), [0.1, float(np.float32(0.1)), 2, 2.7]),
+        (["08:00", "2024-01-01 00:00:00", "Zürich"], ["8:00:00", "2024-01-01", "Zu\u0308rich"]),
         (["None", "a", "b"], ["None", None, np.nan, "a"]),
     ],
     ids=str,
@@ -127,7 +129,7 @@ def test_the_calendar(dates):
     ("cells", "message"),
     [
         (["None", None, "a"] * 20, "column 'c' has both missing values and the level 'None'"),
-        ([*map(DATES["German"], TIMES)], "column 'c' are not in ISO 8601"),
+        ([*map(DATES["German"], TIMES)], "column 'c' are not written as 2024-03-01"),
         (pd.Categorical([0.1, 0.1 + 1e-12, 2] * 20), "read column 'c' otherwise"),
     ],
     ids=["None", "dates", "close levels"],

@@ -48,9 +48,11 @@ def test_numbers(spell):
         (["$1.459", "$1.389"], [1.459, 1.389]),
         (["999 €", "1.250 €"], [999, 1250]),
         (["₹1,23,456", "₹12"], [123_456, 12]),
-        (["08:30:00", "23:59", "0:00:01.5"], [30_600, 86_340, 1.5]),
+        (["08:30:00", "23:59:00", "0:00:01.5"], [30_600, 86_340, 1.5]),
         (["12:05 AM", "12:05 PM", "1:00pm"], [300, 43_500, 46_800]),
-        (["2 days 01:00:00", "-1 days +23:00:00", "-0:30"], [176_400, -3600, -1800]),
+        (["2 days 01:00:00", "-1 days +23:00:00", "-0:30:00"], [176_400, -3600, -1800]),
+        (["1.5e-176", "1.71E+000"], [1.5e-176, 1.71]),
+        (["1970-01-01 00:00:01,500", "1970-01-02 00:00:00,250"], [1.5, 86_400.25]),
     ],
     ids=str,
 )
@@ -102,6 +104,14 @@ def test_months_are_the_calendars(form):
         ([f"{a}.5" for a in range(40)] + ["1.2.3"], "but for '1.2.3'"),
         ([f"2023-02-{a}" for a in range(10, 29)] + ["2023-02-30"], "but for '2023-02-30'"),
         (["2024-01-01T10:00Z", "2024-01-02T10:00"], "with and without a zone"),
+        ([f"{a}.5K" for a in range(40)] + [f"{a}" for a in range(900, 920)], "could not be read"),
+        ([f"{a}.50-" for a in range(40)] + ["10.50"], "but for '10.50'"),
+        ([f"{a}:07" for a in range(40, 60)] + ["1:03:51"], "may be hours or minutes"),
+        ([f"25-Jun-{a:02}" for a in range(1, 30)], "year may come first"),
+        ([f"2025-06-{a:02} {b}:00-{b + 1}:00" for a in range(1, 20) for b in (9, 15)], "could not"),
+        ([f"Jun {a}-{a + b}, 2025" for a in range(1, 20) for b in (2, 3)], "could not be read"),
+        ([f"{a:03}.1" for a in range(80, 130)], "could not be read"),
+        ([f"2.{a}" for a in range(20)], "so '2.1', '2.10' are equal"),
         ([None], "is empty"),
     ],
     ids=lambda value: str(value)[:30],
@@ -116,6 +126,7 @@ def test_a_doubt_names_the_column(words, doubt):
     "words",
     [
         [f"{a:05}" for a in range(0, 3000, 50)],
+        [f"{a:05}" for a in range(0, 3000, 50)] + ["N/A"],
         [f"P{a}" for a in range(60)],
         [f"1.{a}.{b}" for a in range(1, 5) for b in range(10, 15)],
         ["18-24", "25-34", "35-44"],
@@ -139,6 +150,7 @@ SAME_LEVELS = {
     "boolean words": (np.where(CODES > 0, "TRUE", "FALSE"), CODES > 0),
     "float32": (pd.Categorical((CODES + 1) / 7), np.float32((CODES + 1) / 7)),
     "from float32": (pd.Categorical(np.float32(CODES / 10)), CODES / 10),
+    "bytes": (np.array([b"a", b"b", b"c"], object)[CODES], np.array([*"abc"])[CODES]),
     "a point": (pd.Categorical(CODES), [f"{code}.0" for code in CODES]),
     "leading zeros": ([f"00{code}" for code in CODES], CODES),
     "long integers": (pd.Categorical(2**60 + CODES), 2**60 + CODES),
@@ -214,6 +226,18 @@ def test_new_dates_follow_the_order_that_the_fit_proved():
     assert model.decision_function(new) == model.decision_function(new.assign(c=third_of_april))
     with pytest.raises(ValueError, match=r"column 'c'.*'03/04/2024' may have the day or the month"):
         fit_on(days).predict(new)
+
+
+def test_a_float_is_refused_where_a_point_marked_thousands():
+    model = fit_on([f"{number:,}".replace(",", ".") for number in range(0, 2_000_000, 12_345)])
+    with pytest.raises(ValueError, match=r"column 'c' of X holds floats.*may mean 1234"):
+        model.predict(pd.read_csv(io.StringIO("c,x\n76.586,0")))
+
+
+def test_long_integers_keep_their_digits_beside_a_missing_value():
+    model = KernelSelector().fit(pd.DataFrame({"c": pd.Categorical(2**60 + CODES)}), CODES)
+    new = pd.DataFrame({"c": pd.array([2**60 + 2, 2**60 + 1, None], "Int64")})
+    assert model.predict(new)[:2].tolist() == [2, 1]
 
 
 def test_short_durations_and_far_dates():

@@ -32,19 +32,24 @@ MACHINE_BYTES = min([_PHYSICAL_BYTES, *(limit for limit, _ in _LIMITS)])
 
 def free_bytes() -> int:
     """Returns what all processes together have left, of the machine and of the container."""
-    available = _counters(Path("/proc/meminfo")).get(b"MemAvailable:")
-    free = MACHINE_BYTES if available is None else 1024 * int(available)
+    available = _counter(_read("/proc/meminfo"), b"MemAvailable:")
+    free = MACHINE_BYTES if available is None else 1024 * available
     return min([free, *(limit - _held_bytes(statistics) for limit, statistics in _LIMITS)])
 
 
 def _held_bytes(statistics: Path) -> int:
     """Returns what a control group holds, but for cached files, which the system can drop."""
-    counters = _counters(statistics)
-    names = (b"anon", b"shmem") if b"anon" in counters else (b"total_rss", b"total_shmem")
-    return sum(int(counters.get(name, 0)) for name in names)
+    text = _read(statistics)
+    names = (b"total_rss", b"total_shmem") if b"total_rss" in text else (b"anon", b"shmem")
+    return sum(_counter(text, name) or 0 for name in names)
 
 
-def _counters(file: Path) -> dict[bytes, bytes]:
-    with suppress(OSError):
-        return dict(re.findall(rb"(?m)^(\S+) +(\d+)", file.read_bytes()))
-    return {}
+def _counter(text: bytes, name: bytes) -> int | None:
+    match = re.search(rb"\n%b +(\d+)" % name, b"\n" + text)
+    return int(match[1]) if match else None
+
+
+def _read(path: Path | str) -> bytes:
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        return file.read(2**14)
+    return b""

@@ -89,8 +89,10 @@ def loaded(state: State, defaults: State) -> State:
 def _saved_held_out(held_out: HeldOutRows) -> tuple[Any, ...]:
     """Storing starts no fit. Rows that still need one are stored for it, unless they are many."""
     conformal, rows = tuple(held_out.conformal()), held_out.rows
-    if rows is None or not rows.can_be_stored:
-        return conformal, None if rows else held_out.found
+    if rows is None:
+        return conformal, held_out.found, None
+    if not rows.can_be_stored:
+        return conformal, None, None
     fit, data = rows.fit, rows.fit.data
     unfinished = {
         "X": _plain(data.rows.X),

@@ -11,7 +11,7 @@ from .encoders import CategoryEncoder, DateEncoder, Encoder
 # Fewer rows than this prove nothing, and are not checked.
 LEAST_ROWS = 16
 # So many evenly spaced rows stand for a batch, so that the check's time does not grow with it.
-_PROBED_ROWS = 64
+_PROBED_ROWS = 256
 # A column without one known value is reported if chance would give that less often than this.
 _CHANCE = 1e-6
 # A value is of another size if it is this many times the usual one, or as many times smaller...
@@ -20,6 +20,8 @@ _SIZE_FACTOR = 30
 _TAIL_SHARE = 0.05
 # A column is reported if this share of its values is too large, or too small.
 _ODD_SHARE = 0.75
+# New dates are often later than the fit's, so they may lie so many seconds outside them: 20 years.
+_DATE_ALLOWANCE = 20 * 365 * 86_400
 
 _BLANK = "has only missing values or new levels, unlike in the fit"
 _OTHER_UNIT = "has values far from those of the fit, as if in another unit"
@@ -32,10 +34,11 @@ class DriftCheck:
         count, self.n_sampled = len(columns.scales), len(sample)
         values, support = sample[:, :count].astype(float), support[:, :count]
         self.blank_codes = np.full((2, count), np.nan)
-        is_quantity = np.ones(count, bool)
+        is_quantity, is_date = np.ones(count, bool), np.zeros(count, bool)
         for index, encoder in enumerate(columns.encodings or ()):
             values[:, index] = _known_values(encoder, columns._unfilled(sample, index))
             is_quantity[index] = not isinstance(encoder, CategoryEncoder | DateEncoder)
+            is_date[index] = isinstance(encoder, DateEncoder)
             if isinstance(encoder, CategoryEncoder):
                 self.blank_codes[:, index] = encoder.unknown_code, encoder.code_of(MISSING)
         self.n_known = (~np.isnan(values)).sum(0)
@@ -55,6 +58,7 @@ class DriftCheck:
             for extreme in (np.fmin, np.fmax)
         )
         allowance = np.where(is_checked & (most > least), most - least, np.inf)
+        allowance[is_date] = np.maximum(most - least, _DATE_ALLOWANCE)[is_date]
         self.least, self.most = least - allowance, most + allowance
 
     def faults(self, values: np.ndarray) -> dict[int, str]:
@@ -68,7 +72,8 @@ class DriftCheck:
         is_other_unit = n_odd >= _ODD_SHARE * np.maximum(is_counted.sum(0), LEAST_ROWS)
         found = dict.fromkeys(np.flatnonzero(is_other_unit).tolist(), _OTHER_UNIT)
 
-        # This is the chance that all known values of both sets of rows would be in the sample.
+        # If the sample and the batch were alike, each known value could be in either. This is the
+        # chance that all would then fall into the sample.
         log_chances = self.n_known * math.log(self.n_sampled / (self.n_sampled + len(values)))
         is_suspect = self._is_blank(values[:1], slice(None))[0] & (log_chances < math.log(_CHANCE))
         if len(suspects := np.flatnonzero(is_suspect)):

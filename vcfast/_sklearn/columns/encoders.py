@@ -206,6 +206,16 @@ class NumberEncoder(QuantityEncoder):
     kind = "number"
     notation: Notation = PLAIN
 
+    def transform(self, column: Column) -> np.ndarray:
+        has_bare_points = self.notation == Notation(decimal_mark=",", group_mark=".")
+        if has_bare_points and column.holds == "numbers" and not column.is_empty:
+            raise ValueError(
+                f"column {column.name!r} of X holds floats, but in the fit a point marked "
+                "thousands, so 1.234 may mean 1234; read the column as strings, or convert it "
+                "in the fit too"
+            )
+        return super().transform(column)
+
     def parse(self, word: str) -> float:
         number = self.notation.parse(word)
         return BOOLEANS.get(word.strip().lower(), number) if number != number else number
@@ -350,8 +360,8 @@ class CategoryEncoder(Encoder):
         """Keeps the levels that have one-hot columns, and takes the others from `column`."""
         kept = replace(self, levels=self.levels[: self.n_frequent], target_encodings={})
         found = _levels_by_frequency(column.as_strings())
-        known = self._codes.keys() - kept._codes.keys()
-        rare = (w for w in found if w in known or kept.code_of(w) == kept.unknown_code)
+        were_rare = {*self.levels[self.n_frequent :]}
+        rare = (w for w in found if w in were_rare or kept.code_of(w) == kept.unknown_code)
         return replace(kept, levels=(*kept.levels, *rare))
 
     def pruned(self) -> Encoder:

@@ -24,9 +24,9 @@ from .encoders import (
 # Strings that spell fewer distinct numbers, such as grades, serve better as a category.
 _LEAST_SPELLED_NUMBERS = 12
 # A category tells the kernel next to nothing if the levels of this share of its rows never recur.
-_UNIQUE_SHARE = 0.9
-# In a measurement, two sorted values are one step apart at most twice as often as they are equal.
-# In an id that happens this many times as often...
+_UNIQUE_SHARE = 0.8
+# Sort a measurement's values, and neighbours differ by any one step at most twice as often as they
+# are equal. A column is an id if some step occurs this many times as often as equal neighbours...
 _STEPS_PER_REPEAT = 5
 # ...and this many times more, which chance gives once in 10,000 columns.
 _LEAST_STEPS = 25
@@ -37,7 +37,8 @@ _HALF_A_CENTURY = 50 * 365 * 86_400
 # So many levels show whether a category's strings resemble values.
 _SAMPLE_WORDS = 100
 _LIKE_A_VALUE = re.compile(
-    rf"^\W*\d+\D+\d|^[^\w\s]\d|(?<!\d)(?:19|20)\d\d(?!\d)|{times.MONTH_NAME}.*\d", re.IGNORECASE
+    rf"^\W*\d+\D|\d[.,]\d|^[^\w\s]\d|(?<!\d)(?:19|20)\d\d(?!\d)|{times.MONTH_NAME}.*\d",
+    re.IGNORECASE,
 )
 
 
@@ -101,11 +102,15 @@ def is_id(column: Column) -> bool:
 def _read_strings(column: Column, drops_ids: bool) -> Reading:
     words = [word for word in column.levels if not means_missing(word)]
     markers = tuple(sorted({*column.levels} - {*words, MISSING}))
-    if not (encoder := _quantity_spelled_by(words, 2 * len(words) <= len(column.values))):
+    are_grades = len(words) < _LEAST_SPELLED_NUMBERS and 2 * len(words) <= len(column.values)
+    if not (encoder := _quantity_spelled_by(words, may_be_numbers=not are_grades)):
         return _as_category(column, _doubt_about_levels(words))
     are_digits = all(word.isdecimal() for word in words)
-    if are_digits and not markers:  # digits that are strings for no other reason are codes
+    # A reader keeps digits as strings if it meets a "?", or if it is told that they are codes.
+    if are_digits and (not markers or _has_leading_zeros(words)):
         return _as_category(column, _doubt_about_digits(words))
+    if isinstance(encoder, NumberEncoder) and _has_leading_zeros(words):  # as "038.1" has
+        return _as_category(column, _doubt_about_levels(words))
     if (parsed := parse_most(encoder.parse, words)) is None:
         return _as_category(column, _doubt_about_levels(words))
     others = tuple(sorted(words[at] for at in np.flatnonzero(np.isnan(parsed))))
@@ -119,6 +124,11 @@ def _read_strings(column: Column, drops_ids: bool) -> Reading:
     encoder, doubt = replace(encoder, missing_words=markers, words=others).fitted(values), ""
     if isinstance(encoder, DateEncoder):
         encoder, doubt = _with_form_of(encoder, [w for w in words if w not in others], values)
+    elif twins := _equal_decimals(value_of):
+        doubt = (
+            f"is read as numbers, so {_shown(twins)} are equal; if they are codes, convert the "
+            "column to a categorical"
+        )
     if misspelled := [w for w in others if re.search(r"\d", w) and not re.search("[<>≤≥+]", w)]:
         doubt = (
             f"is read as {encoder.kind}s, but for {_shown(misspelled)}, which count as levels of "
@@ -127,16 +137,23 @@ def _read_strings(column: Column, drops_ids: bool) -> Reading:
     return Reading(encoder, doubt)
 
 
-def _quantity_spelled_by(words: list[str], do_recur: bool) -> QuantityEncoder | None:
+def _quantity_spelled_by(words: list[str], may_be_numbers: bool) -> QuantityEncoder | None:
     """Returns an unfitted encoder for the kind of value that the distinct strings spell, if any."""
-    if not (do_recur and len(words) < _LEAST_SPELLED_NUMBERS):
+    if may_be_numbers:
         if parse_most(times.parse_duration, words) is not None:
+            times.require_one_clock(words)
             return DurationEncoder()
         if (notation := notation_of(words)) is not None:
             return NumberEncoder(notation=notation)
     if times.may_be_dates(words) and parse_most(PLAIN.parse, words) is None:
         return DateEncoder(day_first=times.day_first_of(words))
     return None
+
+
+def _equal_decimals(value_of: dict[str, float]) -> list[str]:
+    """Returns two strings such as "2.1" and "2.10", if there are any."""
+    padded = (word for word in value_of if word[-1] == "0" and "." in word[:-2])
+    return next(([word[:-1], word] for word in padded if word[:-1] in value_of), [])
 
 
 def _with_form_of(
@@ -164,15 +181,19 @@ def _as_category(column: Column, doubt: str = "") -> Reading:
     )
     if is_lost and not doubt:
         doubt = (
-            "has a new value in nearly every row, as an id or free text does, and is of no use; "
+            "has a new value in most rows, as an id or free text does, and is of little use; "
             "drop it, or turn it into numbers, such as an embedding"
         )
     return Reading(encoder, doubt, is_lost)
 
 
+def _has_leading_zeros(words: list[str]) -> bool:
+    return any(word[0] == "0" and word[1:2].isdecimal() for word in words)
+
+
 def _doubt_about_digits(words: list[str]) -> str:
     """A leading zero proves that digits are a code, and a few levels lose nothing as a category."""
-    if len(words) < _LEAST_SPELLED_NUMBERS or any(re.match(r"0\d", word) for word in words):
+    if len(words) < _LEAST_SPELLED_NUMBERS or _has_leading_zeros(words):
         return ""
     return (
         "has strings of digits, which are read as a category; convert them to numbers if they are "

@@ -28,6 +28,8 @@ class Column(NamedTuple):
     is_categorical: bool = False
     has_zone: bool = False
     """Whether dates have a time zone."""
+    digits: "Column | None" = None
+    """The cells as strings, if they are integers that `values` had to round."""
 
     @property
     def holds_numbers(self) -> bool:
@@ -42,6 +44,8 @@ class Column(NamedTuple):
         """Returns the column with each value spelled out, and dates in ISO 8601."""
         if self.holds == "strings":
             return self
+        if self.digits:
+            return self.digits
         numbers, indices = np.unique(self.values, return_inverse=True)
         levels = iso_strings(numbers) if self.holds == "dates" else map(_spelled, numbers)
         return self._replace(holds="strings", values=indices, levels=tuple(levels))
@@ -118,7 +122,11 @@ def _read_series(series: Any) -> Column:
     if dtype.is_numeric() or dtype == nw.Boolean:
         if (values := series.to_numpy()).dtype.kind not in "biuf":
             values = series.cast(nw.Float64).to_numpy()
-        return Column(name, "whole numbers" if dtype.is_integer() else "numbers", values)
+        if not dtype.is_integer():
+            return Column(name, "numbers", values)
+        is_rounded = values.dtype.kind == "f" and (abs(values) >= 2**53).any()
+        digits = _read_objects(name, series.to_list()).as_strings() if is_rounded else None
+        return Column(name, "whole numbers", values, digits=digits)
     if dtype in (nw.Datetime, nw.Date, nw.Duration):
         if dtype == nw.Date:
             series = series.cast(nw.Datetime("ms"))
@@ -181,6 +189,8 @@ def _spelled(value: Any) -> str:
     """Returns a cell as a string. Equal numbers, as 1, 1.0 and True are, get the same one."""
     if type(value) is str:
         return value
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     if is_missing(value):
         return MISSING
     if isinstance(value, Real | Decimal | np.bool_) and float(value).is_integer():

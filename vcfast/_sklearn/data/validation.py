@@ -25,8 +25,8 @@ from .rows import DISTANCE_SAMPLE_ROWS, Rows, shifted, working_type
 # Time and memory grow as the square of the classes. So more labels than this, most of them on one
 # row, are refused as an id or a quantity.
 _MOST_SINGLETON_CLASSES = 1000
-# Numbers that do not count up from 0 or 1 are likelier a quantity, and are refused from this many.
-_MOST_SINGLETON_NUMBERS = 500
+# The limit is this if no label recurs, or if they are numbers that do not count up from 0 or 1.
+_MOST_UNLIKELY_CLASSES = 500
 # A fit with probabilities holds rows out later, from a copy of X if that has at most so many bytes.
 _MOST_COPIED_BYTES = 2**27
 # The square of a smaller difference underflows, even in float64.
@@ -123,12 +123,12 @@ def _require_classes(y: np.ndarray) -> None:
     is_numeric = y.dtype.kind in "iuf"
     counts = np.unique(y, return_counts=True)[1] if is_numeric else [*Counter(y.tolist()).values()]
     are_codes = not is_numeric or (y.min() >= 0 and y.max() <= len(counts))
-    most = _MOST_SINGLETON_CLASSES if are_codes else _MOST_SINGLETON_NUMBERS
+    most = _MOST_SINGLETON_CLASSES if are_codes and len(counts) < len(y) else _MOST_UNLIKELY_CLASSES
     if len(counts) > most and np.median(counts) < 2:
         raise ValueError(
             f"the target y looks continuous, or like an id: it has {len(counts):,} different "
             f"values in {len(y):,} rows. This is a classifier, and takes at most {most:,} "
-            f"{'' if are_codes else 'numbers as '}classes if most have one row."
+            "such classes if most have one row."
         )
     # This check is slow, and among integers finds fault only with mostly distinct labels.
     if y.dtype.kind not in "iu" or 2 * len(counts) > len(y):

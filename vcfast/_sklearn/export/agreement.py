@@ -96,7 +96,7 @@ def _examples(x: cells.Input | None, encoder: Encoder, stored: np.ndarray) -> tu
         if isinstance(encoder, DateEncoder):  # which float32 would move by a minute
             seconds = np.r_[stored, np.nan] if x.dtype.kind == "f" else fed.astype(float)
             return Column(None, "dates", seconds, has_zone=bool(encoder.has_zone)), fed
-        return Column(None, "numbers", fed), fed
+        return Column(None, "durations", fed), fed  # which every other quantity takes as it is
     return _column_of(words), np.array(words, object)
 
 

@@ -4,6 +4,7 @@ A cell that `predict` would refuse becomes infinite, so that its row gets no lab
 """
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from ..columns.encoders import (
 )
 from ..data.cells import MISSING
 from ..spelling.numbers import PLAIN, escaped
+from ..spelling.times import is_iso
 from ..spelling.words import BOOLEANS, LONGEST_VALUE, MISSING_WORDS
 from . import calendar, strings
 from .graph import DOUBLE, FLOAT, INT64, Graph
@@ -109,7 +111,7 @@ def _quantities(g: Graph, text: str, x: Input, encoder: QuantityEncoder) -> tupl
         values = strings.dates(g, text, encoder.has_zone)
     else:
         raise ValueError(
-            f"the dates in column {x.column!r} are not in ISO 8601, and a graph reads no others; "
+            f"the dates in column {x.column!r} are not written as 2024-03-01 is, as a graph needs; "
             "parse them before the fit, or declare that input as doubles: seconds since 1970"
         )
     words = [*MISSING_WORDS, *_FED_MISSING, *(encoder.missing_words or ()), *encoder.words]
@@ -143,11 +145,17 @@ def _codes_of_strings(g: Graph, text: str, encoder: CategoryEncoder) -> str:
     others = g.constant(float(unknown))
     if _numeric_keys(encoder):
         numbers = strings.numbers(g, text, PLAIN)
+        if any(map(is_iso, encoder.levels)):
+            numbers = g("Where", g("IsNaN", numbers), strings.dates(g, text, None), numbers)
+        if any(":" in level for level in encoder.levels):
+            numbers = g("Where", g("IsNaN", numbers), strings.durations(g, text), numbers)
         others = g("Where", g("IsNaN", numbers), others, _codes_of_numbers(g, numbers, encoder))
     keys = [key for key in encoder.codes_by_key if isinstance(key, str) and key]
-    patterns = [escaped(key).replace(" ", r"\s+") for key in keys if len(key) <= LONGEST_VALUE]
+    patterns = [escaped(key).replace(" ", r"[\s\pZ]+") for key in keys if len(key) <= LONGEST_VALUE]
     for start in range(0, len(patterns), _LEVELS_PER_PATTERN):
-        pattern = rf"(?i)\s*(?:{'|'.join(patterns[start : start + _LEVELS_PER_PATTERN])})\s*"
+        pattern = (
+            rf"(?i)[\s\pZ]*(?:{'|'.join(patterns[start : start + _LEVELS_PER_PATTERN])})[\s\pZ]*"
+        )
         others = g("Where", strings.matches(g, text, pattern), np.inf, others)
     with_spaces = {word: encoder.code_of(f" {word} ") for word in table}
     padded = _look_up(g, text, "strings", with_spaces, _NOT_FOUND)
@@ -195,6 +203,7 @@ def _spellings(word: str) -> Iterator[str]:
     yield word
     word = word.strip()
     yield from (word, word.lower(), word.upper(), word.capitalize(), word.title())
+    yield from (unicodedata.normalize(form, word) for form in ("NFC", "NFD"))
     if len(word) <= LONGEST_VALUE and not word[:1].isalpha():  # whole numbers become floats
         yield re.sub(r"\.0\b", "", word)
         yield re.sub(r"(?<![\d.])\d+(?![\d.])", r"\g<0>.0", word)

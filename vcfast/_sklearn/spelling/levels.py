@@ -21,6 +21,8 @@ def level_key(word: str) -> LevelKey:
     Case and spaces do not count. "1", "01", "1.0" and "True" are one number. A time counts by its
     seconds, an interval by its ends, and every way to write a missing value is "".
     """
+    if word.startswith("b'") and word.endswith("'"):  # as `str` spells bytes
+        word = word[2:-1]
     word = " ".join(unicodedata.normalize("NFC", word).split())
     if (folded := word.lower()) in MISSING_WORDS:
         return ""

@@ -44,11 +44,13 @@ class Notation:
             whole = rf"(?:[1-9]\d{{0,2}}(?:{group}\d{{2,3}}){{0,4}}{group}\d{{3}}|{whole})"
         number = rf"(?:{whole}(?:{point}\d{{0,40}})?|{point}\d{{1,40}})"
         if not (self.prefix or self.suffix):
-            number += r"(?:[eE][-+]?\d{1,2})?"
+            number += r"(?:[eE](?:-[0-2]?\d?\d|\+?[01]?\d?\d))?"
         if self == PLAIN:
             return f"[-+]?{number}"
         prefix, sign = f"(?:{escaped(self.prefix)}{space})?", f"[-+{_MINUS}]"
-        number += f"(?:{space}{escaped(self.suffix)})?"
+        # Where only some numbers have a unit such as "K", it changes their meaning.
+        is_optional = self.suffix in ("", "%") or _is_currency(self.suffix)
+        number = f"(?:{number}(?:{space}{escaped(self.suffix)}){'?' * is_optional}|0)"
         signed = f"{sign}?{prefix}{number}|{prefix}{sign}{number}"
         in_brackets = rf"\({prefix}{number}\)|{prefix}\({number}\)"  # as accountants write a loss
         return f"{signed}|{in_brackets}"
@@ -97,7 +99,9 @@ def notation_of(words: list[str]) -> Notation | None:
         return None
     fewest = min(np.isnan(values).sum() for values in readings.values())
     first, *others = (each for each in readings if np.isnan(readings[each]).sum() == fewest)
-    for other in () if first == PLAIN else others:
+    if first == PLAIN:  # "1.234" is then what `read_csv` and Python take it for
+        return PLAIN
+    for other in others:
         if len(differing := np.flatnonzero(abs(readings[first] - readings[other]) > 0)):
             return _decimals_or_thousands(first, other, words, words[differing[0]])
     return first
@@ -115,12 +119,16 @@ def _likely_notations(words: list[str]) -> list[Notation]:
         return []
     digits = "".join(own for _, own, _ in parts)
     marks = [mark for mark in _OTHER_GROUP_MARKS if mark in digits]
-    pairs = [(".", ","), (",", "."), *((point, mark) for point in ".," for mark in marks)]
+    pairs = [
+        (".", ","),
+        (",", "." if "." in digits else ""),
+        *((point, mark) for point in ".," for mark in marks),
+    ]
     return [Notation(prefix, suffix, *pair) for pair in pairs]
 
 
-def _is_currency(prefix: str) -> bool:
-    return prefix in _CURRENCY_CODES or unicodedata.category(prefix[-1]) == "Sc"
+def _is_currency(affix: str) -> bool:
+    return affix in _CURRENCY_CODES or unicodedata.category(affix[-1]) == "Sc"
 
 
 def _decimals_or_thousands(
