@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
+from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 
 import vcfast
@@ -15,6 +16,9 @@ from bench.networks import Images as Rows
 from bench.networks import lenet, load_images
 
 NEIGHBOURS, JUDGED_ROWS = 5, 3000
+WRONG_SHARE, SEEN_SHARE, COARSE_CLASSES, MIXUP_ALPHA = 0.2, 0.6, 3, 0.4
+Labels = Literal["true", "wrong", "coarse", "some classes", "mixup"]
+"""What training sees. After coarse labels, the true ones judge the embedding."""
 Loss = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -141,16 +145,21 @@ def train(
     seed: int,
     loss: Loss | None,
     with_head: bool = False,
-    wrong: float = 0.0,
+    labels: Labels = "true",
     rate_factor: float = 1.0,
-) -> dict[str, float]:
-    """Returns accuracies in percent: by the head, or else by the nearest training rows. A share of
-    the training labels is `wrong`."""
+) -> dict[str, list[float]]:
+    """Returns scores in percent, each on the validation rows and on the test rows."""
     task, rows = TASKS[name], rows_of(name, data)
     torch.manual_seed(seed)
     order, classes = torch.randperm(len(rows.y)), int(rows.y.max()) + 1
     (x, y), others = rows.rows(order[: task.rows]), rows.rows(order[task.rows :][: 2 * JUDGED_ROWS])
-    y = (y + torch.randint(1, classes, y.shape) * (torch.rand(y.shape) < wrong)) % classes
+    is_wrong = torch.rand(y.shape) < (WRONG_SHARE if labels == "wrong" else 0)
+    y = (y + torch.randint(1, classes, y.shape) * is_wrong) % classes
+    shuffled = torch.randperm(classes)
+    is_seen = shuffled < (SEEN_SHARE if labels == "some classes" else 1) * classes
+    x, y = x[is_seen[y]], y[is_seen[y]]
+    taught = shuffled[y] % COARSE_CLASSES if labels == "coarse" else y
+
     body = task.network(x.shape[1:])
     head = vcfast.VCHead(body(x[:1]).shape[1], classes)
     parameters = [*body.parameters(), *head.parameters()]
@@ -158,9 +167,12 @@ def train(
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, task.steps)
     for _ in range(task.steps if loss or with_head else 0):
         batch = torch.randperm(len(y))[: task.batch]
-        features = body(_distorted(x[batch]) if task.augments else x[batch])
-        terms = [loss(features, y[batch])] if loss else []
-        terms += [nn.functional.cross_entropy(head(features), y[batch])] if with_head else []
+        inputs, targets = _distorted(x[batch]) if task.augments else x[batch], taught[batch]
+        if labels == "mixup":
+            inputs, targets = _mixed(inputs, nn.functional.one_hot(targets, classes).float())
+        features = body(inputs)
+        terms = [loss(features, targets)] if loss else []
+        terms += [nn.functional.cross_entropy(head(features), targets)] if with_head else []
         optimizer.zero_grad()
         torch.stack(terms).sum().backward()
         optimizer.step()
@@ -168,13 +180,40 @@ def train(
 
     with torch.no_grad():
         known, new = (torch.cat([*map(body, part.split(500))]) for part in (x, others.x))
-        scores = head(new) if with_head else _votes(known, y, new, classes)
-    hits = 100.0 * (scores.argmax(1) == others.y)
-    return {"validation": hits[::2].mean().item(), "test": hits[1::2].mean().item()}
+        by_head = head(new).argmax(1) if with_head else None
+    halves = slice(0, None, 2), slice(1, None, 2)
+    cosines = nn.functional.normalize(new) @ nn.functional.normalize(known).T
+    if labels == "some classes":
+        closeness, truth = cosines.topk(NEIGHBOURS).values.mean(1), is_seen[others.y]
+        return {"AUROC": [100 * roc_auc_score(truth[own], closeness[own]) for own in halves]}
+    by_row = {"accuracy": (_votes(cosines, y, classes) if by_head is None else by_head) == others.y}
+    if labels == "true" and not with_head:
+        by_row["MAP@R"] = _average_precisions(cosines, y, others.y)
+    return {
+        metric: [100 * values[own].float().mean().item() for own in halves]
+        for metric, values in by_row.items()
+    }
 
 
-def _votes(known: Tensor, labels: Tensor, new: Tensor, classes: int) -> Tensor:
-    """Counts the neighbours by cosine. The nearer one breaks a tie."""
-    nearest = labels[(new @ nn.functional.normalize(known).T).topk(NEIGHBOURS).indices]
+def _mixed(inputs: Tensor, probabilities: Tensor) -> tuple[Tensor, Tensor]:
+    share = torch.distributions.Beta(MIXUP_ALPHA, MIXUP_ALPHA).sample()
+    return inputs.lerp(inputs.roll(1, 0), share), probabilities.lerp(
+        probabilities.roll(1, 0), share
+    )
+
+
+def _votes(cosines: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """Returns the commonest class among the neighbours. The nearer one breaks a tie."""
+    nearest = labels[cosines.topk(NEIGHBOURS).indices]
     votes = torch.linspace(1.01, 1, NEIGHBOURS).expand(nearest.shape)
-    return torch.zeros(len(new), classes).scatter_add_(1, nearest, votes)
+    return torch.zeros(len(cosines), classes).scatter_add_(1, nearest, votes).argmax(1)
+
+
+def _average_precisions(cosines: Tensor, labels: Tensor, truth: Tensor) -> Tensor:
+    """Returns each query's average precision at R, the number of training rows of its class."""
+    relevant = labels.bincount(minlength=int(truth.max()) + 1)[truth]
+    ranks = torch.arange(1, int(relevant.max()) + 1)
+    hits = (labels[cosines.topk(len(ranks)).indices] == truth[:, None]) & (
+        ranks <= relevant[:, None]
+    )
+    return (hits * hits.cumsum(1) / ranks).sum(1) / relevant.clamp_min(1)

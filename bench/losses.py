@@ -16,7 +16,7 @@ from pytorch_metric_learning.losses import SupConLoss
 from torch import Tensor
 
 import vcfast
-from bench.loss_tasks import TASKS, Loss, rows_of, train
+from bench.loss_tasks import COARSE_CLASSES, TASKS, Labels, Loss, rows_of, train
 from bench.measure import markdown_table, mean_and_error
 from bench.records import Record, Records
 
@@ -30,56 +30,66 @@ class Setting(NamedTuple):
 
 class Part(NamedTuple):
     methods: dict[str, list[Setting]]
-    """The last is ours, and the one before it the peer."""
+    """The first is the peer, and the last is ours."""
+    labels: Labels = "true"
+    metrics: tuple[str, ...] = ("accuracy",)
     with_head: bool = False
-    wrong: float = 0.0
+    least_classes: int = 2
 
 
-def _weighted(embeddings: Tensor, labels: Tensor) -> Tensor:
-    return WEIGHT * vcfast.vc_loss(embeddings, labels)
+def _weighted(loss: Loss, embeddings: Tensor, labels: Tensor) -> Tensor:
+    return WEIGHT * loss(embeddings, labels)
 
 
 _RATE_FACTORS = (1 / 3, 1, 3)
+_OURS = {"No target": vcfast.VCLoss(target_distance_sq=None)}
+_OURS["VCLoss()"] = vcfast.VCLoss()
 _ALONE = {
-    "No training": [Setting(None)],
     "SupCon": [Setting(SupConLoss(temperature)) for temperature in (0.05, 0.1, 0.2, 0.4)],
-    "VCLoss()": [Setting(vcfast.VCLoss())],
+    **{name: [Setting(loss)] for name, loss in _OURS.items()},
 }
 _BESIDE = {
-    "Cross-entropy": [Setting(None, factor) for factor in _RATE_FACTORS],
-    "With VCLoss()": [Setting(_weighted, factor) for factor in _RATE_FACTORS],
+    name: [Setting(loss and partial(_weighted, loss), factor) for factor in _RATE_FACTORS]
+    for name, loss in {"Cross-entropy": None, **_OURS}.items()
 }
-PARTS = {"alone": Part(_ALONE), "wrong": Part(_ALONE, wrong=0.2), "beside": Part(_BESIDE, True)}
+PARTS = {
+    "alone": Part(_ALONE, metrics=("accuracy", "MAP@R")),
+    "wrong": Part(_ALONE, "wrong"),
+    "coarse": Part(_ALONE, "coarse", least_classes=2 * COARSE_CLASSES),
+    "unseen": Part(_ALONE, "some classes", ("AUROC",), least_classes=2 * COARSE_CLASSES),
+    "beside": Part(_BESIDE, with_head=True),
+}
 
 
 def work(run: Record, data: Path) -> Record:
-    methods, with_head, wrong = PARTS[run["part"]]
-    loss, rate_factor = methods[run["method"]][run["setting"]]
-    return train(run["task"], data, run["seed"], loss, with_head, wrong, rate_factor)
+    part = PARTS[run["part"]]
+    loss, rate_factor = part.methods[run["method"]][run["setting"]]
+    return train(run["task"], data, run["seed"], loss, part.with_head, part.labels, rate_factor)
 
 
-def compare(part: str, arguments: argparse.Namespace, records: Records) -> str:
-    methods, tasks, seeds = PARTS[part].methods, arguments.tasks, arguments.seeds
+def compare(name: str, metric: str, arguments: argparse.Namespace, records: Records) -> str:
+    part, seeds, data = PARTS[name], arguments.seeds, arguments.data
+    tasks = [
+        task for task in arguments.tasks if rows_of(task, data).y.max() + 1 >= part.least_classes
+    ]
 
-    def accuracies(method: str) -> np.ndarray:
+    def scores(method: str) -> np.ndarray:
         """Returns [task, seed]."""
         runs = [
-            {"part": part, "method": method, "task": task, "setting": setting, "seed": seed}
-            for task, setting, seed in product(tasks, range(len(methods[method])), seeds)
+            {"part": name, "method": method, "task": task, "setting": setting, "seed": seed}
+            for task, setting, seed in product(tasks, range(len(part.methods[method])), seeds)
         ]
-        done = records.complete(runs, partial(work, data=arguments.data), method, jobs=-1)
-        validation, test = (
-            np.reshape([run[rows] for run in done], (len(tasks), -1, len(seeds)))
-            for rows in ("validation", "test")
-        )
+        done = records.complete(runs, partial(work, data=data), method, jobs=-1)
+        found = np.reshape([run[metric] for run in done], (len(tasks), -1, len(seeds), 2))
+        validation, test = found[..., 0], found[..., 1]
         return test[np.arange(len(tasks)), validation.mean(2).argmax(1)]
 
-    found = np.stack([*map(accuracies, methods)], 1)
+    found = np.stack([*map(scores, part.methods)], 1)
     table = [
-        [name, *(f"{mean:.1f}" for mean in own.mean(1)), mean_and_error(own[-1] - own[-2], "+.1f")]
-        for name, own in zip([*tasks, "Mean"], [*found, found.mean(0)], strict=True)
+        [task, *(f"{mean:.1f}" for mean in own.mean(1)), mean_and_error(own[-1] - own[0], "+.1f")]
+        for task, own in zip([*tasks, "Mean"], [*found, found.mean(0)], strict=True)
     ]
-    return markdown_table(["Task", *methods, "Gain"], table)
+    return markdown_table(["Task", *part.methods, "Gain"], table)
 
 
 def main() -> None:
@@ -87,13 +97,13 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all")
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(10, 15))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(10, 13))
     parser.add_argument("--out", type=Path, default="bench/results/losses.jsonl")
     arguments = parser.parse_args()
-    for task in arguments.tasks:  # once, before the workers need its features
-        rows_of(task, arguments.data)
-    for part in arguments.parts or PARTS:
-        print(f"\n{part}\n\n{compare(part, arguments, Records(arguments.out))}", flush=True)
+    for name in arguments.parts or PARTS:
+        for metric in PARTS[name].metrics:
+            table = compare(name, metric, arguments, Records(arguments.out))
+            print(f"\n{name}: {metric}\n\n{table}", flush=True)
 
 
 if __name__ == "__main__":

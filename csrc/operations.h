@@ -248,19 +248,15 @@ struct Margins {
   }
 };
 
-// Sorts rows by label, stably, leaving out those labelled ignore_index and, if there are more than
-// `capacity` classes, all but the `capacity` of least random_bits(seed, label). Rows that are left
-// out come last in `order`, and are zero in `grouped` and `lengths`.
+// Sorts rows by label, stably. Rows that take no part come last in `order`, and are zero in
+// `grouped` and `lengths`.
 template <class T>
 struct GroupRows {
   Matrix<const T> x;  // at least one row
-  const Index* labels;
-  Index ignore_index;
-  Index capacity;
-  const Index* seed;  // null if capacity is x.rows
-  bool normalize;     // scale rows to unit length; a row of zeros stays one
-  Index* order;       // [rows]: where in x each grouped row came from
-  Index* starts;      // as in Classes; entries past starts[*count] are not written
+  Labels labels;
+  bool normalize;  // scale rows to unit length; a row of zeros stays one
+  Index* order;    // [rows]: where in x each grouped row came from
+  Index* starts;   // as in Classes; entries past starts[*count] are not written
   Index* count;
   T* grouped;       // as x
   double* lengths;  // [rows]: of the grouped rows, before scaling
@@ -291,9 +287,12 @@ struct LossValue {
   double* distances_sq;   // by pair number
   double* radius_sq;      // null but for the ratio
   T* loss;
-  // Null, or for the closest rivals the derivative by the scatter, whose term is then added.
-  double* grad_scatter;
-  Matrix<const T> matrix;  // K, beside grad_scatter
+  double* offset = nullptr;  // if not null, it gets LossForm::offset
+  // Null, or for the closest rivals the derivative by the scatter, which is then taken out.
+  double* grad_scatter = nullptr;
+  // The scatter is the sum of these, by grouped row, or if they are null it is found from K.
+  const double* scatters = nullptr;
+  Matrix<const T> matrix{};
 };
 
 // The derivative, with respect to K, of a function of the pairs' D^2 and perhaps the ball's R^2:
@@ -301,10 +300,10 @@ struct LossValue {
 //   theta'),
 // and of the scatter (loss.h).
 // Rows and columns that belong to no class are zero.
-template <class T>
+template <class T, class Weight = double>
 struct GramGradient {
   Classes classes;
-  const double* weights;           // [capacity, out.rows], as in Batch
+  const Weight* weights;           // [capacity, out.rows], as in Batch
   const double* grad_distance_sq;  // by pair number
   const double* ball_weights;      // theta, or null
   const double* grad_radius_sq;
@@ -312,23 +311,33 @@ struct GramGradient {
   const double* grad_scatter;  // or null
 };
 
-// A whole step of the loss with the linear kernel and the exact solver: the operations from
-// GroupRows to UngroupGradient in turn (loss_step.h), on memory of its own.
+// A whole step of the loss with the linear kernel, solved by SMO: the operations from GroupRows to
+// UngroupGradient in turn (loss_step.h), on memory of its own.
 template <class T>
 struct LossStep {
-  Matrix<const T> x;  // these and the next five are as in GroupRows
-  const Index* labels;
-  Index ignore_index;
-  Index capacity;
-  const Index* seed;
+  Matrix<const T> x;  // these four are as in GroupRows
+  Labels labels;
   bool normalize;
   LossRidge ridge;
   LossForm form;
-  bool with_scatter;  // as in LossValue
   double tol;
   Index max_iter;
   T* loss;
   T* grad_x;  // null if it is not wanted
+};
+
+// The same under a positive ridge, and not for the ratio, by the steps of ridged.h. For a given
+// number of classes, time and memory are linear in the rows.
+template <class T>
+struct RidgedLoss : LossStep<T> {
+  bool with_scatter;  // as in LossValue
+  // Null, or the rows as GroupRows would sort them, and then `classes` replaces the labels. On CUDA
+  // sorting here takes the square of the rows, and so does the memory unless `capacity` is small.
+  const Index* order;
+  Classes classes;
+  bool may_store;        // whether the Gram matrix fits the budget; it must without `order`
+  double* distances_sq;  // null, or by pair number: the pairs' D^2
+  double* offset;        // as in LossValue
 };
 
 // Scores rows from their kernel values K against support vectors that are sorted by class, as
@@ -547,7 +556,7 @@ struct LearnScales {
   X(Gram) X(ApplyProfile) X(Product) X(PreciseProduct) X(CombineRows) X(MultiplyRows) X(Gradient) \
   X(LinearGradient) X(Objective) X(CheckGram) X(Submatrix) X(SolveExact) X(SolveAdam) X(TakeGap) \
   X(SelectWorkingSet) X(SolveWorkingSet) X(Span) X(Margins) X(GroupRows) X(UngroupGradient) \
-  X(LossValue) X(GramGradient) X(LossStep) X(Predict) X(Shapley)
+  X(LossValue) X(GramGradient) X(LossStep) X(RidgedLoss) X(Predict) X(Shapley)
 #define VCFAST_FOR_EACH_OPERATION(X) \
   VCFAST_FOR_EACH_DEVICE_OPERATION(X) X(RoundEntries) X(CombineRounded) X(Nearest) X(Quantiles) \
   X(Straightest) X(Interpolate) X(Calibrate) X(LearnScales) X(SolveSmallPairs) X(SolveLargePair)

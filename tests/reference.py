@@ -146,21 +146,26 @@ def supcon_loss(x, labels, temperature=0.1):
     return -((logs * positives).sum(1) / counts.clamp_min(1)).sum() / (counts > 0).sum()
 
 
+TARGET, TEMPERATURE, RIDGE_PER_ROW = 1.0, 0.2, 0.005
+
+
 def vc_loss(x, labels, objective="closest", *, normalize=True, kernel=None, ridge=None):
     matrix = gram(kernel, torch.nn.functional.normalize(x) if normalize else x)
     bias, is_same = 0, (labels[:, None] == labels).to(x.dtype)
     if ridge is None and objective == "closest":
         sizes = labels.unique(return_counts=True)[1].to(x.dtype)
         scatter = matrix.trace() - (matrix * is_same / is_same.sum(1)).sum()
-        bias = 2 * scatter / max(len(x) - len(sizes), 1) * (1 / sizes).mean()
-        ridge = 0.05 * is_same.sum(1)
+        bias = 2 * scatter / max(len(x) - len(sizes), 1) * (1 / sizes).mean() + 2 * RIDGE_PER_ROW
+        ridge = RIDGE_PER_ROW * is_same.sum(1)
     matrix = with_ridge(matrix, 0 if ridge is None else ridge)
     pairs = [(labels == a) | (labels == b) for a, b in combinations(labels.unique(), 2)]
     distances = torch.stack([distance_sq(matrix[p][:, p], labels[p]) for p in pairs])
     if objective == "closest":
         classes = range(len(labels.unique()))
         rivals = [[a in pair for pair in combinations(classes, 2)] for a in classes]
-        return torch.stack([((bias - distances[own]) / 0.2).logsumexp(0) for own in rivals]).mean()
+        shortfalls = (TARGET + bias - distances) / TEMPERATURE
+        pressures = torch.stack([shortfalls[own].logsumexp(0) for own in rivals])
+        return torch.logaddexp(pressures, torch.zeros_like(pressures)).mean()
     return (
         -distances.mean() if objective == "margin" else (4 * radius_sq(matrix) / distances).mean()
     )

@@ -21,7 +21,7 @@ from vcfast._core import native
 CPU = torch.device("cpu")
 OPERATIONS = """Gram ApplyProfile Product PreciseProduct CombineRows Gradient Objective CheckGram
 MultiplyRows Submatrix SolveExact SolveAdam TakeGap SelectWorkingSet SolveWorkingSet Span GroupRows
-UngroupGradient LossValue GramGradient LinearGradient LossStep Margins Calibrate
+UngroupGradient LossValue GramGradient LinearGradient LossStep RidgedLoss Margins Calibrate
 LearnScales Predict Shapley RoundEntries CombineRounded Nearest Straightest
 Interpolate Quantiles SolveSmallPairs SolveLargePair""".split()  # noqa: SIM905
 GROUPS = {"kernel", "batch", "classes", "problem", "working_set", "x", "z"}
@@ -44,7 +44,7 @@ def sound_calls():
 
     def record(operation, dtype, **arguments):
         named = {name: snapshot(name, value) for name, value in arguments.items()}
-        variant = type(named.get("x")), type(named.get("rivals")), type(named.get("winners"))
+        variant = tuple(type(named.get(name)) for name in ("x", "rivals", "winners", "order"))
         calls.setdefault(operation, {}).setdefault(variant, (dtype, named))
         queue.run(operation, dtype, **arguments)
 
@@ -56,6 +56,8 @@ def sound_calls():
         kernel, small = Gaussian(0.01), Exact(memory=2**16)
         vcfast.vc_loss(x, labels, "ratio", kernel=kernel, max_classes=2).backward()
         vcfast.vc_loss(x, labels, "closest", max_classes=2).backward()
+        vcfast.vc_loss(x, labels, "margin").backward()
+        vcfast.VCLoss().distances(x, labels)
         vcfast.vc_loss(x, labels, solver=SoftmaxAdam(2)).backward()
         vcfast.hull_distance(x, labels > 0, kernel=kernel, solver=small)
         vcfast.hull_distance(kernel(x), labels > 0, kernel=Precomputed(), solver=SoftmaxAdam(2))

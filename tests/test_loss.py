@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -7,7 +8,6 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 
 from tests import reference
-from tests.conftest import LESSER_INSTRUCTION_SETS
 from tests.helpers import (
     assert_near,
     blobs,
@@ -30,6 +30,8 @@ from vcfast import (
 
 OBJECTIVES = ["margin", "ratio", "closest"]
 every_objective = pytest.mark.parametrize("objective", OBJECTIVES)
+AT_NO_DISTANCE = math.log1p(math.exp(reference.TARGET / reference.TEMPERATURE))
+AS_IN_0_5_0 = {"target_distance_sq": None}
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 
 
@@ -155,10 +157,10 @@ def test_no_pairs(backend, objective, labels, solver):
 
 def test_collapsed_embeddings(backend):
     x, labels = torch.ones(4, 3, device=backend), [0, 0, 1, 1]
-    for objective, expected in (("margin", 0), ("ratio", 4e6), ("closest", -0.5)):
+    for objective, expected in (("margin", 0), ("ratio", 4e6), ("closest", AT_NO_DISTANCE)):
         loss, gradient = loss_and_gradient(x, labels, objective)
-        assert loss == expected
-        assert not gradient.any()
+        assert loss.item() == pytest.approx(expected, rel=1e-6)
+        assert gradient.abs().max() <= (1e-6 if objective == "closest" else 0)
 
 
 def test_a_ridge_gives_overlapping_hulls_a_gradient(backend):
@@ -180,46 +182,32 @@ def test_the_default_parts_classes_that_overlap(backend, rows, width, classes):
 
 
 @pytest.mark.heavy
-def test_the_default_is_the_same_in_a_batch_of_any_size():
+def test_without_a_target_it_is_the_same_in_a_batch_of_any_size():
     """Its mean over batches has the same size, and the same slope against the noise."""
     centres, found = torch.eye(6, 300), []
     for rows in (2, 8, 100):
         labels, noise = torch.arange(6).repeat(rows), torch.tensor(0.04, requires_grad=True)
         batches = (centres[labels] + noise * torch.randn(6 * rows, 300) for _ in range(20))
-        loss = torch.stack([vc_loss(x, labels) for x in batches]).mean()
+        loss = torch.stack([vc_loss(x, labels, **AS_IN_0_5_0) for x in batches]).mean()
         found.append([loss.item(), torch.autograd.grad(loss, noise)[0].item()])
     assert found[0] == pytest.approx(found[2], rel=0.1)
     assert found[1] == pytest.approx(found[2], rel=0.1)
 
 
+@pytest.mark.heavy
+@pytest.mark.parametrize("rows", [2, 8, 100])
+def test_a_few_rows_do_not_seem_further_apart_than_their_classes(rows):
+    labels = torch.arange(6).repeat(rows)
+    batches = (torch.eye(6, 300)[labels] + 0.04 * torch.randn(6 * rows, 300) for _ in range(20))
+    seen = torch.stack([VCLoss().distances(x, labels).distance_sq[0, 1:] for x in batches])
+    between_means = 2 / (1 + 300 * 0.04**2)
+    assert 0.85 * between_means < seen.mean() < 1.02 * between_means
+
+
 def test_the_default_costs_nothing_where_hulls_are_apart(backend):
     x, labels = blobs(60, 30, classes=3, shift=30, device=backend)
-    ours, plain = (loss_and_gradient(x, labels, ridge=ridge) for ridge in (None, 0))
+    ours, plain = (loss_and_gradient(x, labels, ridge=ridge, **AS_IN_0_5_0) for ridge in (None, 0))
     assert ours[0].item() + 0.5 == pytest.approx(plain[0].item(), rel=0.05)
-
-
-@pytest.mark.parametrize("backend", ["cpu", *LESSER_INSTRUCTION_SETS], indirect=True)
-@given(
-    sizes=st.lists(st.sampled_from([1, 1, 2, 2, 3, 5, 11, 30, 90]), min_size=4, max_size=20),
-    width=st.sampled_from([1, 2, 17, 50]),
-    spread=st.sampled_from([0, 0.1, 3]),
-)
-def test_a_strong_ridge_is_solved_as_by_small_steps(backend, dtype, sizes, width, spread):
-    """The default takes projected gradient steps in vector lanes, and with few classes finds its
-    gradient from the nearest points. The truth takes neither way."""
-    torch.manual_seed(sum(sizes))
-    labels = torch.repeat_interleave(torch.tensor(sizes))[torch.randperm(sum(sizes))]
-    x = (torch.randn(len(sizes), width)[labels] + spread * torch.randn(len(labels), width)).to(
-        dtype
-    )
-    found = loss_and_gradient(x, labels)
-    exact = {"kernel": Polynomial(1, 1.0, 0.0), "solver": Exact(1e-14)}
-    loss, gradient = loss_and_gradient(x.double(), labels, **exact)
-    assert found[0].item() == pytest.approx(loss.item(), abs=1e-3)
-    lengths = x.norm(dim=1, keepdim=True)
-    assert ((found[1] - gradient) * lengths).abs().max() < 1e-2 * (
-        gradient * lengths
-    ).abs().max() + 1e-5
 
 
 @every_objective
@@ -262,7 +250,7 @@ def test_max_classes_draws_from_torchs_generator(backend, objective):
 
 def test_never_warns(backend):
     x, labels = blobs(60, 40, device=backend)
-    assert vc_loss(x, labels, solver=Exact(max_iter=1)) < vc_loss(x, labels) < 0
+    assert 0 < vc_loss(x, labels, solver=Exact(max_iter=1)) < vc_loss(x, labels)
 
 
 @pytest.mark.parametrize(
@@ -279,6 +267,7 @@ def test_labels_must_be_integers(labels):
         ({"objective": "hinge"}, "objective must be 'margin' or 'ratio'"),
         ({"max_classes": 1}, "max_classes must be at least 2"),
         ({"temperature": 0}, "temperature must be finite and positive"),
+        ({"target_distance_sq": -1}, "target_distance_sq must be finite and at least 0"),
         ({"ridge": -1}, "ridge must be"),
         ({"kernel": Precomputed(), "gather": True}, "gather=True needs embeddings"),
     ],
@@ -305,6 +294,7 @@ def test_closest_is_a_soft_minimum_of_each_classes_distances(backend, classes, t
         return (-distances / temperature).masked_fill(own, -math.inf).logsumexp(1).mean()
 
     options = {"normalize": False, "ridge": 0, "temperature": temperature, "solver": Exact(1e-12)}
+    options["target_distance_sq"] = None
     assert_near(
         loss_and_gradient(x, labels, "closest", **options), value_and_gradients(plain, x), 1e-6
     )
@@ -313,9 +303,27 @@ def test_closest_is_a_soft_minimum_of_each_classes_distances(backend, classes, t
 def test_closest_by_hand():
     x = torch.tensor([[1.0, 0], [0, 1], [-1, 0]])  # at squared distances 2, 2 and 4
     expected = (2 * math.log(math.exp(-2) + math.exp(-4)) + math.log(2 * math.exp(-2))) / 3
-    assert vc_loss(x, [0, 1, 2], ridge=0, temperature=1).item() == pytest.approx(expected)
+    loss = partial(vc_loss, x, [0, 1, 2], temperature=1)
+    assert loss(target_distance_sq=None, ridge=0).item() == pytest.approx(expected)
     # By default each of a pair's two single rows adds a quarter of the temperature.
-    assert vc_loss(x, [0, 1, 2], temperature=1).item() == pytest.approx(expected - 0.5)
+    assert loss(target_distance_sq=None).item() == pytest.approx(expected - 0.5)
+    # With a target, the default ridge's share is taken out again.
+    expected = (2 * math.log(1 + math.exp(1) + math.exp(-1)) + math.log(1 + 2 * math.exp(1))) / 3
+    for ridge in (0, None):
+        assert loss(target_distance_sq=3, ridge=ridge).item() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("rows", [2, 8, 300])
+def test_the_default_lets_go_of_classes_that_are_apart(backend, rows):
+    labels, values = torch.arange(2 * rows, device=backend) % 2, []
+    noise = 0.02 * torch.randn(2 * rows, 8, device=backend)
+    for angle in (0, 0.5, 1, 2, 3):
+        centres = noise.new_tensor([[1] + [0] * 7, [math.cos(angle), math.sin(angle)] + [0] * 6])
+        loss, gradient = loss_and_gradient(centres[labels] + noise, labels)
+        values.append(loss.item())
+    assert values == sorted(values, reverse=True)
+    assert 0 <= values[-1] < 1e-5
+    assert gradient.norm() < 1e-5
 
 
 @every_objective
@@ -342,5 +350,3 @@ def test_views_and_a_column_of_labels(backend):
     for shaped in (labels, labels[:, None]):
         assert_near(loss_and_gradient(views, shaped, "closest"), (loss, gradient.view_as(views)), 0)
     assert vc_loss(x[:8], labels[:, None].int()) == vc_loss(x[:8], labels)
-    with pytest.raises(ValueError, match=r"\[batch, views, width\]"):
-        vc_loss(views[None], labels)

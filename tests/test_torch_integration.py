@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
+from torch.nn.functional import one_hot
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -30,6 +31,8 @@ OPERATORS = {
     "stored": lambda x, y, g: vcfast.radius_objective(x @ x.T, logits_for(x), kernel=Precomputed()),
     "ratio": lambda x, y, g: vcfast.radius_margin(x, y, kernel=Gaussian(g), ridge=0.1).ratio,
     "loss": lambda x, y, g: vcfast.vc_loss(x, y, ridge=0.1),
+    "margin": lambda x, y, g: vcfast.vc_loss(x, y, "margin"),
+    "mixup": lambda x, y, g: vcfast.vc_loss(x, 0.7 * one_hot(y, 3) + 0.3 * one_hot(y.roll(1), 3)),
     "closest": lambda x, y, g: vcfast.vc_loss(x[:, None], y[:, None], "closest", ridge=0.1),
     "kernel_loss": lambda x, y, g: vcfast.vc_loss(x, y, "ratio", kernel=Gaussian(g)),
 }
@@ -60,7 +63,7 @@ def test_opcheck(operator):
         value_and_gradients(*operator)
     assert recorder.calls
     for function, arguments in recorder.calls:
-        differentiable = "backward" not in function.name()
+        differentiable = not function.name().endswith(("backward", "labellings"))
         arguments = [
             a.detach().requires_grad_(differentiable and a.is_floating_point())
             if isinstance(a, torch.Tensor)

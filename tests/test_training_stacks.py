@@ -47,7 +47,7 @@ def test_autocast_with_a_gradient_scaler(backend, half):
         return margin.item()
 
     margins = [step(x) for _ in range(20)]
-    assert margins[-1] < 2 * margins[0] < 0
+    assert 0 < margins[-1] < margins[0] / 2
     weight = body.weight.clone()
     step(x * torch.nan)
     assert scaler.get_scale() == 512
@@ -125,6 +125,10 @@ def compare_with_one_process(rank):
             options["solver"] = Exact(1e-14)
             alone, x, labels = model_and_batch()
             shared = DistributedDataParallel(copy.deepcopy(alone))
+            if "objective" in options:  # the ranks must also agree on the mix of two labellings
+                labels = torch.eye(4)[labels].lerp(
+                    torch.eye(4)[labels.roll(1)], torch.rand(8, 1) / 2
+                )
             own = slice(split, None) if rank else slice(split)
             torch.manual_seed(rank)  # the first rank's draw must serve both
             value = VCLoss(gather=True, **options)(shared(x[own]), labels[own])

@@ -507,10 +507,20 @@ void read(const Arguments& in, LearnScales<T>& op) {
 }
 
 inline LossForm read_loss_form(const Arguments& in) {
-  const LossForm form{in.choice("objective", LossObjective::closest),
-                      in.number<double>("temperature")};
+  const bool has_target = in.has("target");
+  const LossForm form{
+      in.choice("objective", LossObjective::closest), in.number<double>("temperature"), has_target,
+      has_target ? in.number<double>("target") : 0, in.number<double>("ridge_share")};
   require(form.temperature > 0, "temperature", "is not positive");
   return form;
+}
+
+inline Labels read_labels(const Arguments& in, Index rows, Index capacity) {
+  const Labels labels{in.array<const Index>("labels", rows), in.number<Index>("ignore_index"),
+                      capacity, in.optional<const Index>("seed")};
+  require(0 < capacity && capacity <= rows && (labels.seed || capacity == rows), "capacity",
+          "must allow a class for each row, or fewer beside a seed");
+  return labels;
 }
 
 inline LossRidge read_loss_ridge(const Arguments& in) {
@@ -522,15 +532,10 @@ void read(const Arguments& in, GroupRows<T>& op) {
   op.x = in.matrix<const T>("x");
   const Index rows = op.x.rows;
   Index length = kAny;
-  op.labels = in.array<const Index>("labels", rows);
-  op.ignore_index = in.number<Index>("ignore_index");
-  op.seed = in.optional<const Index>("seed");
   op.normalize = in.number<bool>("normalize");
   op.order = in.array<Index>("order", rows);
   op.starts = in.array<Index>("starts", length);
-  op.capacity = length - 1;
-  require(0 < op.capacity && op.capacity <= rows && (op.seed || op.capacity == rows), "starts",
-          "must allow a class for each row, or fewer beside a seed");
+  op.labels = read_labels(in, rows, length - 1);
   op.count = in.array<Index>("n_classes");
   op.grouped = in.array<T>("grouped", rows, op.x.columns);
   op.lengths = in.array<double>("lengths", rows);
@@ -559,7 +564,9 @@ void read(const Arguments& in, LossValue<T>& op) {
   op.form = read_loss_form(in);
   if (op.form.objective == LossObjective::ratio) op.radius_sq = in.array<double>("radius_sq", 1, 1);
   op.loss = in.array<T>("loss");
+  op.offset = in.optional<double>("offset");
   if (!(op.grad_scatter = in.optional<double>("grad_scatter"))) return;
+  if ((op.scatters = in.optional<const double>("scatters", rows))) return;
   op.matrix = in.square<const T>("matrix");
   op.classes = read_classes(in, std::min(rows, op.matrix.rows));
 }
@@ -584,20 +591,38 @@ void read(const Arguments& in, LinearGradient<T>& op) {
 }
 
 template <class T>
-void read(const Arguments& in, LossStep<T>& op) {
+void read_loss_step_without_labels(const Arguments& in, LossStep<T>& op) {
   op.x = in.matrix<const T>("x");
-  op.labels = in.array<const Index>("labels", op.x.rows);
-  op.ignore_index = in.number<Index>("ignore_index");
-  op.seed = in.optional<const Index>("seed");
-  op.capacity = in.integer("capacity", op.seed ? 1 : std::max<Index>(op.x.rows, 1), op.x.rows);
   op.normalize = in.number<bool>("normalize");
   op.ridge = read_loss_ridge(in);
   op.form = read_loss_form(in);
-  op.with_scatter = in.number<bool>("with_scatter");
   op.tol = in.number<double>("tol");
   op.max_iter = in.integer("max_iter", 0);
   op.loss = in.array<T>("loss");
   op.grad_x = in.optional<T>("grad_x", op.x.rows, op.x.columns);
+}
+
+template <class T>
+void read(const Arguments& in, LossStep<T>& op) {
+  read_loss_step_without_labels(in, op);
+  op.labels = read_labels(in, op.x.rows, in.integer("capacity", 1));
+}
+
+template <class T>
+void read(const Arguments& in, RidgedLoss<T>& op) {
+  read_loss_step_without_labels(in, op);
+  require(op.form.objective != LossObjective::ratio, "objective", "needs a ball");
+  require(op.ridge.of_class(1) > 0, "ridge", "is not positive");
+  op.with_scatter = in.number<bool>("with_scatter");
+  if (!in.has("order")) {
+    op.labels = read_labels(in, op.x.rows, in.integer("capacity", 1));
+    return;
+  }
+  op.order = in.indices("order", op.x.rows, op.x.rows);
+  op.classes = read_classes(in, op.x.rows);
+  op.may_store = in.number<bool>("may_store");
+  op.distances_sq = in.optional<double>("distances_sq", pair_count(op.classes.capacity));
+  op.offset = in.optional<double>("offset");
 }
 
 }  // namespace vcfast::bridge

@@ -9,9 +9,43 @@ namespace vcfast {
 
 enum class LossObjective { margin, ratio, closest };
 
+// A batch's labels, and which of them take part: none that equal ignore_index and, if there are
+// more than `capacity` classes, only the `capacity` of least random_bits(seed, label).
+struct Labels {
+  const Index* values;
+  Index ignore_index;
+  Index capacity;
+  const Index* seed;  // null if capacity is the number of rows
+};
+
+// What a class adds to the closest rivals' loss, and the derivative of that by its pressure.
+struct ClassTerm {
+  double value;
+  double gate;
+};
+
+// The closest rivals' loss is a mean over classes a. With
+//   pressure_a = log sum over b != a of exp(-D^2_ab / temperature),
+// a class adds log(1 + exp(pressure_a + (offset + target) / temperature)), or without a target
+// pressure_a + offset / temperature. The offset is what is taken out of every D^2.
 struct LossForm {
   LossObjective objective;
-  double temperature;  // of the closest rivals
+  double temperature;
+  bool has_target;
+  double target;
+  double ridge_share;  // of D^2 at equal weights, as far as it is taken out
+
+  // `scatter_term` is scatter_factor() times the scatter.
+  VCFAST_SHARED double offset(double scatter_term) const {
+    return ridge_share + temperature * scatter_term;
+  }
+
+  VCFAST_SHARED ClassTerm class_term(double pressure, double offset) const {
+    if (!has_target) return {pressure + offset / temperature, 1};
+    const double excess = pressure + (offset + target) / temperature;
+    const double tail = std::exp(-std::fabs(excess));
+    return {(excess > 0 ? excess : 0) + std::log1p(tail), (excess > 0 ? 1 : tail) / (1 + tail)};
+  }
 };
 
 // What is added to the Gram matrix's diagonal.
@@ -45,9 +79,8 @@ VCFAST_SHARED PairTerm ratio_term(double distance_sq, double radius_sq) {
   return {ratio, -ratio / distance_sq, 4 / distance_sq};
 }
 
-// The closest rivals' loss is the mean over classes a of
-//   pressure_a = log sum over b != a of exp(-D^2_ab / temperature).
-// This is a pair's share of that sum, and so minus the derivative by D^2 / temperature.
+// A pair's share of the sum in a class's pressure, and so minus the derivative by D^2 /
+// temperature.
 template <class T>
 VCFAST_SHARED T share_of_pressure(double scaled_distance_sq, double pressure) {
   return std::exp(T(-scaled_distance_sq - pressure));
@@ -55,8 +88,8 @@ VCFAST_SHARED T share_of_pressure(double scaled_distance_sq, double pressure) {
 
 // The means of a few rows lie further apart than their classes' do, by a row's variance over the
 // number of rows. Left in, that would reward scattering the rows of small classes. The closest
-// rivals' loss takes it out by adding this factor times the scatter, which is the sum of the rows'
-// squared distances from their classes' means.
+// rivals' loss lowers each D^2 / temperature by this factor times the scatter, which is the sum of
+// the rows' squared distances from their classes' means.
 VCFAST_SHARED double scatter_factor(Index rows, Index classes, double sum_of_inverse_sizes,
                                     double temperature) {
   if (classes < 2 || rows == classes) return 0;

@@ -8,12 +8,12 @@ namespace vcfast {
 template <class T>
 GroupRows<T> grouping_of(const Context& context, const LossStep<T>& op) {
   const Index rows = op.x.rows;
-  Index* order = context.scratch<Index>(rows + op.capacity + 2);
-  Index *starts = order + rows, *count = starts + op.capacity + 1;
+  Index* order = context.scratch<Index>(rows + op.labels.capacity + 2);
+  Index *starts = order + rows, *count = starts + op.labels.capacity + 1;
   double* lengths = context.scratch<double>(2 * rows);
   T* grouped = context.scratch<T>(rows * op.x.columns);
-  return {op.x,   op.labels, op.ignore_index, op.capacity, op.seed,  op.normalize,  order,
-          starts, count,     grouped,         lengths,     op.ridge, lengths + rows};
+  return {op.x,  op.labels, op.normalize, order,    starts,
+          count, grouped,   lengths,      op.ridge, lengths + rows};
 }
 
 // The stages that follow the grouping, in order.
@@ -34,13 +34,11 @@ struct LossStages {
     const Classes classes{grouping.starts, grouping.count, capacity};
     T* matrix = context.scratch<T>(rows * rows);
     T* grad_grouped = context.scratch<T>(op.grad_x ? rows * x.columns : 0);
-    double* weights = context.scratch<double>((capacity + 1) * rows + pair_count(capacity) + 2);
+    double* weights = context.scratch<double>((capacity + 1) * rows + pair_count(capacity) + 1);
     double* distances_sq = weights + capacity * rows;
     const bool has_ball = op.form.objective == LossObjective::ratio;
     double* ball_weights = has_ball ? distances_sq + pair_count(capacity) : nullptr;
     double* radius_sq = has_ball ? ball_weights + rows : nullptr;
-    double* grad_scatter =
-        op.with_scatter ? distances_sq + pair_count(capacity) + rows + 1 : nullptr;
 
     const auto solve = [&](Program program, double* out_weights, double* values) {
       Batch<T> batch{};
@@ -60,11 +58,9 @@ struct LossStages {
     gram = {{linear, {x}, {x}}, matrix};
     hulls = solve(Program::hulls, weights, distances_sq);
     ball = solve(Program::ball, ball_weights, radius_sq);
-    value = {op.form,   classes, grouping.lengths, distances_sq,
-             radius_sq, op.loss, grad_scatter,     {matrix, rows, rows}};
-    gram_gradient = {classes,      weights,   distances_sq,
-                     ball_weights, radius_sq, {matrix, rows, rows},
-                     grad_scatter};
+    value = {op.form, classes, grouping.lengths, distances_sq, radius_sq, op.loss};
+    gram_gradient = {classes, weights, distances_sq, ball_weights, radius_sq, {matrix, rows, rows},
+                     nullptr};
     linear_gradient = {x, matrix, grad_grouped};
     ungroup_gradient = {x,
                         grad_grouped,

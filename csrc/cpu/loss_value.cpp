@@ -1,4 +1,6 @@
 // From the pairs' D^2 to the loss and its derivatives.
+#include <numeric>
+
 #include "cpu/backend.h"
 #include "cpu/exp.h"
 #include "cpu/parallel.h"
@@ -22,8 +24,10 @@ void for_each_run(const double* distances_sq, Index classes, Body body) {
   }
 }
 
-// The loss of loss.h, with its exponentials taken in vectors.
-double closest_rivals(double* distances_sq, Index classes, double temperature, double share) {
+// The means of the classes' terms (loss.h), with the exponentials taken in vectors.
+ClassTerm closest_rivals(double* distances_sq, Index classes, const LossForm& form, double offset,
+                         double share) {
+  const double temperature = form.temperature;
   const FlushSubnormals flush;
   std::vector<double> nearest(classes + kLanes<double>, DBL_MAX), sums(nearest.size());
   for_each_run(distances_sq, classes, [&](Index a, Index b, Lanes found, Index) {
@@ -47,10 +51,11 @@ double closest_rivals(double* distances_sq, Index classes, double temperature, d
     sums[b] += lane_sum(is_shared ? to_first : closeness(splat(nearest[b]), found));
     if (is_shared) store_apart(a, b, found, to_first, count);
   });
-  double total = 0;
+  ClassTerm mean{0, 0};
   for (Index a = 0; a < classes; ++a) {
-    total += std::log(sums[a]) - nearest[a] / temperature;
-    sums[a] = -share / (temperature * sums[a]);
+    const ClassTerm term = form.class_term(std::log(sums[a]) - nearest[a] / temperature, offset);
+    mean = {mean.value + share * term.value, mean.gate + share * term.gate};
+    sums[a] = -share * term.gate / (temperature * sums[a]);
   }
   for_each_run(distances_sq, classes, [&](Index a, Index b, Lanes found, Index count) {
     const Lanes derivatives = is_shared ? (load(&sums[a]) + sums[b]) * found
@@ -58,16 +63,15 @@ double closest_rivals(double* distances_sq, Index classes, double temperature, d
                                               sums[b] * closeness(splat(nearest[b]), found);
     store_apart(a, b, found, derivatives, count);
   });
-  return share * total;
+  return mean;
 }
 
-// Returns the scatter's term, and sets its derivative.
 template <class T>
-double scatter_term(const LossValue<T>& op) {
+double scatter_of(const LossValue<T>& op) {
   const Index classes = *op.classes.count, *starts = op.classes.starts;
-  double scatter = 0, inverse_sizes = 0;
+  if (op.scatters) return std::accumulate(op.scatters, op.scatters + starts[classes], 0.0);
+  double scatter = 0;
   for (Index c = 0; c < classes; ++c) {
-    const Index size = starts[c + 1] - starts[c];
     Lanes sums{};
     for (Index i = starts[c]; i < starts[c + 1]; ++i) {
       const T* row = op.matrix.row(i);
@@ -76,11 +80,16 @@ double scatter_term(const LossValue<T>& op) {
         sums += load_wide(row + j, starts[c + 1] - j);
       }
     }
-    scatter -= lane_sum(sums) / double(size);
-    inverse_sizes += 1 / double(size);
+    scatter -= lane_sum(sums) / double(starts[c + 1] - starts[c]);
   }
-  *op.grad_scatter = scatter_factor(starts[classes], classes, inverse_sizes, op.form.temperature);
-  return *op.grad_scatter * scatter;
+  return scatter;
+}
+
+double scatter_factor_of(const Classes& classes, double temperature) {
+  const Index count = *classes.count, *starts = classes.starts;
+  double inverse_sizes = 0;
+  for (Index c = 0; c < count; ++c) inverse_sizes += 1 / double(starts[c + 1] - starts[c]);
+  return scatter_factor(starts[count], count, inverse_sizes, temperature);
 }
 
 }  // namespace
@@ -90,10 +99,15 @@ void run(const Context&, const LossValue<T>& op) {
   const Index classes = *op.classes.count, pairs = pair_count(classes);
   const bool finite = std::all_of(op.lengths, op.lengths + op.classes.starts[classes],
                                   [](double x) { return std::isfinite(x); });
-  const double of_scatter = op.grad_scatter ? scatter_term(op) : 0;
+  const double factor = op.grad_scatter ? scatter_factor_of(op.classes, op.form.temperature) : 0;
+  const double offset = op.form.offset(factor > 0 ? factor * scatter_of(op) : 0);
+  if (op.offset) *op.offset = offset;
+  if (op.grad_scatter) *op.grad_scatter = 0;
   if (op.form.objective == LossObjective::closest && pairs > 0) {
     const double share = finite ? 1 / double(classes) : NAN;
-    *op.loss = T(closest_rivals(op.distances_sq, classes, op.form.temperature, share) + of_scatter);
+    const ClassTerm mean = closest_rivals(op.distances_sq, classes, op.form, offset, share);
+    if (op.grad_scatter) *op.grad_scatter = factor * mean.gate;
+    *op.loss = T(mean.value);
     return;
   }
   const double share = finite ? 1 / double(std::max<Index>(pairs, 1)) : NAN;
@@ -107,7 +121,7 @@ void run(const Context&, const LossValue<T>& op) {
     distance_sq = share * term.grad_distance_sq;
   }
   if (op.radius_sq) *op.radius_sq = share * grad_radius_sq;
-  *op.loss = T(share * sum + of_scatter);
+  *op.loss = T(share * sum);
 }
 
 VCFAST_INSTANTIATE(LossValue);

@@ -1,8 +1,7 @@
 // The linear kernel's gradient through the hulls' nearest points, instead of GramGradient and
 // LinearGradient. With p_ab the point of class a that is nearest to b, row i of class a gets
 //   2 sum over b of grad_distance_sq_ab weights[b, i] (p_ab - p_ba),
-// which takes two multiply-adds for each class where the matrix takes one for each row. The scatter
-// adds 2 grad_scatter (x_i - p_aa), where p_aa is the class's mean.
+// which takes two multiply-adds for each class where the matrix takes one for each row.
 #pragma once
 
 #include "cpu/memory.h"
@@ -26,7 +25,6 @@ class NearestPoints {
         grad_x_(linear.grad_x),
         starts_(pairs.classes.starts),
         classes_(*pairs.classes.count),
-        grad_scatter_(pairs.grad_scatter ? T(*pairs.grad_scatter) : 0),
         weights_(classes_ * x_.rows),
         factors_(x_.rows * classes_) {
     const Index n = x_.rows;
@@ -35,11 +33,10 @@ class NearestPoints {
       for (Index a = 0; a < classes_; ++a) {
         const double derivative = a == b ? 0 : pairs.grad_distance_sq[pair_number(a, b)];
         for (Index i = starts_[a]; i < starts_[a + 1]; ++i) {
-          const double weight =
-              a == b ? 1 / double(starts_[a + 1] - starts_[a]) : pairs.weights[b * n + i];
+          const double weight = a == b ? 0 : pairs.weights[b * n + i];
           const double factor = derivative * weight;
           weights_[b * n + i] = T(weight);
-          factors_[i * classes_ + b] = a == b ? -grad_scatter_ : T(a < b ? factor : -factor);
+          factors_[i * classes_ + b] = T(a < b ? factor : -factor);
           if (std::abs(factor) > heaviest) heaviest = std::abs(factor), origin_ = x_.row(i);
         }
       }
@@ -65,7 +62,7 @@ class NearestPoints {
       return by_pair + (a == b ? pair_count(k) + a : pair_number(a, b)) * kWidth;
     };
     pack_strip(x_, origin_, left, strip);
-    // Each pair gets its earlier class's point, less its later one's. The means follow the pairs.
+    // Each pair gets its earlier class's point, less its later one's. Zeros follow the pairs.
     for (Index a = 0; a < k; ++a) {
       for (Index top = 0; top < k; top += kStripTileRows) {
         multiply_strip<T>({weights_.data(), k, x_.rows}, top, strip, starts_[a], starts_[a + 1],
@@ -80,7 +77,6 @@ class NearestPoints {
       for (Index top = starts_[a]; top < starts_[a + 1]; top += kStripTileRows) {
         multiply_strip<T>({factors_.data(), starts_[a + 1], k}, top, differences, 0, k,
                           [&](Index i, Index at, Vec<T> sums) {
-                            sums += grad_scatter_ * load(strip + i * kWidth + at);
                             if ((at += left) >= columns) return;
                             store_up_to(grad_x_ + i * columns + at, sums, columns - at);
                           });
@@ -92,7 +88,6 @@ class NearestPoints {
   T* grad_x_;
   const Index* starts_;
   Index classes_;
-  T grad_scatter_;
   Buffer<T> weights_;  // [classes, rows]
   Buffer<T> factors_;  // [rows, classes]: the weights times their pairs' derivatives, with signs
   // A row that matters. From the origin, or from an outlier, round-off could be all there is.

@@ -2,23 +2,24 @@
 // vector lanes for small classes, and SMO for the rest.
 #include "cpu/backend.h"
 #include "cpu/exact_solver.h"
-#include "cpu/ridged_pairs.h"
 #include "cpu/small_pairs.h"
 
 namespace vcfast::VCFAST_ISA {
 namespace {
 
 // Whether a class is small enough for the lanes, and has a row that is not left out.
-template <class Pairs>
+template <class T>
 bool fits_lanes(const Side& side, const double* ridges) {
   const double* own = ridges + side.begin;
-  return side.size <= Pairs::kMostClassRows && !std::all_of(own, own + side.size, is_left_out);
+  return side.size <= SmallPairs<T>::kMostClassRows &&
+         !std::all_of(own, own + side.size, is_left_out);
 }
 
-// One candidate's pairs of small classes, by SmallPairs or RidgedPairs.
-template <class T, class Pairs>
+// One candidate's pairs of small classes.
+template <class T>
 class SmallClasses {
  public:
+  using Pairs = SmallPairs<T>;
   static constexpr int kPairs = Pairs::kPairs;
 
   struct Workspace {
@@ -29,7 +30,7 @@ class SmallClasses {
   SmallClasses(const SolveExact<T>& op, Index candidate)
       : op_(op), candidate_(candidate), any_(op.batch.problem(candidate, {0, 1})) {
     for (Index c = 0; c < *op.batch.classes.count; ++c) {
-      if (fits_lanes<Pairs>(side(c), any_.ridge)) classes_.push_back(c);
+      if (fits_lanes<T>(side(c), any_.ridge)) classes_.push_back(c);
     }
     // In order of size, neighbouring lanes need little padding.
     std::stable_sort(classes_.begin(), classes_.end(),
@@ -163,35 +164,19 @@ class SmallClasses {
 };
 
 // Solves a candidate's pairs of small classes, and returns whether it has no other pairs.
-template <class Pairs, class T>
+template <class T>
 bool solve_small_classes(const Context& context, const SolveExact<T>& op, Index candidate) {
-  const SmallClasses<T, Pairs> classes(op, candidate);
+  const SmallClasses<T> classes(op, candidate);
   const Index count = classes.count();
   // Neighbouring classes write to the same cache lines, so a thread takes many where it can.
-  const Index run = round_up(count / 32 + 1, Pairs::kPairs);
+  const Index run = round_up(count / 32 + 1, SmallPairs<T>::kPairs);
   const Index tasks = ceil_div(count, run);
-  parallel_for_with<typename SmallClasses<T, Pairs>::Workspace>(
+  parallel_for_with<typename SmallClasses<T>::Workspace>(
       threads_for(context.threads, op.batch), tasks, [&](auto& work, Index task) {
         const Index end = count - task * run;  // the longest first
         classes.solve(std::max<Index>(end - run, 0), end, work);
       });
   return count == *op.batch.classes.count;
-}
-
-template <class Pairs, class T>
-void solve_with(const Context& context, const SolveExact<T>& op, bool has_lanes) {
-  const bool uses_lanes = has_lanes && op.batch.steps >= Pairs::kMostRounds;
-  bool is_done = uses_lanes;
-  for (Index candidate = 0; uses_lanes && candidate < op.batch.candidates; ++candidate) {
-    is_done &= solve_small_classes<Pairs>(context, op, candidate);
-  }
-  if (is_done) return;
-  for_each_problem<ExactSolver<T>>(
-      context, op.batch, [&](ExactSolver<T>& solver, const Problem<T>& problem, int threads) {
-        const bool is_solved = uses_lanes && fits_lanes<Pairs>(problem.first, problem.ridge) &&
-                               fits_lanes<Pairs>(problem.second, problem.ridge);
-        if (!is_solved) solver.solve(op, problem, op.warm, threads);
-      });
 }
 
 }  // namespace
@@ -200,12 +185,20 @@ template <class T>
 void run(const Context& context, const SolveExact<T>& op) {
   constexpr Index kLeastClasses = 4;  // fewer would leave the lanes empty
   const Batch<T>& batch = op.batch;
-  const bool has_lanes =
-      batch.program == Program::hulls && !op.warm && *batch.classes.count >= kLeastClasses;
-  if (has_lanes && RidgedPairs<T>::suits(batch, op.tol)) {
-    return solve_with<RidgedPairs<T>>(context, op, has_lanes);
+  const bool uses_lanes = batch.program == Program::hulls && !op.warm &&
+                          *batch.classes.count >= kLeastClasses &&
+                          batch.steps >= SmallPairs<T>::kMostRounds;
+  bool is_done = uses_lanes;
+  for (Index candidate = 0; uses_lanes && candidate < batch.candidates; ++candidate) {
+    is_done &= solve_small_classes(context, op, candidate);
   }
-  solve_with<SmallPairs<T>>(context, op, has_lanes);
+  if (is_done) return;
+  for_each_problem<ExactSolver<T>>(
+      context, batch, [&](ExactSolver<T>& solver, const Problem<T>& problem, int threads) {
+        const bool is_solved = uses_lanes && fits_lanes<T>(problem.first, problem.ridge) &&
+                               fits_lanes<T>(problem.second, problem.ridge);
+        if (!is_solved) solver.solve(op, problem, op.warm, threads);
+      });
 }
 
 VCFAST_INSTANTIATE(SolveExact);

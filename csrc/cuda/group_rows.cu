@@ -20,9 +20,9 @@ VCFAST_DEVICE Index count_rows(Index end, Test test) {
 // The whole warp calls it.
 template <class T>
 VCFAST_DEVICE bool opens_class(const GroupRows<T>& op, Index i) {
-  const Index label = op.labels[i];
-  return count_rows(i, [&](Index j) { return op.labels[j] == label; }) == 0 &&
-         label != op.ignore_index;
+  const Index label = op.labels.values[i];
+  return count_rows(i, [&](Index j) { return op.labels.values[j] == label; }) == 0 &&
+         label != op.labels.ignore_index;
 }
 
 template <class T>
@@ -36,45 +36,32 @@ __global__ void find_openers_kernel(GroupRows<T> op, bool* opens) {
 // Gives the rows of the classes that are dropped the label that is ignored.
 template <class T>
 __global__ void drop_classes_kernel(GroupRows<T> op, const bool* opens, Index* labels) {
-  const Index seed = *op.seed;
+  const Index seed = *op.labels.seed;
   for (Index i = warp_in_grid(); i < op.x.rows; i += warps_in_grid()) {
-    const std::uint64_t key = random_bits(seed, op.labels[i]);
-    const Index preferred = count_rows(
-        op.x.rows, [&](Index j) { return opens[j] && random_bits(seed, op.labels[j]) < key; });
-    if (lane() == 0) labels[i] = preferred < op.capacity ? op.labels[i] : op.ignore_index;
+    const std::uint64_t key = random_bits(seed, op.labels.values[i]);
+    const Index preferred = count_rows(op.x.rows, [&](Index j) {
+      return opens[j] && random_bits(seed, op.labels.values[j]) < key;
+    });
+    if (lane() == 0)
+      labels[i] = preferred < op.labels.capacity ? op.labels.values[i] : op.labels.ignore_index;
   }
-}
-
-template <class T>
-VCFAST_DEVICE void copy_row(const GroupRows<T>& op, Index from, Index to, bool kept) {
-  const T* source = op.x.row(from);
-  double length_sq = 0;
-  for (Index f = lane(); kept && f < op.x.columns; f += kWarpSize) {
-    length_sq += double(source[f]) * source[f];
-  }
-  const double length = std::sqrt(warp_sum(length_sq));
-  const double scale = op.normalize && length != 0 ? 1 / length : 1.0;
-  for (Index f = lane(); f < op.x.columns; f += kWarpSize) {
-    op.grouped[to * op.x.columns + f] = kept ? T(source[f] * scale) : T(0);
-  }
-  if (lane() != 0) return;
-  op.order[to] = from;
-  op.lengths[to] = length;
 }
 
 template <class T>
 __global__ void sort_rows_kernel(GroupRows<T> op, int* marks) {
   for (Index i = warp_in_grid(); i < op.x.rows; i += warps_in_grid()) {
-    const Index label = op.labels[i];
-    const bool kept = label != op.ignore_index, opens = opens_class(op, i);
+    const Index label = op.labels.values[i];
+    const bool kept = label != op.labels.ignore_index, opens = opens_class(op, i);
     const Index sorted = count_rows(op.x.rows, [&](Index j) {
-      const Index other = op.labels[j];
+      const Index other = op.labels.values[j];
       if (other == label) return j < i;
-      return other != op.ignore_index && (other < label || !kept);
+      return other != op.labels.ignore_index && (other < label || !kept);
     });
-    const Index class_rows = count_rows(op.x.rows, [&](Index j) { return op.labels[j] == label; });
+    const Index class_rows =
+        count_rows(op.x.rows, [&](Index j) { return op.labels.values[j] == label; });
     copy_row(op, i, sorted, kept);
     if (lane() != 0) continue;
+    op.order[sorted] = i;
     marks[sorted] = kept ? int(opens) : kNoClass;
     op.ridges[sorted] = op.ridge.of_class(kept ? class_rows : 0);
   }
@@ -90,12 +77,12 @@ template <class T>
 void sort_rows(const Context& context, const GroupRows<T>& op, int* marks) {
   const Grid grid = grid_of_warps(context, op.x.rows);
   GroupRows<T> kept = op;
-  if (op.seed) {
+  if (op.labels.seed) {
     bool* opens = context.scratch<bool>(op.x.rows);
     Index* labels = context.scratch<Index>(op.x.rows);
     launch(context, find_openers_kernel<T>, grid, op, opens);
     launch(context, drop_classes_kernel<T>, grid, op, opens, labels);
-    kept.labels = labels;
+    kept.labels.values = labels;
   }
   launch(context, sort_rows_kernel<T>, grid, kept, marks);
 }

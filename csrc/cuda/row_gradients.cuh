@@ -10,8 +10,8 @@ namespace vcfast::cuda {
 //
 // Each entry gathers its own terms, so nothing is scattered: rows of two classes meet in one pair,
 // and rows of one class meet in all of that class's pairs.
-template <class T, class Terms>
-VCFAST_DEVICE void gram_gradient_row(const GramGradient<T>& op, const Terms& terms,
+template <class T, class Weight, class Terms>
+VCFAST_DEVICE void gram_gradient_row(const GramGradient<T, Weight>& op, const Terms& terms,
                                      const int* class_of, Index i) {
   const Index rows = op.out.rows;
   const int own = class_of[i], classes = int(*op.classes.count);

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from tests.conftest import emulator
 from tests.helpers import noisy_table
-from vcfast import HullClassifier, KernelSelector, VCLoss
+from vcfast import Exact, HullClassifier, KernelSelector, VCLoss
 from vcfast._core import native
 
 pytestmark = pytest.mark.parametrize("backend", ["emulated"], indirect=True)
@@ -96,10 +96,22 @@ def test_a_loss_step(launches, objective, ours):
         loss(x, labels)
     assert reads.found == []
     launches.clear()
+    operation = "RidgedLoss" if objective == "closest" else "LossStep"
     with TorchLaunches() as theirs:
         torch.autograd.grad(loss(x, labels), x, upstream)
-    assert {name: len(blocks) for name, blocks in launches.items()} == {"LossStep": ours}
+    assert {name: len(blocks) for name, blocks in launches.items()} == {operation: ours}
     assert theirs.found == ["mul.Tensor"]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(("max_classes", "waits"), [(None, ["__int__"]), (3, [])])
+def test_a_very_large_batch_waits_only_to_count_its_classes(launches, max_classes, waits):
+    x, labels = torch.randn(4500, 4), torch.arange(4500) % 3
+    with HostReads() as reads:
+        VCLoss(max_classes=max_classes, solver=Exact(max_iter=2))(x, labels)
+    assert reads.found == waits
+    assert len(launches["RidgedLoss"]) == 5 + 4 * 3
+    assert max(launches["RidgedLoss"]) >= MULTIPROCESSORS
 
 
 @pytest.mark.heavy

@@ -559,7 +559,8 @@ def test_grouping_and_the_way_back(run, dtype, rows, width, capacity, normalize)
 @pytest.mark.parametrize("length", [1.0, math.inf])
 @pytest.mark.parametrize("objective", native.LossObjective, ids=lambda objective: objective.name)
 @pytest.mark.parametrize("count", [0, 1, 2, 100])
-def test_loss_value(run, dtype, count, objective, length):
+@pytest.mark.parametrize("target", [None, 0.5])
+def test_loss_value(run, dtype, count, objective, length, target):
     distances_sq = torch.rand(1, math.comb(count + 2, 2), dtype=torch.float64) + 0.5
     distances_sq[:, 1::5] = 0
     lengths = torch.ones(3 * count, dtype=torch.float64)
@@ -574,7 +575,11 @@ def test_loss_value(run, dtype, count, objective, length):
         radius_sq=torch.ones(1, 1, dtype=torch.float64),
         objective=int(objective),
         temperature=0.2,
+        target=target,
+        ridge_share=0.1,
         loss=blank(dtype=dtype),
+        offset=blank(),
+        scatters=torch.rand(3 * count, dtype=torch.float64) if target else None,
         grad_scatter=blank() if objective.name == "CLOSEST" else None,
         matrix=torch.rand(3 * count, 3 * count, dtype=dtype),
     )
@@ -608,6 +613,18 @@ def test_gram_gradient(run, dtype, sizes, with_ball):
     )
 
 
+LOSS_STEP = {
+    "ignore_index": -1,
+    "normalize": True,
+    "ridge": 0.01,
+    "ridge_per_class_row": 0.02,
+    "temperature": 0.2,
+    "target": 1.5,
+    "ridge_share": 0.04,
+    "tol": 1e-12,
+}
+
+
 @pytest.mark.parametrize("objective", native.LossObjective, ids=lambda objective: objective.name)
 @pytest.mark.parametrize(("rows", "width", "count"), [(1, 1, 1), (41, 130, 4), (70, 40, 50)])
 @pytest.mark.parametrize("seed", [None, 5])
@@ -616,21 +633,49 @@ def test_loss_step(run, rows, width, count, objective, seed):
     arguments = {
         "x": torch.randn(rows, width, dtype=dtype),
         "labels": torch.randint(-1, count, (rows,)),
-        "ignore_index": -1,
         "seed": seed and torch.tensor(seed),
         "capacity": min(rows, 3) if seed else rows,
-        "normalize": True,
-        "ridge": 0.01,
-        "ridge_per_class_row": 0.02,
         "objective": int(objective),
-        "temperature": 0.2,
-        "with_scatter": objective.name == "CLOSEST",
-        "tol": 1e-12,
         "max_iter": 10**5,
         "loss": blank(),
+        **LOSS_STEP,
     }
     for grad_x in (None, blank(rows, width)):
         found, expected = (
             on("LossStep", dtype, **arguments, grad_x=grad_x) for on in (run, on_cpu)
         )
         torch.testing.assert_close(vars(found), vars(expected), rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "width"),
+    [
+        ([], 3),
+        ([5], 2),
+        ([1, 2, 4, 7] * 3, 40),
+        ([130, 3, 9], 5),
+        ([70, 60], 70),
+        ([300, 1, 20], 33),
+    ],
+    ids=["no class", "one class", "threads and warps", "rows", "a block's matrix", "chunks"],
+)
+@pytest.mark.parametrize("source", ["labels", "order", "order, no matrix"])
+def test_ridged_loss(run, sizes, width, source):
+    """Two rows are left out."""
+    rows, dtype = sum(sizes) + 2, torch.float64
+    order, labels = torch.randperm(rows), torch.full((rows,), -1)
+    labels[order[:-2]] = torch.repeat_interleave(torch.tensor(sizes, dtype=torch.int64))
+    x = torch.randn(rows, width, dtype=dtype) + 2 * labels[:, None].sin()
+    arguments = LOSS_STEP | {"tol": 1e-7, "max_iter": 60, "ridge_per_class_row": 0.3, "x": x}
+    arguments |= {"objective": int(native.LossObjective.CLOSEST), "with_scatter": True}
+    if source == "labels":
+        arguments |= {"labels": labels, "seed": None, "capacity": rows, "order": None}
+    else:
+        arguments |= {"order": order, "classes": classes(sizes, 1), "may_store": source == "order"}
+        arguments |= {"distances_sq": blank(math.comb(len(sizes) + 1, 2)), "offset": blank()}
+    found, expected = (
+        vars(on("RidgedLoss", dtype, **arguments, loss=blank(), grad_x=blank(rows, width)))
+        for on in (run, on_cpu)
+    )
+    for name in found.keys() & {"loss", "grad_x", "distances_sq", "offset"}:
+        assert_near(found[name].cpu(), expected[name], 2e-5)

@@ -12,7 +12,7 @@ def gather_batches(
     if not (dist.is_available() and dist.is_initialized()):
         return x, labels, seed
     ranks = dist.get_world_size()
-    header = labels.new_tensor([x.shape[0], 0 if seed is None else int(seed)])
+    header = torch.tensor([x.shape[0], 0 if seed is None else int(seed)], device=x.device)
     headers = _gather_rows(header[None], [1] * ranks)
     sizes = [int(rank_header[0, 0]) for rank_header in headers]
 

@@ -124,3 +124,18 @@ class RadiusMargin:
         radius_sq = self.ball.radius_sq.item() + self.ball.gap.item()
         distance_sq = self.hulls.distance_sq.item() - self.hulls.gap.item()
         return 4 * radius_sq / distance_sq if distance_sq > 0 else math.inf
+
+
+@dataclass(frozen=True, eq=False)
+class LossDistances:
+    """The squared distances between the classes of a batch, as `VCLoss` sees them.
+
+    Attributes:
+        classes: The sorted labels that take part.
+        distance_sq: A symmetric matrix with a row for each class, and a zero diagonal.
+        closest: The least of the pairs', or NaN if there is no pair.
+    """
+
+    classes: Tensor
+    distance_sq: Tensor
+    closest: Tensor

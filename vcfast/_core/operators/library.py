@@ -139,8 +139,10 @@ def define_differentiable(
 
         backward = staticmethod(pull_back)
 
-    def call(**named: Any) -> Outputs:
-        inputs = [named[name] for name in input_names]
+    def call(*leading: Any, **named: Any) -> Outputs:
+        inputs = (
+            [*leading, *(named[name] for name in input_names[len(leading) :])] if named else leading
+        )
         if is_compiling():
             return operator.named(operator.dispatched(*inputs))
         is_transformed = torch._C._are_functorch_transforms_active()

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from .. import native
-from ..solver import Classes
+from ... import native
+from ...solver import Classes
 
 
 class Grouping:

@@ -1,0 +1,158 @@
+// RidgedLoss for a batch whose Gram matrix is small. One launch solves every pair from its first
+// step to its last. The host does not know the classes' sizes, so it has a phase for each team,
+// which passes over the others' pairs.
+#pragma once
+
+#include "cuda/launch.cuh"
+#include "cuda/loss_terms.cuh"
+#include "cuda/ridged_step.cuh"
+
+namespace vcfast::cuda {
+
+// A thread takes a pair of up to so many rows, and a warp one of up to so many.
+inline constexpr int kThreadPairRows = 8, kWarpPairRows = kThreadPairRows * kWarpSize / 2;
+
+template <class T>
+struct PairMemory {
+  BlockTeam::Shared team;
+  // The gradients and moves of a warp's pair, or interleaved, of its threads' pairs.
+  T by_warp[kBlockThreads / kWarpSize][2][kThreadPairRows * kWarpSize];
+};
+
+template <class T>
+struct ByPair {
+  RidgedPairs<T> pairs;
+  Matrix<const T> matrix;  // minus half the squared distances
+  const int* class_of;
+  double* scatters;  // by row
+  Index max_iter;
+  Index large_blocks;  // so many blocks take the large pairs, each with its own part of `scratch`
+  T* scratch;
+
+  // Gradients, moves and products by row, each warp's share of v, and v.
+  VCFAST_SHARED Index scratch_per_block() const {
+    return 3 * pairs.x.rows + (kBlockThreads / kWarpSize + 1) * pairs.x.columns;
+  }
+
+  VCFAST_DEVICE PairSide<T> side(Index own, Index rival) const {
+    // Two rows lie twice the variance apart, on average.
+    const Index first = pairs.classes.starts[own], last = pairs.classes.starts[own + 1] - 1;
+    const T* row = matrix.row(first + (last - first) / 2);
+    return {pairs, own, rival, -(row[first] + row[last] + matrix.row(first)[last]) / 3};
+  }
+
+  // Neighbouring threads read neighbouring entries, since K is symmetric.
+  VCFAST_DEVICE T gram_product(const PairSide<T>& own, const PairSide<T>& rival, int i) const {
+    const auto with = [&](const PairSide<T>& other) {
+      const T* column = matrix.row(other.begin) + own.begin + i;
+      T sum = 0;
+#pragma unroll 4
+      for (int j = 0; j < other.size; ++j) sum += column[j * matrix.columns] * other.weights[j];
+      return sum;
+    };
+    return with(own) - with(rival);
+  }
+
+  // The same for all rows of a pair, from the rows themselves. The whole block calls it.
+  VCFAST_DEVICE void take_row_products(const PairSide<T>& first, const PairSide<T>& second,
+                                       T* products, T* by_warp) const {
+    constexpr int kWarps = kBlockThreads / kWarpSize;
+    const Index width = pairs.x.columns;
+    const T* origin = pairs.x.row(first.begin);
+    T* difference = by_warp + kWarps * width;
+    for (Index f = lane(); f < width; f += kWarpSize) {
+      const auto point_of = [&](const PairSide<T>& side) {
+        T sum = 0;
+#pragma unroll 4
+        for (int i = warp_in_block(); i < side.size; i += kWarps) {
+          sum += side.weights[i] * (pairs.x.row(side.begin + i)[f] - origin[f]);
+        }
+        return sum;
+      };
+      by_warp[warp_in_block() * width + f] = point_of(first) - point_of(second);
+    }
+    __syncthreads();  // every warp's share is written
+    for (Index f = threadIdx.x; f < width; f += kBlockThreads) {
+      T sum = 0;
+      for (int warp = 0; warp < kWarps; ++warp) sum += by_warp[warp * width + f];
+      difference[f] = sum;
+    }
+    __syncthreads();  // v is whole
+    for (int i = warp_in_block(); i < first.size + second.size; i += kWarps) {
+      const Index row = i < first.size ? first.begin + i : second.begin + i - first.size;
+      T sum = 0;
+      for (Index f = lane(); f < width; f += kWarpSize)
+        sum += (pairs.x.row(row)[f] - origin[f]) * difference[f];
+      sum = warp_sum(sum);
+      if (lane() == 0) products[row] = i < first.size ? sum : -sum;
+    }
+    __syncthreads();  // so are the products
+  }
+
+  // Solves those of the team's pairs that have from `least` to `most` rows.
+  template <class Team>
+  VCFAST_DEVICE void solve(Index team, Index teams, Index least, Index most, T* gradient, T* moves,
+                           int stride) const {
+    for (Index pair = team; pair < pair_count(*pairs.classes.count); pair += teams) {
+      const ClassPair both = pair_from_number(pair);
+      const Index rows = pairs.size(both.first) + pairs.size(both.second);
+      if (rows < least || rows > most) continue;
+      PairSide<T> first = side(both.first, both.second), second = side(both.second, both.first);
+      first.use(gradient, moves, stride);
+      second.use(gradient + first.size * stride, moves + first.size * stride, stride);
+      first.template start<Team>();
+      second.template start<Team>();
+      Team::sync();
+      Progress<T> progress;
+      for (Index step = 0; progress.is_open; ++step) {
+        const T* products = nullptr;
+        if constexpr (std::is_same_v<Team, BlockTeam>) {
+          if (rows > 2 * pairs.x.columns) {  // the rows are then fewer numbers than their matrix
+            products = moves + pairs.x.rows;
+            take_row_products(first, second, moves + pairs.x.rows, moves + 2 * pairs.x.rows);
+          }
+        }
+        advance<Team>(first, second, pairs.share, step < max_iter, progress,
+                      [&](const PairSide<T>& own, const PairSide<T>& rival, int i) {
+                        return products ? products[own.begin + i] : gram_product(own, rival, i);
+                      });
+      }
+      if (Team::rank() == 0) pairs.distances_sq[pair] = progress.value;
+    }
+  }
+};
+
+template <class T>
+__global__ void __launch_bounds__(kBlockThreads, 1) by_pair_kernel(ByPair<T> op) {
+  const Classes& classes = op.pairs.classes;
+  for (Index i = warp_in_grid(); i < classes.starts[*classes.count]; i += warps_in_grid()) {
+    const Index* bounds = classes.starts + op.class_of[i];
+    const double scatter = scatter_of_row(op.matrix, i, bounds[0], bounds[1]);
+    if (lane() == 0) op.scatters[i] = scatter;
+  }
+  auto& own = shared_memory<PairMemory<T>>().by_warp[warp_in_block()];
+  op.template solve<ThreadTeam>(thread_in_grid(), threads_in_grid(), 0, kThreadPairRows,
+                                own[0] + lane(), own[1] + lane(), kWarpSize);
+  __syncwarp();  // the threads are done with the warp's memory
+  op.template solve<WarpTeam>(warp_in_grid(), warps_in_grid(), kThreadPairRows + 1, kWarpPairRows,
+                              own[0], own[1], 1);
+  if (blockIdx.x >= op.large_blocks) return;
+  T* scratch = op.scratch + blockIdx.x * op.scratch_per_block();
+  op.template solve<BlockTeam>(blockIdx.x, op.large_blocks, kWarpPairRows + 1, op.pairs.x.rows,
+                               scratch, scratch + op.pairs.x.rows, 1);
+}
+
+template <class T>
+void solve_by_pair(const Context& context, ByPair<T> op) {
+  const Index pairs = max_of<Index>(pair_count(op.pairs.classes.capacity), 1);
+  const Index blocks =
+      max_of(min_of<Index>(pairs, op.pairs.x.rows), ceil_div(op.pairs.x.rows, kWarpSize));
+  const Grid grid = grid_of_blocks(context, blocks, kBlockThreads, sizeof(PairMemory<T>));
+  if (op.pairs.x.rows > kWarpPairRows) {
+    op.large_blocks = min_of<Index>(min_of(pairs, grid.blocks), 2 * multiprocessors(context));
+    op.scratch = context.scratch<T>(op.large_blocks * op.scratch_per_block());
+  }
+  launch(context, by_pair_kernel<T>, grid, op);
+}
+
+}  // namespace vcfast::cuda

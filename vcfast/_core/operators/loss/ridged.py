@@ -1,0 +1,186 @@
+"""The loss for the linear kernel under a strong ridge, in time and memory linear in the rows."""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ... import native
+from ...native import LossObjective
+from ...solver import Classes, Exact, Solver
+from ...solver.settings import to_numbers
+from ..library import define_differentiable
+from . import by_smo
+from .options import LinearLoss, Options, backward, fake_linear_loss, fits_budget, unpacked
+
+# With a smaller ridge for each row of the batch, the steps would be thousands, and SMO is quicker.
+_LEAST_RIDGE_PER_ROW = 2e-4
+# A GPU sets memory aside for as many classes as rows, 12 bytes × rows², up to so many rows.
+_MOST_UNCOUNTED_ROWS = 4096
+# Unit rows get so many steps for each digit of the tolerance, times the root of the condition
+# number. Most pairs need a twentieth of that.
+_STEPS_PER_DIGIT = 8
+# A GPU launches every step of a large batch, needed or not, so that gets fewer.
+_LAUNCHED_STEPS_PER_DIGIT = 1.5
+# The condition number of other rows is not known, and a training step must not stall.
+_MOST_STEPS = 2000
+
+
+def suits(x: Tensor, options: Options, solver: Solver) -> bool:
+    rows = x.shape[0]
+    is_strong = options.ridge + rows * options.ridge_per_class_row >= rows * _LEAST_RIDGE_PER_ROW
+    has_room = not options.max_classes or _has_room(x, options.capacity(rows), solver)
+    is_hulls = options.objective != LossObjective.RATIO.value
+    return isinstance(solver, Exact) and is_hulls and rows > 0 and is_strong and has_room
+
+
+def must_count(x: Tensor, options: Options, solver: Solver) -> bool:
+    """Returns whether the batch is so large that its classes are counted first, with one wait."""
+    return not options.max_classes and _is_large(x, solver)
+
+
+def _is_large(x: Tensor, solver: Solver) -> bool:
+    return x.shape[0] > _MOST_UNCOUNTED_ROWS or not fits_budget(x, solver)
+
+
+def _has_room(x: Tensor, classes: int, solver: Solver) -> bool:
+    """Returns whether the budget holds the Gram matrix, or else two points for each hull."""
+    return fits_budget(x, solver) or 2 * classes**2 * x.shape[1] * x.element_size() <= solver.memory
+
+
+def _loss(
+    x: Tensor,
+    labels: Tensor,
+    seed: Tensor | None,
+    ignore_index: int,
+    numbers: list[float],
+    with_gradient: bool,
+) -> LinearLoss:
+    options, solver, _, step = unpacked(*numbers)
+    capacity, is_large = options.capacity(x.shape[0]), _is_large(x, solver)
+    if is_large and native.is_gpu(x.device):
+        grouping = _sorted(labels, ignore_index, seed, options.max_classes)
+        classes = grouping["classes"].capacity
+    else:
+        grouping = {
+            "labels": labels.contiguous(),
+            "seed": seed,
+            "capacity": capacity,
+            "order": None,
+        }
+        classes = (
+            capacity
+            if seed is not None or not is_large
+            else _at_least_the_classes(x, labels, solver)
+        )
+    if is_large and not _has_room(x, classes, solver):
+        kernel = by_smo.linear_kernel(x)
+        found = by_smo.staged_loss(
+            x, labels, seed, ignore_index, numbers, with_gradient, kernel.gamma, kernel.formula
+        )
+        return LinearLoss(found.value, found.grad_x)
+    x = x.contiguous()
+    loss, grad_x = x.new_empty(()), torch.empty_like(x) if with_gradient else None
+    native.run(
+        "RidgedLoss",
+        x,
+        x=x,
+        ignore_index=ignore_index,
+        with_scatter=options.with_scatter,
+        max_iter=_step_cap(options, solver, x.shape[0], _is_launched(x, solver)),
+        may_store=fits_budget(x, solver),
+        loss=loss,
+        grad_x=grad_x,
+        distances_sq=None,
+        offset=None,
+        **grouping,
+        **step,
+    )
+    return LinearLoss(loss, x.new_empty(0) if grad_x is None else grad_x)
+
+
+def distances(
+    x: Tensor, labels: Tensor, ignore_index: int, options: Options, solver: Solver
+) -> Tensor | None:
+    """Returns each pair's D² less the loss's offset, or None if the classes are too many."""
+    grouping = _sorted(labels, ignore_index, None, 0)
+    if not _has_room(x, classes := grouping["classes"].capacity, solver):
+        return None
+    found = x.new_empty(math.comb(classes, 2) + 1, dtype=torch.float64)
+    native.run(
+        "RidgedLoss",
+        x,
+        x=x.contiguous(),
+        with_scatter=options.with_scatter,
+        max_iter=_step_cap(options, solver, x.shape[0], _is_launched(x, solver)),
+        may_store=fits_budget(x, solver),
+        loss=x.new_empty(()),
+        grad_x=None,
+        distances_sq=found[:-1],
+        offset=found[-1],
+        **grouping,
+        **unpacked(*options.as_numbers(), *to_numbers(solver)).step,
+    )
+    return found[:-1] - found[-1]
+
+
+def _is_launched(x: Tensor, solver: Solver) -> bool:
+    return native.is_gpu(x.device) and _is_large(x, solver)
+
+
+@lru_cache
+def _step_cap(options: Options, solver: Exact, rows: int, is_launched: bool) -> int:
+    if solver.max_iter is not None or not options.normalize:
+        return min(_MOST_STEPS, _MOST_STEPS if solver.max_iter is None else solver.max_iter)
+    condition = 1 / (options.ridge_per_class_row + options.ridge / rows)
+    digits = max(-math.log10(max(solver.tol, 1e-16)), 1)
+    per_digit = _LAUNCHED_STEPS_PER_DIGIT if is_launched else _STEPS_PER_DIGIT
+    return min(math.ceil(per_digit * digits * math.sqrt(1 + condition)), _MOST_STEPS)
+
+
+def _at_least_the_classes(x: Tensor, labels: Tensor, solver: Solver) -> int:
+    """Returns the labels' range if that is small enough, which spares sorting them."""
+    least, most = map(int, labels.aminmax())
+    return most - least + 1 if _has_room(x, most - least + 1, solver) else len(labels.unique())
+
+
+def _sorted(
+    labels: Tensor, ignore_index: int, seed: Tensor | None, max_classes: int
+) -> dict[str, Any]:
+    """Returns `order` and `classes` as GroupRows would, but by a sort that is linear in the rows.
+
+    Without a seed it waits to count the classes. With one, they come in the order of their draw.
+    """
+    keys, is_ignored = (
+        labels if seed is None else _random_bits(seed, labels),
+        labels == ignore_index,
+    )
+    order = keys.argsort(stable=True)
+    order = order[is_ignored[order].to(torch.uint8).argsort(stable=True)]
+    keys, is_kept = keys[order], ~is_ignored[order]
+    opens_class = torch.cat([is_kept[:1], (keys[1:] != keys[:-1]) & is_kept[1:]])
+    count = opens_class.sum()
+    capacity = max(int(count), 1) if seed is None else min(max_classes, len(labels))
+    class_of = torch.where(is_kept, opens_class.cumsum(0) - 1, count)
+    starts = torch.searchsorted(class_of, torch.arange(capacity + 1, device=labels.device))
+    return {"order": order, "classes": Classes(starts, count.clamp_max(capacity))}
+
+
+def _random_bits(seed: Tensor, items: Tensor) -> Tensor:
+    """Returns `random_bits` of csrc/common/random.h, less 2⁶³, so that int64 sorts them alike."""
+
+    def mixed(bits: Tensor, shift: int) -> Tensor:
+        return bits ^ ((bits >> shift) & (2 ** (64 - shift) - 1))
+
+    bits = seed + items * (0x9E3779B97F4A7C15 - 2**64)
+    bits = mixed(bits, 30) * (0xBF58476D1CE4E5B9 - 2**64)
+    bits = mixed(bits, 27) * (0x94D049BB133111EB - 2**64)
+    return mixed(bits, 31) ^ -(2**63)
+
+
+loss = define_differentiable("ridged_loss", _loss, fake_linear_loss, backward, waits=False)
+counting_loss = define_differentiable(
+    "large_ridged_loss", _loss, fake_linear_loss, backward, waits=True
+)
