@@ -14,6 +14,8 @@ using Mask = decltype(Vec<T>{} < Vec<T>{});
 // So many sums in flight hide the latency of two multiply-add units.
 inline constexpr Index kLaneTileRows = kVectorBytes == 64 ? 16 : 8;
 inline constexpr std::integral_constant<Index, 1> kOne{};
+inline constexpr std::integral_constant<Index, 2> kTwo{};
+inline constexpr std::integral_constant<Index, 3> kThree{};
 template <class T>
 inline constexpr std::integral_constant<Index, kLanes<T>> kWholeVector{};
 
@@ -31,10 +33,10 @@ struct NoPrefetch {
 // Calls take(i, sum over j of matrix[i row_stride + j depth_stride] lanes[j]) for each row i. It
 // reads whole tiles, so the matrix must have room for kLaneTileRows more rows. The processor cannot
 // foresee so many interleaved reads, so for a large matrix fetch_ahead(tile's first i, j) must.
-template <Index kRows = kLaneTileRows, class T, class RowStride, class DepthStride, class Vectors,
-          class Take, class FetchAhead = NoPrefetch>
+template <Index kRows = kLaneTileRows, class T, class RowStride, class DepthStride, class Take,
+          class FetchAhead = NoPrefetch>
 VCFAST_INLINE void multiply_lanes(const T* matrix, Index rows, RowStride row_stride, Index depth,
-                                  DepthStride depth_stride, const Vectors& lanes, const Take& take,
+                                  DepthStride depth_stride, const Vec<T>* lanes, const Take& take,
                                   const FetchAhead& fetch_ahead = {}) {
   for (Index top = 0; top < rows; top += kRows) {
     Vec<T> sums[kRows] = {};
@@ -50,6 +52,41 @@ VCFAST_INLINE void multiply_lanes(const T* matrix, Index rows, RowStride row_str
       if (top + r < rows) take(top + r, sums[r]);
     }
   }
+}
+
+// The same for several columns of vectors, vector_at(j, column), which share each load from the
+// matrix. Calls take(i, column, sum).
+template <class T, class RowStride, class DepthStride, class VectorAt, class Take>
+VCFAST_INLINE void multiply_columns(const T* matrix, Index rows, RowStride row_stride, Index depth,
+                                    DepthStride depth_stride, Index columns,
+                                    const VectorAt& vector_at, const Take& take) {
+  constexpr Index kRows = kLaneTileRows / 2;
+  const auto multiply = [&](Index first, auto count) {
+    constexpr Index kCount = decltype(count)::value;
+    for (Index top = 0; top < rows; top += kRows) {
+      Vec<T> sums[kRows][kCount] = {};
+      const T* entries = matrix + top * row_stride;
+      for (Index j = 0; j < depth; ++j, entries += depth_stride) {
+        VCFAST_UNROLL
+        for (Index r = 0; r < kRows; ++r) {
+          const Vec<T> entry = splat(entries[r * row_stride]);
+          VCFAST_UNROLL
+          for (Index c = 0; c < kCount; ++c) sums[r][c] += entry * vector_at(j, first + c);
+        }
+      }
+      VCFAST_UNROLL
+      for (Index r = 0; r < kRows; ++r) {
+        VCFAST_UNROLL
+        for (Index c = 0; c < kCount; ++c) {
+          if (top + r < rows) take(top + r, first + c, sums[r][c]);
+        }
+      }
+    }
+  };
+  Index first = 0;
+  for (; first + 3 <= columns && first + 4 != columns; first += 3) multiply(first, kThree);
+  for (; first + 2 <= columns; first += 2) multiply(first, kTwo);
+  if (first < columns) multiply(first, kOne);
 }
 
 // A projection onto the simplex lowers all trial weights by one level, and cuts them off at zero.

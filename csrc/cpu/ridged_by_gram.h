@@ -23,7 +23,9 @@ class RidgedByGram {
                      later = double(batch.count - 1 - c);
         const double step = later_squares + 2 * rows * later_rows + later * rows * rows +
                             kRowOverhead * (later_rows + later * rows);
-        total += rows * later_rows * double(batch.width) + steps * step;
+        const Index block_rows =
+            batch.starts[std::min(c + kLanes<T>, batch.count - 1)] - batch.starts[c];
+        total += double(ceil_div(block_rows, kLanes<T>) * batch.width) * later_rows + steps * step;
       }
       const double size = double(batch.size(c));
       later_rows += size;
@@ -39,7 +41,10 @@ class RidgedByGram {
       own_starts_.push_back(own_starts_.back() + batch.size(c) * batch.size(c));
     }
     own_blocks_.reserve(own_starts_.back());
-    batch.template for_each_class<char>(threads_, [&](char, Index c, int) { fill_own_block(c); });
+    const int own_threads =
+        threads_for(threads, double(own_starts_.back() * batch.width) / kLanes<T>);
+    batch.template for_each_class<char>(own_threads,
+                                        [&](char, Index c, int) { fill_own_block(c); });
   }
 
   // `weights` is laid out as Batch::weights, with zeros against a row's own class.
@@ -47,18 +52,22 @@ class RidgedByGram {
     for (Index c = 0; c < batch_.count; ++c) {
       std::fill_n(weights + c * batch_.kept() + batch_.starts[c], batch_.size(c), T(0));
     }
-    // With few blocks, several threads share one, and each packs it.
+    // With few blocks, several threads share one, and each packs it. With many, a thread takes a
+    // run of them, since neighbours write to the same cache lines.
     const Index blocks = ceil_div(batch_.count - 1, kLanes<T>);
-    const Index shares = ceil_div(threads_, blocks);
-    parallel_for_with<Block>(threads_, blocks * shares, [&](Block& block, Index task) {
-      const Index number = blocks - 1 - task / shares, first = number * kLanes<T> + 1;
-      const auto bound = [&](Index share) {
-        return first + (batch_.count - first) * share / shares;
-      };
-      if (bound(task % shares) == bound(task % shares + 1)) return;
-      block.pack(*this, number, T(gap_share(tol)), max_iter);
-      block.solve(bound(task % shares), bound(task % shares + 1), weights, distances_sq);
-    });
+    const Index shares = ceil_div(threads_, blocks), run = blocks / (4 * threads_) + 1;
+    parallel_for_with<Block>(
+        threads_, ceil_div(blocks, run) * shares, [&](Block& block, Index task) {
+          const Index last = blocks - 1 - task / shares * run;
+          for (Index number = last; number >= 0 && number > last - run; --number) {
+            const Index first = number * kLanes<T> + 1, later = batch_.count - first;
+            const Index begin = first + later * (task % shares) / shares;
+            const Index end = first + later * (task % shares + 1) / shares;
+            if (begin == end) continue;
+            block.pack(*this, number, T(gap_share(tol)), max_iter);
+            block.solve(begin, end, weights, distances_sq);
+          }
+        });
   }
 
  private:
@@ -95,26 +104,40 @@ class RidgedByGram {
       share_ = share;
       max_iter_ = max_iter;
       lanes_ = batch.sides_of_block(number);
-      const auto class_in = [&](int lane) { return std::min(first_ + lane, batch.count - 2); };
+      const Index classes = std::min<Index>(kLanes<T>, batch.count - 1 - first_);
       Lanes* own_block = own_block_.reserve(rows_ * rows_);
-      Lanes* packed = packed_.reserve(rows_ * batch.width + kLanes<T>);
-      for (Index i = 0; i < rows_; ++i) {
-        const T* sources[kLanes<T>];
-        for (int lane = 0; lane < kLanes<T>; ++lane) {
-          const Index c = class_in(lane), size = batch.size(c), own = std::min(i, size - 1);
-          sources[lane] = batch.row(batch.starts[c] + own);
-          lanes_.rows[lane] = T(size);
-          for (Index j = 0; j < rows_; ++j) {
-            own_block[i * rows_ + j][lane] = owner.own_block(c)[own * size + std::min(j, size - 1)];
-          }
+      for (int lane = 0; lane < kLanes<T>; ++lane) {
+        const Index c = first_ + std::min<Index>(lane, classes - 1), size = batch.size(c);
+        lanes_.rows[lane] = T(size);
+        for (Index i = 0; i < rows_; ++i) {
+          const T* row = owner.own_block(c) + std::min(i, size - 1) * size;
+          for (Index j = 0; j < rows_; ++j)
+            own_block[i * rows_ + j][lane] = row[std::min(j, size - 1)];
         }
+      }
+      // The classes' first rows come first, then their second rows, and so on. Sizes rise, so the
+      // classes that have a j-th row fill the last lanes, and one load puts each in its own.
+      sources_.clear();
+      offsets_.clear();
+      for (Index j = 0, lane = 0; j < rows_; ++j) {
+        while (batch.size(first_ + lane) <= j) ++lane;
+        offsets_.push_back(Index(sources_.size()) - lane);
+        for (Index c = first_ + lane; c < first_ + classes; ++c)
+          sources_.push_back(batch.row(batch.starts[c] + j));
+      }
+      panels_ = ceil_div(Index(sources_.size()), kLanes<T>);
+      sources_.resize(panels_ * kLanes<T>, sources_.back());
+      Lanes* packed = packed_.reserve(panels_ * batch.width + kLanes<T>);
+      for (Index panel = 0; panel < panels_; ++panel) {
         // What is read or written past a row's end is never used.
         for (Index f = 0; f < batch.width; f += kLanes<T>) {
           Lanes square[kLanes<T>];
           VCFAST_UNROLL
-          for (int lane = 0; lane < kLanes<T>; ++lane) square[lane] = load(sources[lane] + f);
+          for (int lane = 0; lane < kLanes<T>; ++lane)
+            square[lane] = load(sources_[panel * kLanes<T> + lane] + f);
           transpose<T>(square);
-          std::copy_n(square, kLanes<T>, packed + i * batch.width + f);
+          VCFAST_UNROLL
+          for (int at = 0; at < kLanes<T>; ++at) packed[panel * batch.width + f + at] = square[at];
         }
       }
     }
@@ -128,21 +151,19 @@ class RidgedByGram {
         Index stop = begin + 1;
         while (stop < end && starts[stop + 1] - starts[begin] <= kBandRows) ++stop;
         const Index top = starts[begin], band_rows = starts[stop] - top, width = batch.width;
-        Lanes* across = across_.reserve(band_rows * rows_);
-        for (Index j = 0; j < rows_; ++j) {
-          multiply_lanes<8>(batch.row(top), band_rows, width, width, kOne, &packed_[j * width],
-                            [&](Index i, Lanes sum) { across[i * rows_ + j] = sum; });
-        }
+        Lanes* across = across_.reserve(band_rows * panels_ + 1);
+        across[band_rows * panels_] = Lanes{};  // the last load reaches into this
+        multiply_columns(
+            batch.row(top), band_rows, width, width, kOne, panels_,
+            [&](Index f, Index j) { return packed_[j * width + f]; },
+            [&](Index i, Index j, Lanes sum) { across[i * panels_ + j] = sum; });
         for (; begin < stop; ++begin) {
-          solve_class(begin, across + (starts[begin] - top) * rows_, weights, distances_sq);
+          solve_class(begin, across + (starts[begin] - top) * panels_, weights, distances_sq);
         }
       }
     }
 
    private:
-    static constexpr std::integral_constant<Index, 2> kTwo{};
-    static constexpr std::integral_constant<Index, 3> kThree{};
-
     // The smallest pairs are the most numerous, and loops of known length are unrolled.
     void solve_class(Index b, const Lanes* across, T* weights, double* distances_sq) {
       const Index size = owner_->batch_.size(b);
@@ -166,6 +187,11 @@ class RidgedByGram {
       Lanes* const moves = gradient + split + rows;
       const RidgedSide<Lanes> later = batch.side_in_all_lanes(b);
       const Mask<T> is_pair = lane_numbers<T>() < T(std::min<Index>(b - first_, kLanes<T>));
+      // A lane without a j-th row gets another's product, which its weight of zero cancels.
+      const auto with_lanes = [across, panels = panels_, offsets = offsets_.data()](Index i,
+                                                                                    Index j) {
+        return load(reinterpret_cast<const T*>(across + i * panels) + offsets[j]);
+      };
       const auto for_both_sides = [&](auto body) {
         body(0, later, lanes_, Index(0), split);
         body(1, lanes_, later, Index(split), rows);
@@ -185,11 +211,11 @@ class RidgedByGram {
         multiply_side(
             split, weights, rows, weights + split, products,
             [&](Index i, Index j) { return later_block[i * split + j]; },
-            [&](Index i, Index j) { return across[i * rows + j]; });
+            [&](Index i, Index j) { return with_lanes(i, j); });
         multiply_side(
             rows, weights + split, split, weights, products + split,
             [&](Index i, Index j) { return own_block_[i * rows + j]; },
-            [&](Index i, Index j) { return across[j * rows + i]; });
+            [&](Index i, Index j) { return with_lanes(j, i); });
         Lanes means[2] = {}, ridge_terms[2] = {}, moved{}, bent{};
         for_both_sides([&](int s, const auto& side, const auto&, Index at, auto count) {
           for (Index i = at; i < at + count; ++i) {
@@ -293,9 +319,12 @@ class RidgedByGram {
     T share_;
     Index max_iter_;
     RidgedSide<Lanes> lanes_;
-    Buffer<Lanes> packed_;     // [row, feature]
-    Buffer<Lanes> own_block_;  // [row, row]
-    Buffer<Lanes> across_;     // [row of a later class, row]
+    Index panels_;  // vectors that the lanes' rows fill
+    std::vector<const T*> sources_;
+    std::vector<Index> offsets_;  // by row of a lane: where to load its products from
+    Buffer<Lanes> packed_;        // [panel, feature]
+    Buffer<Lanes> own_block_;     // [row, row]
+    Buffer<Lanes> across_;        // [row of a later class, panel]
     Buffer<Lanes> by_row_;
   };
 

@@ -25,7 +25,8 @@ class RidgedByRows {
       : batch_(batch),
         blocks_(batch.blocks()),
         width_(batch.width),
-        threads_(threads_for(threads, 4 * work(batch, 1))),
+        // Rows move between the cores' caches at every step, so a thread needs much work.
+        threads_(threads_for(threads, work(batch, 1))),
         weights_(blocks_ * batch.kept() + kLaneTileRows),
         points_(batch.count * blocks_ * (width_ + 1)),
         differences_(batch.count * blocks_ * (width_ + 1)),

@@ -31,7 +31,7 @@ class GradientByBands {
   void write(const RidgedLoss<T>& op, int threads) const {
     const Index n = batch_.kept(), vectors = ceil_div(batch_.width, kLanes<T>);
     parallel_for_with<Buffer<Lanes>>(
-        threads_for(threads, 4 * work(batch_)), ceil_div(n, kLanes<T>),
+        threads_for(threads, work(batch_)), ceil_div(n, kLanes<T>),
         [&](Buffer<Lanes>& memory, Index band) {
           Lanes* coefficients = memory.reserve(n + kLanes<T> + batch_.count + kLanes<T> * vectors);
           Lanes *pulls = coefficients + n + kLanes<T>, *gradients = pulls + batch_.count;
@@ -53,16 +53,21 @@ class GradientByBands {
     Index own[kLanes<T>];
     Lanes classes{};
     for (int lane = 0; lane < kLanes<T>; ++lane) {
-      const Index a = own[lane] = class_of_[std::min(top + lane, n - 1)];
-      classes[lane] = T(a);
-      T* derivatives = reinterpret_cast<T*>(pulls) + lane;
-      for (Index b = 0; b < a; ++b)
-        derivatives[b * kLanes<T>] = T(grad_distance_sq_[pair_count(a) + b]);
-      derivatives[a * kLanes<T>] = 0;
-      for (Index b = a + 1, at = pair_number(a, b); b < k; at += b++)
-        derivatives[b * kLanes<T>] = T(grad_distance_sq_[at]);
+      own[lane] = class_of_[std::min(top + lane, n - 1)];
+      classes[lane] = T(own[lane]);
     }
-    for (Index b = 0; b < k; ++b) pulls[b] *= 2 * load(weights_ + b * n + top);
+    for (Index b = 0; b < k; ++b) {
+      constexpr Index kAhead = 8;  // the processor cannot foresee so long a stride
+      prefetch(weights_, (b + kAhead) * n + top);
+      prefetch(weights_, (b + kAhead) * n + top + kLanes<T> - 1);
+      prefetch(grad_distance_sq_, pair_number(own[0], b + kAhead));
+      prefetch(grad_distance_sq_, pair_number(own[kLanes<T> - 1], b + kAhead));
+      alignas(Lanes) T derivatives[kLanes<T>];
+      for (int lane = 0; lane < kLanes<T>; ++lane) {
+        derivatives[lane] = own[lane] == b ? 0 : T(grad_distance_sq_[pair_number(own[lane], b)]);
+      }
+      pulls[b] = 2 * load(derivatives) * load(weights_ + b * n + top);
+    }
 
     // Rows of two classes meet in one pair.
     for (Index first = 0; first < n; first += kLanes<T>) {
@@ -90,22 +95,17 @@ class GradientByBands {
     const Index n = batch_.kept(), vectors = ceil_div(batch_.width, kLanes<T>);
     std::fill_n(gradients, kLanes<T> * vectors, Lanes{});
     for (Index first = 0; first < n; first += kDepth) {
-      for (Index v = 0; v < vectors; ++v) {
-        const Column column{batch_.row(first) + v * kLanes<T>, batch_.width};
-        multiply_lanes<kLanes<T>>(reinterpret_cast<const T*>(coefficients + first), kLanes<T>, kOne,
-                                  std::min(kDepth, n - first), kWholeVector<T>, column,
-                                  [&](Index i, Lanes sum) { gradients[i * vectors + v] += sum; });
-      }
+      // Features past a row's end are never used.
+      const T* rows = batch_.row(first);
+      multiply_columns(
+          reinterpret_cast<const T*>(coefficients + first), kLanes<T>, kOne,
+          std::min(kDepth, n - first), kWholeVector<T>, vectors,
+          [rows, width = batch_.width](Index j, Index v) {
+            return load(rows + j * width + v * kLanes<T>);
+          },
+          [&](Index i, Index v, Lanes sum) { gradients[i * vectors + v] += sum; });
     }
   }
-
-  // One vector of features from each row. Those past a row's end are never used.
-  struct Column {
-    const T* first;
-    Index stride;
-
-    Lanes operator[](Index row) const { return load(first + row * stride); }
-  };
 
   const RidgedBatch<T>& batch_;
   const T* weights_;

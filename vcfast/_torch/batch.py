@@ -19,7 +19,12 @@ def rows_and_labels(embeddings: Any, labels: Any) -> tuple[Tensor, Tensor]:
     """
     x = as_real(embeddings, "embeddings")
     labels = _as_labels(labels, x)
-    if x.ndim == 2 and labels.shape == x.shape[:1] and labels.dtype == torch.int64:
+    if (
+        x.ndim == 2
+        and labels.ndim == 1
+        and labels.dtype == torch.int64
+        and labels.size(0) == x.size(0)
+    ):
         return x, labels
     if x.ndim < 2:
         raise ValueError(f"embeddings must be [..., width], but has shape {[*x.shape]}")

@@ -36,7 +36,8 @@ class Options(NamedTuple):
 
     def as_numbers(self) -> list[float]:
         target = _NO_TARGET if self.target is None else self.target
-        return [*map(float, (*self[:2], target, *self[3:]))]
+        ridges, choices = self[3:5], (float(self.normalize), float(self.max_classes))
+        return [float(self.objective), self.temperature, target, *ridges, *choices]
 
     def capacity(self, rows: int) -> int:
         """Returns the most classes that a batch can have."""

@@ -26,14 +26,17 @@ _STEPS_PER_DIGIT = 8
 _LAUNCHED_STEPS_PER_DIGIT = 1.5
 # The condition number of other rows is not known, and a training step must not stall.
 _MOST_STEPS = 2000
+_RATIO = int(LossObjective.RATIO)
 
 
 def suits(x: Tensor, options: Options, solver: Solver) -> bool:
     rows = x.shape[0]
-    is_strong = options.ridge + rows * options.ridge_per_class_row >= rows * _LEAST_RIDGE_PER_ROW
-    has_room = not options.max_classes or _has_room(x, options.capacity(rows), solver)
-    is_hulls = options.objective != LossObjective.RATIO.value
-    return isinstance(solver, Exact) and is_hulls and rows > 0 and is_strong and has_room
+    return (
+        isinstance(solver, Exact)
+        and options.objective != _RATIO
+        and 0 < rows * _LEAST_RIDGE_PER_ROW <= options.ridge + rows * options.ridge_per_class_row
+        and (not options.max_classes or _has_room(x, options.capacity(rows), solver))
+    )
 
 
 def must_count(x: Tensor, options: Options, solver: Solver) -> bool:
@@ -58,45 +61,33 @@ def _loss(
     numbers: list[float],
     with_gradient: bool,
 ) -> LinearLoss:
-    options, solver, _, step = unpacked(*numbers)
-    capacity, is_large = options.capacity(x.shape[0]), _is_large(x, solver)
-    if is_large and native.is_gpu(x.device):
-        grouping = _sorted(labels, ignore_index, seed, options.max_classes)
-        classes = grouping["classes"].capacity
-    else:
-        grouping = {
-            "labels": labels.contiguous(),
-            "seed": seed,
-            "capacity": capacity,
-            "order": None,
-        }
-        classes = (
-            capacity
-            if seed is not None or not is_large
-            else _at_least_the_classes(x, labels, solver)
-        )
-    if is_large and not _has_room(x, classes, solver):
-        kernel = by_smo.linear_kernel(x)
-        found = by_smo.staged_loss(
-            x, labels, seed, ignore_index, numbers, with_gradient, kernel.gamma, kernel.formula
-        )
-        return LinearLoss(found.value, found.grad_x)
+    options, solver, *_ = unpacked(*numbers)
+    capacity, is_launched = options.capacity(x.shape[0]), False
+    grouping: dict[str, Any]
+    grouping = {"labels": labels.contiguous(), "seed": seed, "capacity": capacity, "order": None}
+    if _is_large(x, solver):
+        if is_launched := native.is_gpu(x.device):
+            grouping = _sorted(x, labels, ignore_index, seed, options.max_classes, solver)
+            capacity = grouping["classes"].capacity
+        elif seed is None:
+            capacity = _at_least_the_classes(x, labels, solver)
+        if not _has_room(x, capacity, solver):
+            kernel, given = by_smo.linear_kernel(x), (x, labels, seed, ignore_index, numbers)
+            return LinearLoss(
+                *by_smo.staged_loss(*given, with_gradient, kernel.gamma, kernel.formula)[:2]
+            )
     x = x.contiguous()
     loss, grad_x = x.new_empty(()), torch.empty_like(x) if with_gradient else None
+    settings = _settings(x.shape[0], is_launched, *numbers)
     native.run(
         "RidgedLoss",
         x,
         x=x,
         ignore_index=ignore_index,
-        with_scatter=options.with_scatter,
-        max_iter=_step_cap(options, solver, x.shape[0], _is_launched(x, solver)),
-        may_store=fits_budget(x, solver),
         loss=loss,
         grad_x=grad_x,
-        distances_sq=None,
-        offset=None,
         **grouping,
-        **step,
+        **settings,
     )
     return LinearLoss(loss, x.new_empty(0) if grad_x is None else grad_x)
 
@@ -105,39 +96,31 @@ def distances(
     x: Tensor, labels: Tensor, ignore_index: int, options: Options, solver: Solver
 ) -> Tensor | None:
     """Returns each pair's D² less the loss's offset, or None if the classes are too many."""
-    grouping = _sorted(labels, ignore_index, None, 0)
+    grouping = _sorted(x, labels, ignore_index, None, 0, solver)
     if not _has_room(x, classes := grouping["classes"].capacity, solver):
         return None
     found = x.new_empty(math.comb(classes, 2) + 1, dtype=torch.float64)
+    grouping |= {"distances_sq": found[:-1], "offset": found[-1]}
+    settings = _settings(
+        len(x), native.is_gpu(x.device), *options.as_numbers(), *to_numbers(solver)
+    )
     native.run(
-        "RidgedLoss",
-        x,
-        x=x.contiguous(),
-        with_scatter=options.with_scatter,
-        max_iter=_step_cap(options, solver, x.shape[0], _is_launched(x, solver)),
-        may_store=fits_budget(x, solver),
-        loss=x.new_empty(()),
-        grad_x=None,
-        distances_sq=found[:-1],
-        offset=found[-1],
-        **grouping,
-        **unpacked(*options.as_numbers(), *to_numbers(solver)).step,
+        "RidgedLoss", x, x=x.contiguous(), loss=x.new_empty(()), grad_x=None, **grouping, **settings
     )
     return found[:-1] - found[-1]
 
 
-def _is_launched(x: Tensor, solver: Solver) -> bool:
-    return native.is_gpu(x.device) and _is_large(x, solver)
-
-
 @lru_cache
-def _step_cap(options: Options, solver: Exact, rows: int, is_launched: bool) -> int:
-    if solver.max_iter is not None or not options.normalize:
-        return min(_MOST_STEPS, _MOST_STEPS if solver.max_iter is None else solver.max_iter)
-    condition = 1 / (options.ridge_per_class_row + options.ridge / rows)
-    digits = max(-math.log10(max(solver.tol, 1e-16)), 1)
-    per_digit = _LAUNCHED_STEPS_PER_DIGIT if is_launched else _STEPS_PER_DIGIT
-    return min(math.ceil(per_digit * digits * math.sqrt(1 + condition)), _MOST_STEPS)
+def _settings(rows: int, is_launched: bool, *numbers: float) -> dict[str, Any]:
+    """Returns the arguments that the options decide. `is_launched`: a large batch on a GPU."""
+    options, solver, _, step = unpacked(*numbers)
+    steps = _MOST_STEPS if solver.max_iter is None else solver.max_iter
+    if solver.max_iter is None and options.normalize:
+        condition = 1 + 1 / (options.ridge_per_class_row + options.ridge / rows)
+        digits = max(-math.log10(max(solver.tol, 1e-16)), 1)
+        per_digit = _LAUNCHED_STEPS_PER_DIGIT if is_launched else _STEPS_PER_DIGIT
+        steps = math.ceil(per_digit * digits * math.sqrt(condition))
+    return step | {"with_scatter": options.with_scatter, "max_iter": min(steps, _MOST_STEPS)}
 
 
 def _at_least_the_classes(x: Tensor, labels: Tensor, solver: Solver) -> int:
@@ -147,9 +130,14 @@ def _at_least_the_classes(x: Tensor, labels: Tensor, solver: Solver) -> int:
 
 
 def _sorted(
-    labels: Tensor, ignore_index: int, seed: Tensor | None, max_classes: int
+    x: Tensor,
+    labels: Tensor,
+    ignore_index: int,
+    seed: Tensor | None,
+    max_classes: int,
+    solver: Solver,
 ) -> dict[str, Any]:
-    """Returns `order` and `classes` as GroupRows would, but by a sort that is linear in the rows.
+    """Returns the arguments that group the rows as GroupRows would, but by a sort in linear time.
 
     Without a seed it waits to count the classes. With one, they come in the order of their draw.
     """
@@ -165,7 +153,8 @@ def _sorted(
     capacity = max(int(count), 1) if seed is None else min(max_classes, len(labels))
     class_of = torch.where(is_kept, opens_class.cumsum(0) - 1, count)
     starts = torch.searchsorted(class_of, torch.arange(capacity + 1, device=labels.device))
-    return {"order": order, "classes": Classes(starts, count.clamp_max(capacity))}
+    found = {"order": order, "classes": Classes(starts, count.clamp_max(capacity))}
+    return found | {"may_store": fits_budget(x, solver), "distances_sq": None, "offset": None}
 
 
 def _random_bits(seed: Tensor, items: Tensor) -> Tensor:
