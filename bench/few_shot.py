@@ -59,7 +59,9 @@ class WithCrossEntropy(nn.Module):
         self.head, self.weight = CrossEntropy(means, 10), weight
 
     def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
-        return self.head(embeddings, labels) + self.weight * vcfast.vc_loss(embeddings, labels)
+        return self.head(embeddings, labels) + self.weight * vcfast.vc_loss(
+            embeddings, labels, target_distance_sq=None
+        )
 
 
 def arcface(means: Tensor, scale: float) -> nn.Module:
@@ -76,7 +78,7 @@ PEERS: dict[str, tuple[Callable[[Tensor, float], nn.Module], tuple[float, ...]]]
     "ArcFace": (arcface, (8, 16, 32)),
 }
 LOSSES = PEERS | {
-    "VCLoss": (lambda _, t: vcfast.VCLoss(temperature=t), (0.1, 0.2, 0.3)),
+    "VCLoss": (lambda _, t: vcfast.VCLoss(temperature=t, target_distance_sq=None), (0.1, 0.2, 0.3)),
     "cross-entropy and VCLoss": (WithCrossEntropy, (0.1, 0.3, 1)),
 }
 

@@ -225,16 +225,17 @@ def libsvm_cases(settings: Settings) -> Iterator[Case]:
 
 
 def _loss_in_float64(x: Tensor, labels: Tensor, objective: str = "closest") -> Tensor:
-    """By the outside solver where the pairs are few, and else by ours in float64 on the CPU."""
-    if len(labels.unique()) <= 10:
+    """By the outside solver where the pairs are few and small, and else by SMO on the CPU."""
+    if len(labels.unique()) <= 10 and len(x) < 1000:
         return gradient_of(lambda x: reference.vc_loss(x, labels, objective), x.double())()
-    loss = vcfast.VCLoss(objective, solver=vcfast.Exact(1e-10))
+    linear = vcfast.Polynomial(1, coef0=0)  # which takes none of the linear kernel's short cuts
+    loss = vcfast.VCLoss(objective, kernel=linear, solver=vcfast.Exact(1e-10, max_iter=10**7))
     return gradient_of(lambda x: loss(x, labels.cpu()), x.double().cpu())()
 
 
 def loss_cases(settings: Settings) -> Iterator[Case]:
     shapes = [(100, 10, 256), (600, 10, 256), (256, 100, 128), (1024, 100, 256), (1024, 1000, 256)]
-    shapes.append((256, 64, 384))
+    shapes += [(256, 64, 384)] + [(8192, 10, 64)] * (not settings.quick)
     for n, classes, d in shapes:
         x = torch.randn(n, d, device=settings.device)
         labels = torch.randint(classes, (n,), device=settings.device)
@@ -251,7 +252,7 @@ def loss_cases(settings: Settings) -> Iterator[Case]:
             ours=works.pop("VCLoss"),
             truth=partial(_loss_in_float64, x, labels),
             tolerance=1e-2,
-            multiply_adds=n * d * (n // 2 + min(n, 2 * classes)),
+            multiply_adds=n * d * (min(n // 2, 2 * classes) + min(n, 2 * classes)),
         )
         yield case(f"VCLoss, {n} × {d}, {classes} classes", peers=works)
         if n == 100 and not settings.quick:

@@ -32,12 +32,26 @@ def objectives(device: torch.device, _: Path | None) -> Works:
 def loss(device: torch.device, _: Path | None) -> Works:
     from pytorch_metric_learning.losses import SupConLoss
 
-    for rows, classes in ((2560, 100), (5120, 100), (10_240, 100), (10_240, 10_000)):
+    for rows, classes in ((10_240, 100), (10_240, 10_000)):
         x = torch.randn(rows, 256, device=device)
         labels = torch.randint(classes, (rows,), device=device)
         for function in (vcfast.VCLoss(), SupConLoss()):
             name = f"{type(function).__name__}, {rows:,} × 256, {classes:,} classes"
             yield name, gradient_of(partial(function, labels=labels), x)
+
+
+def pixels(device: torch.device, _: Path | None) -> Works:
+    for rows in (26_000, 260_000):
+        x, labels = torch.randn(rows, 64, device=device), torch.randint(10, (rows,), device=device)
+        step = gradient_of(partial(vcfast.VCLoss(), labels=labels), x)
+        step()
+        name = f"20 steps of VCLoss, {rows:,} × 64 ({x.nbytes / 1e6:.0f} MB), 10 classes"
+        yield name, partial(_repeated, step, 20)
+
+
+def _repeated(work: Work, times: int) -> None:
+    for _ in range(times):
+        work()
 
 
 def _adult(data: Path | None) -> tuple[np.ndarray, np.ndarray]:
@@ -58,7 +72,7 @@ def adult_svc(_: torch.device, data: Path | None) -> Works:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (objectives, loss, adult, adult_svc)}
+    parts = {part.__name__: part for part in (objectives, loss, pixels, adult, adult_svc)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")
     parser.add_argument("--data", type=Path)

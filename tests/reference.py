@@ -146,7 +146,7 @@ def supcon_loss(x, labels, temperature=0.1):
     return -((logs * positives).sum(1) / counts.clamp_min(1)).sum() / (counts > 0).sum()
 
 
-TARGET, TEMPERATURE, RIDGE_PER_ROW = 1.0, 0.2, 0.005
+TARGET, TEMPERATURE, RIDGE_PER_ROW = 0.75, 0.2, 0.01
 
 
 def vc_loss(x, labels, objective="closest", *, normalize=True, kernel=None, ridge=None):

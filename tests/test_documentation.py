@@ -29,6 +29,10 @@ def test_learned_scales_switch_noise_off():
     assert found["noise"].max() < 0.15 * found["signal"].min()
 
 
+def test_training_on_every_pixel():
+    assert runpy.run_path(str(ROOT / "examples" / "every_pixel.py"))["accuracy"] > 0.8
+
+
 def test_probabilities():
     found = runpy.run_path(str(ROOT / "examples" / "probabilities.py"))
     assert found["log_loss"](found["y_test"], found["probabilities"]) < 0.3

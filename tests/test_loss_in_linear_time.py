@@ -9,6 +9,7 @@ from tests.conftest import LESSER_INSTRUCTION_SETS
 from tests.helpers import assert_near, blobs, value_and_gradients
 from vcfast import Exact, Polynomial, VCLoss, vc_loss
 from vcfast._core import native
+from vcfast._core.operators.loss import by_smo
 
 BY_SMO = {"kernel": Polynomial(1, 1.0, 0.0), "solver": Exact(1e-13, max_iter=10**7)}
 on_the_cpu = pytest.mark.parametrize("backend", ["cpu", *LESSER_INSTRUCTION_SETS], indirect=True)
@@ -76,6 +77,22 @@ def test_a_batch_beyond_the_budget(backend, options):
         found.append(loss_and_gradient(x, labels, solver=solver, **options))
     assert_near(*found, 1e-2)
     assert torch.equal(found[0][1].any(1), found[1][1].any(1))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("memory", [2**16, 2**30])
+def test_overlapping_classes_of_low_rank_get_all_the_steps_that_they_need(backend, memory):
+    x, labels = (part.to(backend) for part in drawn([150, 120, 130], 3, 30))
+    x[labels == 2] = x[labels == 2].round(decimals=-2) + 1  # and many copies
+    assert_within_one_percent(x, labels, Exact(memory=memory), temperature=0.05)
+
+
+def test_a_generous_max_classes_keeps_a_large_batch_linear(backend, monkeypatch):
+    x, labels = blobs(150, 30, classes=3, device=backend)
+    expected = loss_and_gradient(x, labels)
+    monkeypatch.setattr(by_smo, "staged_loss", None)
+    found = loss_and_gradient(x, labels, solver=Exact(memory=2**16), max_classes=100)
+    assert_near(found, expected, 1e-2)
 
 
 @pytest.mark.heavy

@@ -42,7 +42,7 @@ def test_label_smoothing_changes_nothing(backend, classes, smoothing, kind):
     smoothed = (one_hot(labels) * (1 - smoothing) + smoothing / classes).to(kind)
     assert_near(loss_and_gradient(x, smoothed), loss_and_gradient(x, labels), 0)
     smoothed[:4], labels[:4] = 0, -100  # padding
-    found = loss_and_gradient(x.view(5, 6, 8), smoothed.view(5, 6, -1), ignore_index=0)
+    found = loss_and_gradient(x.view(5, 6, 8), smoothed.view(5, 6, -1), ignore_index=255)
     assert_near((found[0], found[1].view(30, 8)), loss_and_gradient(x, labels), 0)
 
 
@@ -151,3 +151,8 @@ def test_logging_never_stops_a_run(backend, objective, labels, bad):
     assert seen.closest.isnan()
     assert -100 not in seen.classes
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_an_ignored_class_needs_integer_labels():
+    with pytest.raises(ValueError, match="ignore_index=0 needs integer labels"):
+        VCLoss(ignore_index=0)(torch.randn(4, 3), torch.eye(4))

@@ -40,4 +40,4 @@ def test_a_trainer_with_a_miner():
         dataloader_num_workers=0,
         data_device=x.device,
     ).train(num_epochs=10)
-    assert loss(trunk(x), labels) < before - 3
+    assert loss(trunk(x), labels) < before / 5

@@ -4,7 +4,6 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
-from torch.nn.functional import one_hot
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -23,6 +22,11 @@ def logits_for(x):
     return x[:, 0].sin()
 
 
+def one_hot(labels):
+    """torch's own reads the labels, which fake tensors do not allow."""
+    return (labels[:, None] == torch.arange(3, device=labels.device)).float()
+
+
 OPERATORS = {
     "gram": lambda x, y, g: vcfast.gaussian_gram(x, x[:3] + 1, gamma=g).square().sum(),
     "linear_gram": lambda x, y, g: vcfast.Linear()(x).square().sum(),
@@ -32,7 +36,7 @@ OPERATORS = {
     "ratio": lambda x, y, g: vcfast.radius_margin(x, y, kernel=Gaussian(g), ridge=0.1).ratio,
     "loss": lambda x, y, g: vcfast.vc_loss(x, y, ridge=0.1),
     "margin": lambda x, y, g: vcfast.vc_loss(x, y, "margin"),
-    "mixup": lambda x, y, g: vcfast.vc_loss(x, 0.7 * one_hot(y, 3) + 0.3 * one_hot(y.roll(1), 3)),
+    "mixup": lambda x, y, g: vcfast.vc_loss(x, 0.7 * one_hot(y) + 0.3 * one_hot(y.roll(1))),
     "closest": lambda x, y, g: vcfast.vc_loss(x[:, None], y[:, None], "closest", ridge=0.1),
     "kernel_loss": lambda x, y, g: vcfast.vc_loss(x, y, "ratio", kernel=Gaussian(g)),
 }

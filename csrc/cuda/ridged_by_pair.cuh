@@ -16,7 +16,7 @@ template <class T>
 struct PairMemory {
   BlockTeam::Shared team;
   // The gradients and moves of a warp's pair, or interleaved, of its threads' pairs.
-  T by_warp[kBlockThreads / kWarpSize][2][kThreadPairRows * kWarpSize];
+  T by_warp[kBlockWarps][2][kThreadPairRows * kWarpSize];
 };
 
 template <class T>
@@ -29,9 +29,9 @@ struct ByPair {
   Index large_blocks;  // so many blocks take the large pairs, each with its own part of `scratch`
   T* scratch;
 
-  // Gradients, moves and products by row, each warp's share of v, and v.
+  // Gradients, moves and products by row, v, and each warp's share of v.
   VCFAST_SHARED Index scratch_per_block() const {
-    return 3 * pairs.x.rows + (kBlockThreads / kWarpSize + 1) * pairs.x.columns;
+    return 3 * pairs.x.rows + (1 + kBlockWarps) * pairs.x.columns;
   }
 
   VCFAST_DEVICE PairSide<T> side(Index own, Index rival) const {
@@ -53,46 +53,11 @@ struct ByPair {
     return with(own) - with(rival);
   }
 
-  // The same for all rows of a pair, from the rows themselves. The whole block calls it.
-  VCFAST_DEVICE void take_row_products(const PairSide<T>& first, const PairSide<T>& second,
-                                       T* products, T* by_warp) const {
-    constexpr int kWarps = kBlockThreads / kWarpSize;
-    const Index width = pairs.x.columns;
-    const T* origin = pairs.x.row(first.begin);
-    T* difference = by_warp + kWarps * width;
-    for (Index f = lane(); f < width; f += kWarpSize) {
-      const auto point_of = [&](const PairSide<T>& side) {
-        T sum = 0;
-#pragma unroll 4
-        for (int i = warp_in_block(); i < side.size; i += kWarps) {
-          sum += side.weights[i] * (pairs.x.row(side.begin + i)[f] - origin[f]);
-        }
-        return sum;
-      };
-      by_warp[warp_in_block() * width + f] = point_of(first) - point_of(second);
-    }
-    __syncthreads();  // every warp's share is written
-    for (Index f = threadIdx.x; f < width; f += kBlockThreads) {
-      T sum = 0;
-      for (int warp = 0; warp < kWarps; ++warp) sum += by_warp[warp * width + f];
-      difference[f] = sum;
-    }
-    __syncthreads();  // v is whole
-    for (int i = warp_in_block(); i < first.size + second.size; i += kWarps) {
-      const Index row = i < first.size ? first.begin + i : second.begin + i - first.size;
-      T sum = 0;
-      for (Index f = lane(); f < width; f += kWarpSize)
-        sum += (pairs.x.row(row)[f] - origin[f]) * difference[f];
-      sum = warp_sum(sum);
-      if (lane() == 0) products[row] = i < first.size ? sum : -sum;
-    }
-    __syncthreads();  // so are the products
-  }
-
-  // Solves those of the team's pairs that have from `least` to `most` rows.
+  // Solves those of the team's pairs that have from `least` to `most` rows. `spare` is the rest of
+  // a block's scratch.
   template <class Team>
   VCFAST_DEVICE void solve(Index team, Index teams, Index least, Index most, T* gradient, T* moves,
-                           int stride) const {
+                           int stride, T* spare = nullptr) const {
     for (Index pair = team; pair < pair_count(*pairs.classes.count); pair += teams) {
       const ClassPair both = pair_from_number(pair);
       const Index rows = pairs.size(both.first) + pairs.size(both.second);
@@ -108,8 +73,10 @@ struct ByPair {
         const T* products = nullptr;
         if constexpr (std::is_same_v<Team, BlockTeam>) {
           if (rows > 2 * pairs.x.columns) {  // the rows are then fewer numbers than their matrix
-            products = moves + pairs.x.rows;
-            take_row_products(first, second, moves + pairs.x.rows, moves + 2 * pairs.x.rows);
+            T* difference = spare + pairs.x.rows;
+            take_row_products(pairs.x, first, second, spare + first.begin, spare + second.begin,
+                              difference, difference + pairs.x.columns);
+            products = spare;
           }
         }
         advance<Team>(first, second, pairs.share, step < max_iter, progress,
@@ -133,13 +100,21 @@ __global__ void __launch_bounds__(kBlockThreads, 1) by_pair_kernel(ByPair<T> op)
   auto& own = shared_memory<PairMemory<T>>().by_warp[warp_in_block()];
   op.template solve<ThreadTeam>(thread_in_grid(), threads_in_grid(), 0, kThreadPairRows,
                                 own[0] + lane(), own[1] + lane(), kWarpSize);
-  __syncwarp();  // the threads are done with the warp's memory
+  // Passing over all pairs takes long where most classes have a row or two.
+  Least<float> minus_largest;
+  for (Index c = lane(); c < *classes.count; c += kWarpSize) {
+    minus_largest.offer(-float(op.pairs.size(c)), 0);
+  }
+  WarpTeam::reduce(minus_largest);  // and the threads are done with the warp's memory
+  const float most_rows = -2 * minus_largest.value;
+  if (most_rows <= kThreadPairRows) return;
   op.template solve<WarpTeam>(warp_in_grid(), warps_in_grid(), kThreadPairRows + 1, kWarpPairRows,
                               own[0], own[1], 1);
-  if (blockIdx.x >= op.large_blocks) return;
+  if (most_rows <= kWarpPairRows || blockIdx.x >= op.large_blocks) return;
   T* scratch = op.scratch + blockIdx.x * op.scratch_per_block();
   op.template solve<BlockTeam>(blockIdx.x, op.large_blocks, kWarpPairRows + 1, op.pairs.x.rows,
-                               scratch, scratch + op.pairs.x.rows, 1);
+                               scratch, scratch + op.pairs.x.rows, 1,
+                               scratch + 2 * op.pairs.x.rows);
 }
 
 template <class T>

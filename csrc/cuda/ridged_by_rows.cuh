@@ -2,7 +2,8 @@
 // rounds of four launches: the chunks' shares of the hull points, the points' differences, the
 // rows' products with those, and the pairs' steps. Only the last leaves a pair to a single block.
 //
-// The host cannot see when all pairs are solved, so later rounds are launched and return at once.
+// The host cannot see when all pairs are solved, so it launches a fixed number of rounds, of which
+// the later ones return at once. In one last launch, a block finishes each pair that needs more.
 #pragma once
 
 #include "cuda/launch.cuh"
@@ -11,6 +12,7 @@
 
 namespace vcfast::cuda {
 
+inline constexpr Index kRounds = 48;  // most pairs take a dozen or two
 inline constexpr Index kChunkRows = 256;
 inline constexpr int kRivalsAtOnce = 8;  // which share each load of a row
 
@@ -20,7 +22,7 @@ struct ByRows {
   const int* class_of;
   T *products, *gradient, *moves;  // as the weights
   T* origin;                       // [width]: a point amid the rows, to keep the products' digits
-  // [chunk + class, rival, width]. No two parts of classes in chunks have the same such sum.
+  // [chunk + class, rival, width]. The rows are sorted, so chunk + class names one run of them.
   T* shares;
   T* differences;    // [pairs + classes, width]: each pair's v, and then each class's mean
   double* scatters;  // by row
@@ -36,6 +38,23 @@ struct ByRows {
   }
   VCFAST_DEVICE T* difference(Index a, Index b) const {
     return differences + (a == b ? pair_count(count()) + a : pair_number(a, b)) * pairs.x.columns;
+  }
+  VCFAST_DEVICE T* products_of(const PairSide<T>& side) const {
+    return products + (side.weights - pairs.weights);
+  }
+  VCFAST_DEVICE PairSide<T> side(Index own, Index rival) const {
+    PairSide<T> found(pairs, own, rival, variances[own]);
+    const Index at = found.weights - pairs.weights;
+    found.use(gradient + at, moves + at, 1);
+    return found;
+  }
+
+  // The whole block calls it. Its first reduction is a barrier.
+  VCFAST_DEVICE void step(const PairSide<T>& first, const PairSide<T>& second, bool may_move,
+                          Progress<T>& own_progress) const {
+    advance<BlockTeam>(
+        first, second, pairs.share, may_move, own_progress,
+        [&](const PairSide<T>& own, const PairSide<T>&, int i) { return products_of(own)[i]; });
   }
 };
 
@@ -156,22 +175,35 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   for (Index pair = blockIdx.x; pair < pair_count(op.count()); pair += gridDim.x) {
     Progress<T> progress = op.progress[pair];
     if (!progress.is_open) continue;
-    const auto side = [&](Index own, Index rival) {
-      PairSide<T> found(op.pairs, own, rival, op.variances[own]);
-      const Index at = found.weights - op.pairs.weights;
-      found.use(op.gradient + at, op.moves + at, 1);
-      return found;
-    };
     const ClassPair both = pair_from_number(pair);
-    // Its first reduction is a barrier, so all threads have read the progress before it is written.
-    advance<BlockTeam>(side(both.first, both.second), side(both.second, both.first), op.pairs.share,
-                       may_move, progress, [&](const PairSide<T>& own, const PairSide<T>&, int i) {
-                         return op.products[own.weights - op.pairs.weights + i];
-                       });
+    // This is a barrier, so all threads have read the progress before it is written.
+    op.step(op.side(both.first, both.second), op.side(both.second, both.first), may_move, progress);
     if (threadIdx.x != 0) continue;
     op.progress[pair] = progress;
     op.pairs.distances_sq[pair] = progress.value;
     if (progress.is_open) atomicOr(op.is_open + round + 1, 1);
+  }
+}
+
+// A block has a pair, from the end of the rounds to its last step. `scratch` is by warp and
+// feature.
+template <class T>
+__global__ void __launch_bounds__(kBlockThreads, 1)
+    finish_kernel(ByRows<T> op, Index max_iter, T* scratch) {
+  if (!op.is_open[kRounds]) return;
+  T* by_warp = scratch + Index(blockIdx.x) * kBlockWarps * op.pairs.x.columns;
+  for (Index pair = blockIdx.x; pair < pair_count(op.count()); pair += gridDim.x) {
+    Progress<T> progress = op.progress[pair];
+    if (!progress.is_open) continue;
+    const ClassPair both = pair_from_number(pair);
+    const PairSide<T> first = op.side(both.first, both.second);
+    const PairSide<T> second = op.side(both.second, both.first);
+    for (Index step = kRounds; progress.is_open; ++step) {
+      take_row_products(op.pairs.x, first, second, op.products_of(first), op.products_of(second),
+                        op.difference(both.first, both.second), by_warp);
+      op.step(first, second, step < max_iter, progress);
+    }
+    if (threadIdx.x == 0) op.pairs.distances_sq[pair] = progress.value;
   }
 }
 
@@ -192,7 +224,7 @@ ByRows<T> solve_by_rows(const Context& context, const RidgedPairs<T>& pairs, con
                      scatters,
                      context.scratch<T>(classes),
                      context.scratch<Progress<T>>(pair_count(classes)),
-                     context.scratch<int>(max_iter + 2)};
+                     context.scratch<int>(kRounds + 1)};
   const auto blocks = [&](Index count) {
     return grid_of_blocks(context, count, kBlockThreads, sizeof(BlockTeam::Shared));
   };
@@ -200,15 +232,17 @@ ByRows<T> solve_by_rows(const Context& context, const RidgedPairs<T>& pairs, con
       context, chunks * ceil_div(classes, kRivalsAtOnce) * ceil_div(width, kWarpSize));
   const Grid of_features = grid_of_threads(context, pair_count(classes + 1) * width);
   const Grid of_rows = grid_of_warps(context, rows), of_pairs = blocks(pair_count(classes));
-  fill_with_zeros(context, op.is_open, max_iter + 2);
+  fill_with_zeros(context, op.is_open, kRounds + 1);
   launch(context, start_kernel<T>, grid_of_threads(context, max_of(table, width)), op);
-  for (Index round = 0; round <= max_iter; ++round) {
+  for (Index round = 0; round < kRounds && round <= max_iter; ++round) {
     launch(context, point_shares_kernel<T>, of_chunks, op, round);
     launch(context, differences_kernel<T>, of_features, op, round);
     launch(context, products_kernel<T>, of_rows, op, round);
     if (round == 0) launch(context, variances_kernel<T>, blocks(classes), op);
     launch(context, steps_kernel<T>, of_pairs, op, round, round < max_iter);
   }
+  launch(context, finish_kernel<T>, of_pairs, op, max_iter,
+         context.scratch<T>(Index(of_pairs.blocks) * kBlockWarps * width));
   return op;
 }
 

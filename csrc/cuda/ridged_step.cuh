@@ -59,6 +59,46 @@ struct PairSide {
   }
 };
 
+// Takes a pair's v, and each side's products s_i x_i . v, from the rows. The whole block calls it.
+// `by_warp` is scratch for [kBlockWarps, width].
+template <class T>
+VCFAST_DEVICE void take_row_products(Matrix<const T> x, const PairSide<T>& first,
+                                     const PairSide<T>& second, T* first_products,
+                                     T* second_products, T* difference, T* by_warp) {
+  const Index width = x.columns;
+  const T* origin = x.row(first.begin);
+  for (Index f = lane(); f < width; f += kWarpSize) {
+    const auto point_of = [&](const PairSide<T>& side) {
+      T sum = 0;
+#pragma unroll 4
+      for (int i = warp_in_block(); i < side.size; i += kBlockWarps) {
+        sum += side.weights[i] * (x.row(side.begin + i)[f] - origin[f]);
+      }
+      return sum;
+    };
+    by_warp[warp_in_block() * width + f] = point_of(first) - point_of(second);
+  }
+  __syncthreads();  // every warp's share is written
+  for (Index f = threadIdx.x; f < width; f += kBlockThreads) {
+    T sum = 0;
+    for (int warp = 0; warp < kBlockWarps; ++warp) sum += by_warp[warp * width + f];
+    difference[f] = sum;
+  }
+  __syncthreads();  // v is whole
+  const auto multiply = [&](const PairSide<T>& side, T sign, T* products) {
+    for (int i = warp_in_block(); i < side.size; i += kBlockWarps) {
+      const T* row = x.row(side.begin + i);
+      T sum = 0;
+      for (Index f = lane(); f < width; f += kWarpSize) sum += (row[f] - origin[f]) * difference[f];
+      sum = warp_sum(sum);
+      if (lane() == 0) products[i] = sign * sum;
+    }
+  };
+  multiply(first, 1, first_products);
+  multiply(second, -1, second_products);
+  __syncthreads();  // so are the products
+}
+
 // What a pair carries from one step to the next.
 template <class T>
 struct Progress {
@@ -135,7 +175,7 @@ VCFAST_DEVICE void advance(const PairSide<T>& first, const PairSide<T>& second, 
   if (!may_move) return;
   progress.step.update(value, moved.value, bent.value);
 
-  // Products are as large as the distances between the pair's rows.
+  // The extents here are the classes' variances. Products also grow with the classes' distance.
   const T length_sq = value - first_ridge.value - second_ridge.value;
   const auto step = [&](const PairSide<T>& side, const PairSide<T>& rival, T mean, T ridge_term) {
     const T allowed =

@@ -43,10 +43,16 @@ VCFAST_DEVICE void gram_gradient_row(const GramGradient<T, Weight>& op, const Te
   for (Index first = begin; first < end; first += across) {
     const Index j = min_of<Index>(first + lane() % across, end - 1);
     double sum = 0;
-#pragma unroll 4
-    for (int k = lane() / across; k < classes - 1; k += kWarpSize / across) {
-      const int other = k < own ? k : k + 1;
-      sum += scaled_weight(other) * op.weights[other * rows + j];
+    for (int first_rival = 0; first_rival < classes - 1; first_rival += kWarpSize) {
+      // A derivative costs several exponentials, so each lane takes one, and they share them.
+      const int count = min_of(kWarpSize, classes - 1 - first_rival);
+      const auto rival = [&](int k) { return first_rival + k + (first_rival + k >= own); };
+      const double of_lane = lane() < count ? scaled_weight(rival(lane())) : 0;
+      for (int step = 0; step < count; step += kWarpSize / across) {
+        const int k = step + lane() / across;
+        const double scaled = __shfl_sync(kAllLanes, of_lane, k);
+        if (k < count) sum += scaled * op.weights[rival(k) * rows + j];
+      }
     }
     for (int distance = across; distance < kWarpSize; distance *= 2) {
       sum += __shfl_xor_sync(kAllLanes, sum, distance);
@@ -57,7 +63,7 @@ VCFAST_DEVICE void gram_gradient_row(const GramGradient<T, Weight>& op, const Te
 }
 
 // A block has as many rows as warps.
-inline constexpr int kRowsPerBlock = kBlockThreads / kWarpSize;
+inline constexpr int kRowsPerBlock = kBlockWarps;
 
 template <class T>
 struct LinearGradientMemory {

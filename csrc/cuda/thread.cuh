@@ -14,6 +14,7 @@ namespace vcfast::cuda {
 
 inline constexpr int kWarpSize = 32;
 inline constexpr int kBlockThreads = 256;  // unless a kernel has a reason to differ
+inline constexpr int kBlockWarps = kBlockThreads / kWarpSize;
 
 // By value: device code may not bind a reference to a constant, as std::min would.
 template <class V>

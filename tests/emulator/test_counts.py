@@ -110,7 +110,7 @@ def test_a_very_large_batch_waits_only_to_count_its_classes(launches, max_classe
     with HostReads() as reads:
         VCLoss(max_classes=max_classes, solver=Exact(max_iter=2))(x, labels)
     assert reads.found == waits
-    assert len(launches["RidgedLoss"]) == 5 + 4 * 3
+    assert len(launches["RidgedLoss"]) == 6 + 4 * 3
     assert max(launches["RidgedLoss"]) >= MULTIPROCESSORS
 
 

@@ -24,10 +24,10 @@ from .results import LossDistances
 Objective = Literal["margin", "ratio", "closest"]
 _NAMES = tuple(OBJECTIVES)
 # These three were chosen together, on the validation rows of bench.losses.
-_TARGET, _TEMPERATURE = 1.0, 0.2
+_TARGET, _TEMPERATURE = 0.75, 0.2
 # A row's ridge is this, times the temperature and its class's rows. That spreads a hull's weight
 # over the same share of the rows in a batch of any size. A larger one collapses the classes more.
-_RIDGE_PER_ROW = 0.025
+_RIDGE_PER_ROW = 0.05
 # The same, for a loss that never lets go.
 _RIDGE_PER_ROW_WITHOUT_TARGET = 0.25
 
@@ -76,6 +76,11 @@ def vc_loss(
     with_gradient = torch.is_grad_enabled() and (x.requires_grad or has_learned_gamma)
     if labels.ndim == 1:
         return loss_of_rows(x, spec, labels, seed, ignore_index, options, solver, with_gradient)
+    if 0 <= ignore_index < labels.shape[1]:
+        raise ValueError(
+            f"ignore_index={ignore_index} needs integer labels. With class probabilities, give a "
+            "row all zeros to leave it out"
+        )
     *both, second_share = labellings(probabilities=labels)
     first, second = (
         loss_of_rows(x, spec, own, seed, NO_CLASS, options, solver, with_gradient) for own in both
@@ -107,7 +112,8 @@ class VCLoss(nn.Module):
             the loss suits batches of any size.
         solver: Exact() by default.
         max_classes: Use a random subset of at most this many classes in each call. On CUDA it
-            also spares a batch of over 4,096 rows its one wait, to count the classes.
+            also spares a batch of over 4,096 rows its one wait, to count the classes, if two points
+            for each pair of that many fit in the solver's memory.
         ignore_index: Rows with this label take no part.
         gather: Use the rows of all ranks of the default process group, if there is one.
         temperature: How sharply "closest" tells near rivals from far ones; lower is sharper.

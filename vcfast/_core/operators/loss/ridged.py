@@ -19,13 +19,8 @@ from .options import LinearLoss, Options, backward, fake_linear_loss, fits_budge
 _LEAST_RIDGE_PER_ROW = 2e-4
 # A GPU sets memory aside for as many classes as rows, 12 bytes × rows², up to so many rows.
 _MOST_UNCOUNTED_ROWS = 4096
-# Unit rows get so many steps for each digit of the tolerance, times the root of the condition
-# number. Most pairs need a twentieth of that.
-_STEPS_PER_DIGIT = 8
-# A GPU launches every step of a large batch, needed or not, so that gets fewer.
-_LAUNCHED_STEPS_PER_DIGIT = 1.5
-# The condition number of other rows is not known, and a training step must not stall.
-_MOST_STEPS = 2000
+# Most pairs take a dozen steps, and the hardest hundreds. A training step must not stall.
+_MOST_STEPS = 5000
 _RATIO = int(LossObjective.RATIO)
 
 
@@ -35,13 +30,13 @@ def suits(x: Tensor, options: Options, solver: Solver) -> bool:
         isinstance(solver, Exact)
         and options.objective != _RATIO
         and 0 < rows * _LEAST_RIDGE_PER_ROW <= options.ridge + rows * options.ridge_per_class_row
-        and (not options.max_classes or _has_room(x, options.capacity(rows), solver))
     )
 
 
 def must_count(x: Tensor, options: Options, solver: Solver) -> bool:
     """Returns whether the batch is so large that its classes are counted first, with one wait."""
-    return not options.max_classes and _is_large(x, solver)
+    is_bounded = options.max_classes and _has_room(x, options.capacity(x.shape[0]), solver)
+    return _is_large(x, solver) and not is_bounded
 
 
 def _is_large(x: Tensor, solver: Solver) -> bool:
@@ -62,23 +57,24 @@ def _loss(
     with_gradient: bool,
 ) -> LinearLoss:
     options, solver, *_ = unpacked(*numbers)
-    capacity, is_launched = options.capacity(x.shape[0]), False
+    most = options.capacity(x.shape[0])
     grouping: dict[str, Any]
-    grouping = {"labels": labels.contiguous(), "seed": seed, "capacity": capacity, "order": None}
+    grouping = {"labels": labels.contiguous(), "seed": seed, "capacity": most, "order": None}
     if _is_large(x, solver):
-        if is_launched := native.is_gpu(x.device):
-            grouping = _sorted(x, labels, ignore_index, seed, options.max_classes, solver)
-            capacity = grouping["classes"].capacity
-        elif seed is None:
-            capacity = _at_least_the_classes(x, labels, solver)
-        if not _has_room(x, capacity, solver):
+        counts = must_count(x, options, solver)
+        if native.is_gpu(x.device):
+            grouping = _sorted(x, labels, ignore_index, seed, most, counts, solver)
+            most = grouping["classes"].capacity
+        elif counts:  # the CPU counts for itself, so this only chooses the route
+            most = min(most, _at_least_the_classes(x, labels, solver))
+        if not _has_room(x, most, solver):
             kernel, given = by_smo.linear_kernel(x), (x, labels, seed, ignore_index, numbers)
             return LinearLoss(
                 *by_smo.staged_loss(*given, with_gradient, kernel.gamma, kernel.formula)[:2]
             )
     x = x.contiguous()
     loss, grad_x = x.new_empty(()), torch.empty_like(x) if with_gradient else None
-    settings = _settings(x.shape[0], is_launched, *numbers)
+    settings = _settings(*numbers)
     native.run(
         "RidgedLoss",
         x,
@@ -96,14 +92,12 @@ def distances(
     x: Tensor, labels: Tensor, ignore_index: int, options: Options, solver: Solver
 ) -> Tensor | None:
     """Returns each pair's D² less the loss's offset, or None if the classes are too many."""
-    grouping = _sorted(x, labels, ignore_index, None, 0, solver)
+    grouping = _sorted(x, labels, ignore_index, None, len(x), True, solver)
     if not _has_room(x, classes := grouping["classes"].capacity, solver):
         return None
     found = x.new_empty(math.comb(classes, 2) + 1, dtype=torch.float64)
     grouping |= {"distances_sq": found[:-1], "offset": found[-1]}
-    settings = _settings(
-        len(x), native.is_gpu(x.device), *options.as_numbers(), *to_numbers(solver)
-    )
+    settings = _settings(*options.as_numbers(), *to_numbers(solver))
     native.run(
         "RidgedLoss", x, x=x.contiguous(), loss=x.new_empty(()), grad_x=None, **grouping, **settings
     )
@@ -111,16 +105,11 @@ def distances(
 
 
 @lru_cache
-def _settings(rows: int, is_launched: bool, *numbers: float) -> dict[str, Any]:
-    """Returns the arguments that the options decide. `is_launched`: a large batch on a GPU."""
+def _settings(*numbers: float) -> dict[str, Any]:
+    """Returns the arguments that the options decide."""
     options, solver, _, step = unpacked(*numbers)
     steps = _MOST_STEPS if solver.max_iter is None else solver.max_iter
-    if solver.max_iter is None and options.normalize:
-        condition = 1 + 1 / (options.ridge_per_class_row + options.ridge / rows)
-        digits = max(-math.log10(max(solver.tol, 1e-16)), 1)
-        per_digit = _LAUNCHED_STEPS_PER_DIGIT if is_launched else _STEPS_PER_DIGIT
-        steps = math.ceil(per_digit * digits * math.sqrt(condition))
-    return step | {"with_scatter": options.with_scatter, "max_iter": min(steps, _MOST_STEPS)}
+    return step | {"with_scatter": options.with_scatter, "max_iter": steps}
 
 
 def _at_least_the_classes(x: Tensor, labels: Tensor, solver: Solver) -> int:
@@ -134,12 +123,13 @@ def _sorted(
     labels: Tensor,
     ignore_index: int,
     seed: Tensor | None,
-    max_classes: int,
+    most_classes: int,
+    counts: bool,
     solver: Solver,
 ) -> dict[str, Any]:
     """Returns the arguments that group the rows as GroupRows would, but by a sort in linear time.
 
-    Without a seed it waits to count the classes. With one, they come in the order of their draw.
+    If it `counts` the classes, it waits. With a seed, they come in the order of their draw.
     """
     keys, is_ignored = (
         labels if seed is None else _random_bits(seed, labels),
@@ -150,7 +140,7 @@ def _sorted(
     keys, is_kept = keys[order], ~is_ignored[order]
     opens_class = torch.cat([is_kept[:1], (keys[1:] != keys[:-1]) & is_kept[1:]])
     count = opens_class.sum()
-    capacity = max(int(count), 1) if seed is None else min(max_classes, len(labels))
+    capacity = min(max(int(count), 1), most_classes) if counts else most_classes
     class_of = torch.where(is_kept, opens_class.cumsum(0) - 1, count)
     starts = torch.searchsorted(class_of, torch.arange(capacity + 1, device=labels.device))
     found = {"order": order, "classes": Classes(starts, count.clamp_max(capacity))}
