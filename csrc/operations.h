@@ -26,6 +26,9 @@ struct Operands {
   const T* centre = nullptr;
 };
 
+// Some operations take a stack of `problems` of one shape, with dense rows. Every array, gamma
+// too, then holds one problem's after another's, and problem(at) is the operation on one alone.
+
 // out[i, j] = k(x_i, z_j).
 template <class T>
 struct Gram : Operands<T> {
@@ -36,6 +39,18 @@ struct Gram : Operands<T> {
   // Null, or [z.rows, 2]: a range of rows for each column. If x is z, a back end may leave those
   // entries and their mirror images as they are, or copy one to the other.
   const Index* unneeded = nullptr;
+  Index problems = 1;  // a stack has neither of the two above
+
+  VCFAST_SHARED Gram problem(Index at) const {
+    Gram one = *this;
+    one.kernel.gamma += at;
+    one.x.data = this->x.row(at * this->x.rows);
+    one.z.data = this->z.row(at * this->z.rows);
+    one.centre = this->centre ? this->centre + at * this->x.columns : nullptr;
+    one.out += at * this->x.rows * this->z.rows;
+    one.problems = 1;
+    return one;
+  }
 };
 
 // out[g, e] = the kernel's profile of measures[e], with gamma = kernel.gamma[g]: many Gram matrices
@@ -107,6 +122,20 @@ struct Gradient {
   bool add_transpose;
   T* grad_x;           // [x.rows, x.columns]
   double* grad_gamma;  // [x.rows]
+  Index problems = 1;
+  Index problem_stride = 0;  // of the coefficients
+
+  VCFAST_SHARED Gradient problem(Index at) const {
+    Gradient one = *this;
+    one.kernel.gamma += at;
+    one.x.data = x.row(at * x.rows);
+    one.z.data = z.row(at * z.rows);
+    one.coefficients += at * problem_stride;
+    one.grad_x += at * x.rows * x.columns;
+    one.grad_gamma += at * x.rows;
+    one.problems = 1;
+    return one;
+  }
 };
 
 // The linear kernel's gradient, for symmetric coefficients whose rows sum to zero:
@@ -143,6 +172,11 @@ template <class T>
 struct CheckGram {
   Matrix<const T> matrix;
   std::int32_t* faults;
+  Index problems = 1;
+
+  VCFAST_SHARED CheckGram problem(Index at) const {
+    return {{matrix.row(at * matrix.rows), matrix.rows, matrix.rows}, faults + at};
+  }
 };
 
 // out[i, j] = matrix[rows[i], rows[j]].
@@ -215,6 +249,18 @@ struct Span {
   Index most_support;  // pairs with more rows that have weight are passed over
   const bool* wanted;  // [batch.rows], or null for all; the others may be passed over too
   double* out;
+};
+
+// Solves the optimality conditions' linear system through the same factor (span.h), for each ball
+// or pair. On the rows with weight, `out` gets the t that sums to 0 on each side, and for which (K
+// + ridge) t - right is constant on each side. `wanted` is null.
+template <class T>
+struct SolveOnSupport : Span<T> {
+  const double* right;  // as batch.weights
+  // As batch.values: the least squared pivot over the greatest squared distance from the factor's
+  // origin, which is round-off if the system is singular. Problems that are passed over, or have
+  // under two rows with weight, get neither this nor `out`.
+  double* pivot_shares;
 };
 
 // For each solved pair of hulls, the margins (margins.h) of its two classes' rows, whether they
@@ -555,8 +601,8 @@ struct LearnScales {
 #define VCFAST_FOR_EACH_DEVICE_OPERATION(X) \
   X(Gram) X(ApplyProfile) X(Product) X(PreciseProduct) X(CombineRows) X(MultiplyRows) X(Gradient) \
   X(LinearGradient) X(Objective) X(CheckGram) X(Submatrix) X(SolveExact) X(SolveAdam) X(TakeGap) \
-  X(SelectWorkingSet) X(SolveWorkingSet) X(Span) X(Margins) X(GroupRows) X(UngroupGradient) \
-  X(LossValue) X(GramGradient) X(LossStep) X(RidgedLoss) X(Predict) X(Shapley)
+  X(SelectWorkingSet) X(SolveWorkingSet) X(Span) X(SolveOnSupport) X(Margins) X(GroupRows) \
+  X(UngroupGradient) X(LossValue) X(GramGradient) X(LossStep) X(RidgedLoss) X(Predict) X(Shapley)
 #define VCFAST_FOR_EACH_OPERATION(X) \
   VCFAST_FOR_EACH_DEVICE_OPERATION(X) X(RoundEntries) X(CombineRounded) X(Nearest) X(Quantiles) \
   X(Straightest) X(Interpolate) X(Calibrate) X(LearnScales) X(SolveSmallPairs) X(SolveLargePair)

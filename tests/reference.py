@@ -177,3 +177,22 @@ def spans_sq(matrix):
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(matrix.double()))
     sums = inverse.sum(-1)
     return 1 / (inverse.diagonal(dim1=-2, dim2=-1) - sums.square() / sums.sum(-1, keepdim=True))
+
+
+def weights_on_support(matrix, support, labels=None):
+    """The weights that meet the optimality conditions on the rows of `support`. Unlike those of the
+    solvers above, they are differentiable. Without labels they are the ball's."""
+    own = matrix[support][:, support]
+    if labels is None:
+        sides, right = own.new_ones(1, len(own)), own.diagonal() / 2
+    else:
+        signs = torch.where(labels == labels.max(), 1, -1)[support]
+        own, sides, right = (
+            own * signs * signs[:, None],
+            torch.stack([signs > 0, signs < 0]),
+            0 * signs,
+        )
+    sides, corner = sides.to(own), own.new_zeros(len(sides), len(sides))
+    system = torch.cat([torch.cat([own, sides.T], 1), torch.cat([sides, corner], 1)])
+    solved = torch.linalg.solve(system, torch.cat([right, own.new_ones(len(sides))]))
+    return matrix.new_zeros(len(matrix)).masked_scatter(support, solved[: len(own)])

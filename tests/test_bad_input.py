@@ -157,9 +157,9 @@ def test_a_build_without_cuda_says_so(monkeypatch):
 )
 def test_an_old_driver_gets_the_remedy():
     queue = native._C.Queue(native._C.backends["cuda"], 1, torch.device("cpu"), 0, None)
-    faults = torch.zeros((), dtype=torch.int32)
+    faults = torch.zeros(1, dtype=torch.int32)
     with pytest.raises(RuntimeError, match="update the driver, or rebuild with NVCC"):
-        queue.run("CheckGram", torch.float32, matrix=torch.eye(2), faults=faults)
+        queue.run("CheckGram", torch.float32, matrix=torch.eye(2)[None], faults=faults)
 
 
 def test_other_devices_are_named():

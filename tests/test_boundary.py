@@ -21,6 +21,7 @@ from vcfast._core import native
 CPU = torch.device("cpu")
 OPERATIONS = """Gram ApplyProfile Product PreciseProduct CombineRows Gradient Objective CheckGram
 MultiplyRows Submatrix SolveExact SolveAdam TakeGap SelectWorkingSet SolveWorkingSet Span GroupRows
+SolveOnSupport
 UngroupGradient LossValue GramGradient LinearGradient LossStep RidgedLoss Margins Calibrate
 LearnScales Predict Shapley RoundEntries CombineRounded Nearest Straightest
 Interpolate Quantiles SolveSmallPairs SolveLargePair""".split()  # noqa: SIM905
@@ -45,6 +46,7 @@ def sound_calls():
     def record(operation, dtype, **arguments):
         named = {name: snapshot(name, value) for name, value in arguments.items()}
         variant = tuple(type(named.get(name)) for name in ("x", "rivals", "winners", "order"))
+        variant += (getattr(named.get("x"), "ndim", None),)
         calls.setdefault(operation, {}).setdefault(variant, (dtype, named))
         queue.run(operation, dtype, **arguments)
 
@@ -61,6 +63,8 @@ def sound_calls():
         vcfast.vc_loss(x, labels, solver=SoftmaxAdam(2)).backward()
         vcfast.hull_distance(x, labels > 0, kernel=kernel, solver=small)
         vcfast.hull_distance(kernel(x), labels > 0, kernel=Precomputed(), solver=SoftmaxAdam(2))
+        stack = {"x": x.view(4, 25, 50), "labels": labels.view(4, 25) > 0, "kernel": kernel}
+        vcfast.hull_distance(**stack, ridge=1).weights.square().sum().backward()
         vcfast.simplex_quadratic(x, labels > 0, x[:, 0], kernel=kernel)
         for X in (x.detach().numpy(), sparse.csr_array((x - 1).relu().detach().numpy())):
             vcfast.KernelSelector([kernel], [1], solver=small).fit(X, labels > 0).predict(X)

@@ -62,7 +62,7 @@ def test_no_files_import_one_another_in_a_cycle():
 def test_a_training_script_loads_no_estimator_library():
     script = (
         "import sys, torch, vcfast; vcfast.VCLoss()(torch.eye(4), torch.arange(4) % 2);"
-        "print({'sklearn', 'scipy', 'matplotlib'} & set(sys.modules))"
+        "print({'sklearn', 'scipy', 'matplotlib', 'torch._dynamo'} & set(sys.modules))"
     )
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT.parent, text=True)
     assert printed.strip() == "set()"

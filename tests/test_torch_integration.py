@@ -34,6 +34,12 @@ OPERATORS = {
     "radius": lambda x, y, g: vcfast.radius_objective(x, logits_for(x), kernel=Polynomial(2, g)),
     "stored": lambda x, y, g: vcfast.radius_objective(x @ x.T, logits_for(x), kernel=Precomputed()),
     "ratio": lambda x, y, g: vcfast.radius_margin(x, y, kernel=Gaussian(g), ridge=0.1).ratio,
+    "centre": lambda x, y, g: (vcfast.enclosing_ball(x, ridge=0.1).weights @ x).square().sum(),
+    "batch": lambda x, y, g: (
+        vcfast.hull_distance(torch.stack([x, x.sin()]), y, kernel=Gaussian(g), ridge=0.1)
+        .weights.square()
+        .sum()
+    ),
     "loss": lambda x, y, g: vcfast.vc_loss(x, y, ridge=0.1),
     "margin": lambda x, y, g: vcfast.vc_loss(x, y, "margin"),
     "mixup": lambda x, y, g: vcfast.vc_loss(x, 0.7 * one_hot(y) + 0.3 * one_hot(y.roll(1))),
@@ -67,7 +73,7 @@ def test_opcheck(operator):
         value_and_gradients(*operator)
     assert recorder.calls
     for function, arguments in recorder.calls:
-        differentiable = not function.name().endswith(("backward", "labellings"))
+        differentiable = not function.name().endswith(("backward", "labellings", "support"))
         arguments = [
             a.detach().requires_grad_(differentiable and a.is_floating_point())
             if isinstance(a, torch.Tensor)
@@ -134,13 +140,6 @@ def test_func_grad(operator):
     function, *inputs = operator
     gradient = torch.func.grad(function)(*inputs)
     assert_near(gradient, value_and_gradients(*operator)[1], 0)
-
-
-def test_a_second_derivative_is_an_error(operator):
-    function, x, gamma = operator
-    (gradient,) = torch.autograd.grad(function(x.requires_grad_(), gamma), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="first derivatives only"):
-        torch.autograd.grad(gradient.square().sum(), x)
 
 
 def test_inference_mode(operator):

@@ -23,6 +23,9 @@ class Arguments {
   }
 
   bool has(const char* name) const { return !(*this)[name].is_none(); }
+  int axes(const char* name) const {
+    return py::getattr((*this)[name], interned("ndim"), py::int_(0)).cast<int>();
+  }
   Arguments group(const char* name) const { return {(*this)[name], device_, is_on_host_}; }
 
   template <class V>
@@ -60,6 +63,14 @@ class Arguments {
   template <class V>
   Matrix<V> matrix(const char* name, Index rows = kAny, Index columns = kAny) const {
     V* data = array<V>(name, rows, columns);
+    return {data, rows, columns};
+  }
+
+  // The first matrix of a stack.
+  template <class V>
+  Matrix<V> stack(const char* name, Index& problems, Index rows = kAny,
+                  Index columns = kAny) const {
+    V* data = array<V>(name, problems, rows, columns);
     return {data, rows, columns};
   }
 

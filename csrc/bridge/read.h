@@ -58,18 +58,23 @@ void read_operands(const Arguments& in, Operands<T>& op) {
   }
 }
 
-inline Classes read_classes(const Arguments& outer, Index rows) {
+// Unless `candidates` is kAny, each of so many has starts of its own.
+inline Classes read_classes(const Arguments& outer, Index rows, Index candidates = kAny) {
   const Arguments in = outer.group("classes");
   Index length = kAny;
-  const Index* starts = in.array<const Index>("starts", length);
+  const Index* starts = candidates == kAny ? in.array<const Index>("starts", length)
+                                           : in.array<const Index>("starts", candidates, length);
+  require(candidates != 0, "starts", "is empty");
   const Classes classes{starts, in.array<const Index>("n_classes"), length - 1};
   require(length > 0, "starts", "is empty");
   if (!in.is_on_host()) return classes;
   require(0 <= *classes.count && *classes.count < length, "n_classes", "is out of range");
-  const Index* end = starts + *classes.count + 1;
-  require(starts[0] == 0 && end[-1] <= rows &&
-              std::adjacent_find(starts, end, std::greater_equal<>()) == end,
-          "starts", "must rise from 0 to at most the number of rows");
+  for (Index candidate = 0; candidate < std::max<Index>(candidates, 1); ++candidate) {
+    const Index *own = starts + candidate * length, *end = own + *classes.count + 1;
+    require(own[0] == 0 && end[-1] == starts[*classes.count] && end[-1] <= rows &&
+                std::adjacent_find(own, end, std::greater_equal<>()) == end,
+            "starts", "must rise from 0 to at most the number of rows");
+  }
   return classes;
 }
 
@@ -94,7 +99,9 @@ CheckedBatch<T> read_batch(const Arguments& outer) {
   if (in.has("matrix_of")) batch.matrix_of = in.indices("matrix_of", candidates, matrices);
   batch.candidates = candidates;
   batch.rows = rows;
-  batch.classes = read_classes(in, rows);
+  const bool has_own_classes = in.group("classes").axes("starts") == 2;
+  batch.classes = read_classes(in, rows, has_own_classes ? candidates : kAny);
+  batch.starts_stride = has_own_classes ? batch.classes.capacity + 1 : 0;
   batch.max_iter = in.integer("max_iter", 0);
   batch.steps = in.integer("steps", 0);
 
@@ -153,6 +160,15 @@ inline WorkingSet read_working_set(const Arguments& outer, const LargeProblem& p
 
 template <class T>
 void read(const Arguments& in, Gram<T>& op) {
+  if (in.axes("out") == 3) {
+    op.kernel = read_kernel(in, op.problems = kAny);
+    require(op.kernel.measure != Measure::stored, "kernel", "needs features, not a stored matrix");
+    op.x = {in.stack<const T>("x", op.problems)};
+    op.z = {in.stack<const T>("z", op.problems, kAny, op.x.columns)};
+    op.centre = in.optional<const T>("centre", op.problems, op.x.columns);
+    op.out = in.array<T>("out", op.problems, op.x.rows, op.z.rows);
+    return;
+  }
   read_operands(in, op);
   op.out = in.array<T>("out", op.x.rows, op.z.rows);
   op.has_products = in.number<bool>("has_products");
@@ -207,17 +223,23 @@ void read(const Arguments& in, MultiplyRows<T>& op) {
 
 template <class T>
 void read(const Arguments& in, Gradient<T>& op) {
-  op.kernel = read_kernel(in);
-  op.x = in.matrix<const T>("x");
-  op.z = in.matrix<const T>("z", kAny, op.x.columns);
-  const auto coefficients = in.tensor<const T>("coefficients");
-  op.coefficients = coefficients.shaped(op.x.rows, op.z.rows).strided();
-  op.row_stride = coefficients.stride(0);
-  op.column_stride = coefficients.stride(1);
+  // `stack` is the extent of a leading axis, or nothing.
+  const auto read_shaped = [&](auto&... stack) {
+    op.kernel = read_kernel(in, stack...);
+    op.x = op.z = {nullptr, kAny, kAny};
+    op.x.data = in.array<const T>("x", stack..., op.x.rows, op.x.columns);
+    op.z.data = in.array<const T>("z", stack..., op.z.rows, op.z.columns = op.x.columns);
+    const auto coefficients = in.tensor<const T>("coefficients");
+    op.coefficients = coefficients.shaped(stack..., op.x.rows, op.z.rows).strided();
+    op.problem_stride = coefficients.stride(0);
+    op.row_stride = coefficients.stride(sizeof...(stack));
+    op.column_stride = coefficients.stride(sizeof...(stack) + 1);
+    op.grad_x = in.array<T>("grad_x", stack..., op.x.rows, op.x.columns);
+    op.grad_gamma = in.array<double>("grad_gamma", stack..., op.x.rows);
+  };
+  in.axes("x") == 3 ? read_shaped(op.problems = kAny) : read_shaped();
   op.add_transpose = in.number<bool>("add_transpose");
   require(!op.add_transpose || op.x.rows == op.z.rows, "coefficients", "is not square");
-  op.grad_x = in.array<T>("grad_x", op.x.rows, op.x.columns);
-  op.grad_gamma = in.array<double>("grad_gamma", op.x.rows);
 }
 
 template <class T>
@@ -240,7 +262,9 @@ void read(const Arguments& in, Objective<T>& op) {
 
 template <class T>
 void read(const Arguments& in, CheckGram<T>& op) {
-  op = {in.square<const T>("matrix"), in.array<std::int32_t>("faults")};
+  op.matrix = in.stack<const T>("matrix", op.problems = kAny);
+  require(op.matrix.rows == op.matrix.columns, "matrix", "is not square");
+  op.faults = in.array<std::int32_t>("faults", op.problems);
 }
 
 template <class T>
@@ -300,9 +324,18 @@ void read(const Arguments& in, Span<T>& op) {
 }
 
 template <class T>
+void read(const Arguments& in, SolveOnSupport<T>& op) {
+  const CheckedBatch<T> batch = read_batch<T>(in);
+  op = {{batch, in.integer("most_support", 0, batch.rows), nullptr, batch.tables(in, "out")},
+        batch.tables(in, "right"),
+        in.array<double>("pivot_shares", batch.candidates, batch.result_count())};
+}
+
+template <class T>
 void read(const Arguments& in, Margins<T>& op) {
   const CheckedBatch<T> batch = read_batch<T>(in);
   require(batch.program == Program::hulls, "program", "has no margins");
+  require(!batch.starts_stride, "starts", "must be the same for all candidates");
   op.batch = batch;
   op.offsets = in.array<const double>("offsets", batch.candidates, batch.result_count());
   op.margins = batch.tables(in, "margins");

@@ -133,6 +133,9 @@ struct Batch {
   Index candidates;
   Index rows;
   Classes classes;
+  // 0, or capacity + 1 if each candidate has starts of its own. They agree on the number of classes
+  // and on where the last one ends.
+  Index starts_stride;
 
   double* weights;  // [candidates, tables, rows]: [., c, i] is row i's weight against class c
   double* values;   // [candidates, results]: R^2 or D^2
@@ -177,9 +180,9 @@ struct Batch {
   }
 
   VCFAST_SHARED Side side(Index candidate, Index own, Index other) const {
-    const Index begin = classes.starts[own];
-    return {begin, classes.starts[own + 1] - begin,
-            (candidate * classes.capacity + other) * rows + begin};
+    const Index* bounds = classes.starts + candidate * starts_stride + own;
+    return {bounds[0], bounds[1] - bounds[0],
+            (candidate * classes.capacity + other) * rows + bounds[0]};
   }
 
   VCFAST_SHARED bool is_running(Index result_at) const {

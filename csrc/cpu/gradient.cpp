@@ -123,6 +123,10 @@ void differentiate_panel(const Gradient<T>& op, const T* panel, PanelSums<T>& su
 
 template <class T>
 void run(const Context& context, const Gradient<T>& op) {
+  if (op.problems != 1) {
+    return run_stack(context, op, stacked_kernel_work<T>(op.x.rows, op.z.rows, op.x.columns),
+                     &run<T>);
+  }
   const int threads = threads_for(context.threads, kernel_work(op.x.rows, op.z.rows, op.x.columns));
   const DirectForm<T> form(op.kernel.measure, op.z, op.x);
   with_measure(op.kernel.measure, [&](auto measure) {

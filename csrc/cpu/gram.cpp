@@ -131,6 +131,10 @@ template <class T>
 void run(const Context& context, const Gram<T>& op) {
   if (op.x.rows == 0 || op.z.rows == 0) return;
   const Index width = width_of(op.z);
+  if (op.problems != 1) {
+    prefer_huge_pages(op.out, op.problems * op.x.rows * op.z.rows);
+    return run_stack(context, op, stacked_kernel_work<T>(op.x.rows, op.z.rows, width), &run<T>);
+  }
   const int threads = threads_for(context.threads, kernel_work(op.x.rows, op.z.rows, width));
   fault_in(threads, op.out, op.x.rows * op.z.rows);
   with_form(op, op.x, op.z, threads, [&](const auto& form) { fill(op, form, width, threads); });

@@ -110,10 +110,14 @@ class Iterate {
 };
 
 template <class T>
-int threads_for(int available, const Batch<T>& batch) {
+double work_of_candidate(const Batch<T>& batch) {
   constexpr double kWorkPerEntry = 20;  // a solve reads the matrix several times
-  const double rows = double(batch.rows);
-  return threads_for(available, kWorkPerEntry * double(batch.candidates) * rows * rows);
+  return kWorkPerEntry * double(batch.rows) * double(batch.rows);
+}
+
+template <class T>
+int threads_for(int available, const Batch<T>& batch) {
+  return threads_for(available, double(batch.candidates) * work_of_candidate(batch));
 }
 
 // Calls body(state, problem, threads) for each problem that is still running. A lone problem gets

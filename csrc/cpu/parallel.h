@@ -104,4 +104,26 @@ void parallel_ranges(int threads, Index count, Index step, const Body& body) {
                [&](Index task) { body(task * length, std::min(count, (task + 1) * length)); });
 }
 
+// Calls body(context, at) for each of a stack of problems. Many or small ones get a thread each,
+// and a few large ones get all threads in turn.
+template <class Body>
+void for_each_in_stack(const Context& context, Index problems, double work_each, const Body& body) {
+  const bool in_turn =
+      problems < 4 * context.threads && threads_for(context.threads, work_each) > 1;
+  Context own = context;
+  own.threads = in_turn ? context.threads : 1;
+  const int threads = in_turn ? 1 : threads_for(context.threads, work_each * double(problems));
+  parallel_ranges(threads, problems, 1, [&](Index begin, Index end) {
+    for (Index at = begin; at < end; ++at) body(own, at);
+  });
+}
+
+// Runs an operation that has problem(at) on each of its stack.
+template <class Operation>
+void run_stack(const Context& context, const Operation& op, double work_each,
+               void (*run_one)(const Context&, const Operation&)) {
+  for_each_in_stack(context, op.problems, work_each,
+                    [&](const Context& own, Index at) { run_one(own, op.problem(at)); });
+}
+
 }  // namespace vcfast::VCFAST_ISA

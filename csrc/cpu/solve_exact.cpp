@@ -83,7 +83,7 @@ class SmallClasses {
   void weigh_singles(Index rival) const {
     const Batch<T>& batch = op_.batch;
     double* table = batch.weights + (candidate_ * batch.classes.capacity + rival) * batch.rows;
-    const Index own_row = batch.classes.starts[rival];
+    const Index own_row = side(rival).begin;
     for (const Single& single : singles_) {
       if (single.row != own_row) table[single.row] = 1;
     }
@@ -188,10 +188,11 @@ void run(const Context& context, const SolveExact<T>& op) {
   const bool uses_lanes = batch.program == Program::hulls && !op.warm &&
                           *batch.classes.count >= kLeastClasses &&
                           batch.steps >= SmallPairs<T>::kMostRounds;
-  bool is_done = uses_lanes;
-  for (Index candidate = 0; uses_lanes && candidate < batch.candidates; ++candidate) {
-    is_done &= solve_small_classes(context, op, candidate);
-  }
+  std::atomic<bool> is_done{uses_lanes};
+  for_each_in_stack(context, uses_lanes ? batch.candidates : 0, work_of_candidate(batch),
+                    [&](const Context& own, Index candidate) {
+                      if (!solve_small_classes(own, op, candidate)) is_done = false;
+                    });
   if (is_done) return;
   for_each_problem<ExactSolver<T>>(
       context, batch, [&](ExactSolver<T>& solver, const Problem<T>& problem, int threads) {

@@ -1,4 +1,4 @@
-// Spans (common/span.h), with L kept as panels.
+// Spans and linear systems on the support (common/span.h), with L kept as panels.
 #include "common/span.h"
 
 #include <mutex>
@@ -50,8 +50,58 @@ class SpanSolver {
     return Index(rows_.size());
   }
 
-  // For the rows that were last listed.
+  // For the rows that were last listed, as is the next.
   void solve(const Span<T>& op, const Problem<T>& problem, int threads) {
+    factor(problem, threads);
+    const Index size = Index(rows_.size()) - 1;
+    // The row of ones takes a spare lane, or a panel of its own. That is the longest task.
+    const Index skipped = first_wanted_ / kWidth, tasks = size / kWidth + 1 - skipped;
+    parallel_for_with<Buffer<T>>(threads, tasks, [&](Buffer<T>& sides, Index task) {
+      const Index first = (skipped + (task + tasks - 1) % tasks) * kWidth;
+      invert(op, first, sides.reserve(ceil_div(size, kWidth) * kBlock));
+    });
+  }
+
+  void solve(const SolveOnSupport<T>& op, const Problem<T>& problem, int threads) {
+    factor(problem, threads);
+    const Index size = Index(rows_.size()) - 1;
+    const auto is_first = [&](Index i) {
+      return double(rows_[i] < problem.first.begin + problem.first.size);
+    };
+    const auto lower = [&](Index i, Index k) { return panel(i / kWidth)[k * kWidth + i % kWidth]; };
+    double* right = vectors_.reserve(2 * size);
+    double* signs = right + size;
+    double overlap = 0, signs_sq = 0;
+    for (Index i = 0; i < size; ++i) {
+      double own = op.right[weights_at_[i]] - op.right[weights_at_[size]];
+      double sign = is_first(i) - is_first(size);
+      for (Index k = 0; k < i; ++k) {
+        own -= lower(i, k) * right[k];
+        sign -= lower(i, k) * signs[k];
+      }
+      right[i] = own * inverse_diagonal_[i];
+      signs[i] = sign * inverse_diagonal_[i];
+      overlap += right[i] * signs[i];
+      signs_sq += signs[i] * signs[i];
+    }
+    for (Index i = 0; signs_sq > 0 && i < size; ++i) right[i] -= overlap / signs_sq * signs[i];
+    double total = 0, greatest_inverse = 0, extent_sq = 0;
+    const T* origin_row = problem.matrix + rows_[size] * problem.stride;
+    for (Index i = size - 1; i >= 0; --i) {
+      const double found = right[i] * inverse_diagonal_[i];
+      for (Index k = 0; k < i; ++k) right[k] -= lower(i, k) * found;
+      total += op.out[weights_at_[i]] = found;
+      greatest_inverse = std::max<double>(greatest_inverse, inverse_diagonal_[i]);
+      extent_sq =
+          std::max<double>(extent_sq, problem.matrix[rows_[i] * (problem.stride + 1)] +
+                                          origin_row[rows_[size]] - 2 * origin_row[rows_[i]]);
+    }
+    op.out[weights_at_[size]] = -total;
+    op.pivot_shares[problem.result_at] = pivot_share(greatest_inverse, extent_sq);
+  }
+
+ private:
+  void factor(const Problem<T>& problem, int threads) {
     const Index size = Index(rows_.size()) - 1;
     const Index panels = ceil_div(size, kWidth);
     factor_.reserve(kBlock * panels * (panels + 1) / 2);
@@ -67,15 +117,8 @@ class SpanSolver {
       factor_diagonal_block(p);
       finished = p + 1;
     });
-    // The row of ones takes a spare lane, or a panel of its own. That is the longest task.
-    const Index skipped = first_wanted_ / kWidth, tasks = size / kWidth + 1 - skipped;
-    parallel_for_with<Buffer<T>>(threads, tasks, [&](Buffer<T>& sides, Index task) {
-      const Index first = (skipped + (task + tasks - 1) % tasks) * kWidth;
-      invert(op, first, sides.reserve(panels * kBlock));
-    });
   }
 
- private:
   // L is kept as panels (tile.h), each as far as the diagonal. A block is a square part of one.
   static constexpr int kWidth = kPanelRows<T>;
   static constexpr Index kBlock = kWidth * kWidth;
@@ -224,12 +267,11 @@ class SpanSolver {
   std::vector<Index> weights_at_;  // those rows' indices in the tables
   Index first_wanted_ = 0;
   Buffer<T> factor_, inverse_diagonal_;
+  Buffer<double> vectors_;
 };
 
-}  // namespace
-
-template <class T>
-void run(const Context& context, const Span<T>& op) {
+template <class T, template <class> class Operation>
+void solve_all(const Context& context, const Operation<T>& op) {
   std::vector<Problem<T>> large;
   std::mutex large_lock;
   const Index problems = op.batch.candidates * op.batch.problem_count();
@@ -250,6 +292,19 @@ void run(const Context& context, const Span<T>& op) {
   }
 }
 
+}  // namespace
+
+template <class T>
+void run(const Context& context, const Span<T>& op) {
+  solve_all(context, op);
+}
+
+template <class T>
+void run(const Context& context, const SolveOnSupport<T>& op) {
+  solve_all(context, op);
+}
+
 VCFAST_INSTANTIATE(Span);
+VCFAST_INSTANTIATE(SolveOnSupport);
 
 }  // namespace vcfast::VCFAST_ISA

@@ -54,6 +54,7 @@ std::int32_t faults_in_block(Matrix<const T> matrix, const T* roots, T slack, In
 template <class T>
 void run(const Context& context, const CheckGram<T>& op) {
   const Index n = op.matrix.rows;
+  if (op.problems != 1) return run_stack(context, op, double(n) * double(n), &run<T>);
   Buffer<T> roots(n);
   T slack = 0;
   for (Index i = 0; i < n; ++i) {

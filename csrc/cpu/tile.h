@@ -115,4 +115,10 @@ inline double kernel_work(Index rows, Index columns, Index features) {
   return double(rows) * double(columns) * double(features + kProfileFeatures) / 8;
 }
 
+// In a stack of small problems, it counts that each fills whole panels.
+template <class T>
+double stacked_kernel_work(Index rows, Index columns, Index features) {
+  return kernel_work(round_up(rows, kPanelRows<T>), round_up(columns, kPanelRows<T>), features);
+}
+
 }  // namespace vcfast::VCFAST_ISA

@@ -31,9 +31,11 @@ struct Bands {
 };
 
 // For a matrix that is not empty, each of whose rows yields `sums_per_row` sums.
-inline Bands plan_bands(const Context& context, Index rows, Index columns, Index sums_per_row) {
+inline Bands plan_bands(const Context& context, Index rows, Index columns, Index sums_per_row,
+                        Index problems = 1) {
   return {rows, columns,
-          plan_splits(context, columns, kTile, ceil_div(rows, kTile), rows * sums_per_row)};
+          plan_splits(context, columns, kTile, problems * ceil_div(rows, kTile),
+                      problems * rows * sums_per_row)};
 }
 
 // One sum for each row of a band, held in registers.

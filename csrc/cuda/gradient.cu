@@ -38,28 +38,46 @@ VCFAST_DEVICE T profile_derivative(const Kernel& kernel, T gamma, T m) {
 
 // One instance for each measure: with all three in one, float32 runs out of registers.
 template <Measure kMeasure, class T>
-__global__ void __launch_bounds__(kTileThreads, kResidentTiles<T>)
-    gradient_kernel(Gradient<T> op, Bands bands, double* grad_x, double* grad_gamma) {
+VCFAST_DEVICE void differentiate_band(const Gradient<T>& op, Band band, double* grad_x,
+                                      double* grad_gamma) {
   TileMemory<T>& shared = shared_memory<TileMemory<T>>();
   const T gamma = op.kernel.template checked_gamma<T>();
-  for (Index number = blockIdx.x; number < bands.count(); number += gridDim.x) {
-    const Band band = bands[number];
-    RowSums gamma_sums;
-    for (Index first = band.first_column; first < band.end_column; first += kTile) {
-      const Tile tile{band.first_row, first};
-      Patch<T> terms = measure_patch(kMeasure, op.x, op.z, tile, shared.staged);
-      Patch<T> factors = coefficient_patch(op, tile);
-      for_patch([&](int r, int c) {
-        factors.at[r][c] *= profile_derivative<kMeasure>(op.kernel, gamma, terms.at[r][c]);
-        // Where the entry underflows, its distance may have overflowed.
-        terms.at[r][c] = factors.at[r][c] == 0 ? T(0) : factors.at[r][c] * terms.at[r][c];
-      });
-      gamma_sums.add(terms, tile, band);
+  RowSums gamma_sums;
+  for (Index first = band.first_column; first < band.end_column; first += kTile) {
+    const Tile tile{band.first_row, first};
+    Patch<T> terms = measure_patch(kMeasure, op.x, op.z, tile, shared.staged);
+    Patch<T> factors = coefficient_patch(op, tile);
+    for_patch([&](int r, int c) {
+      factors.at[r][c] *= profile_derivative<kMeasure>(op.kernel, gamma, terms.at[r][c]);
+      // Where the entry underflows, its distance may have overflowed.
+      terms.at[r][c] = factors.at[r][c] == 0 ? T(0) : factors.at[r][c] * terms.at[r][c];
+    });
+    gamma_sums.add(terms, tile, band);
 
-      shared.tile.store(factors);
-      add_tile_sums<kMeasure>(shared.tile, tile, band, op.x, op.z, gamma, grad_x);
-    }
-    gamma_sums.write(band, op.x.rows, grad_gamma);
+    shared.tile.store(factors);
+    add_tile_sums<kMeasure>(shared.tile, tile, band, op.x, op.z, gamma, grad_x);
+  }
+  gamma_sums.write(band, op.x.rows, grad_gamma);
+}
+
+template <Measure kMeasure, class T>
+__global__ void __launch_bounds__(kTileThreads, kResidentTiles<T>)
+    gradient_kernel(Gradient<T> op, Bands bands, double* grad_x, double* grad_gamma) {
+  for (Index number = blockIdx.x; number < bands.count(); number += gridDim.x) {
+    differentiate_band<kMeasure>(op, bands[number], grad_x, grad_gamma);
+  }
+}
+
+// A problem's addresses take registers, so fewer blocks are resident. The partial sums are laid out
+// as [split, problem, row].
+template <Measure kMeasure, class T>
+__global__ void __launch_bounds__(kTileThreads, 1)
+    gradient_stack_kernel(Gradient<T> op, Bands bands, double* grad_x, double* grad_gamma) {
+  for (Index number = blockIdx.x; number < op.problems * bands.count(); number += gridDim.x) {
+    const Index problem = number / bands.count();
+    Band band = bands[number % bands.count()];
+    band.split = band.split * op.problems + problem;
+    differentiate_band<kMeasure>(op.problem(problem), band, grad_x, grad_gamma);
   }
 }
 
@@ -67,7 +85,7 @@ __global__ void __launch_bounds__(kTileThreads, kResidentTiles<T>)
 
 template <class T>
 void run(const Context& context, const Gradient<T>& op) {
-  const Index rows = op.x.rows;
+  const Index rows = op.problems * op.x.rows;
   const Index entries = rows * op.x.columns;
   if (rows == 0 || op.z.rows == 0) {
     fill_with_zeros(context, op.grad_x, entries);
@@ -75,14 +93,17 @@ void run(const Context& context, const Gradient<T>& op) {
     return;
   }
 
-  const Bands bands = plan_bands(context, rows, op.z.rows, op.x.columns + 1);
+  const Bands bands = plan_bands(context, op.x.rows, op.z.rows, op.x.columns + 1, op.problems);
   const Index splits = bands.splits.count;
   double* grad_x = context.scratch<double>(splits * (entries + rows));
   double* grad_gamma = grad_x + splits * entries;
-  const Grid grid = grid_of_blocks(context, bands.count(), kTileThreads, sizeof(TileMemory<T>));
+  const Grid grid =
+      grid_of_blocks(context, op.problems * bands.count(), kTileThreads, sizeof(TileMemory<T>));
   with_measure(op.kernel.measure, [&](auto measure) {
-    launch(context, gradient_kernel<decltype(measure)::value, T>, grid, op, bands, grad_x,
-           grad_gamma);
+    constexpr Measure kMeasure = decltype(measure)::value;
+    launch(context,
+           op.problems == 1 ? gradient_kernel<kMeasure, T> : gradient_stack_kernel<kMeasure, T>,
+           grid, op, bands, grad_x, grad_gamma);
   });
   add_splits(context, grad_x, splits, entries, op.grad_x);
   add_splits(context, grad_gamma, splits, rows, op.grad_gamma);

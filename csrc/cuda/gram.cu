@@ -10,6 +10,15 @@ __global__ void __launch_bounds__(kTileThreads, kResidentTiles<T>)
   tiles.compute(op);
 }
 
+template <class T>
+__global__ void __launch_bounds__(kTileThreads, kResidentTiles<T>)
+    gram_stack_kernel(Gram<T> op, GramTiles<T> tiles) {
+  for (Index number = blockIdx.x; number < op.problems * tiles.count; number += gridDim.x) {
+    const Gram<T> one = op.problem(number / tiles.count);
+    tiles.compute(DirectForm<T>{one}, number % tiles.count, one.out);
+  }
+}
+
 // The product form, of products that are in the place of its result.
 template <class T>
 struct FinishingForm : ProductForm<T> {
@@ -31,6 +40,10 @@ template <class T>
 void run(const Context& context, const Gram<T>& op) {
   require_features(op.kernel.measure);
   const GramTiles<T> tiles(op);
+  if (op.problems != 1) {
+    return launch(context, gram_stack_kernel<T>,
+                  tiles.grid(context, (op.problems - 1) * tiles.count), op, tiles);
+  }
   const auto compute = [&](auto form) {
     launch(context, gram_kernel<T, decltype(form)>, tiles.grid(context), form, tiles);
   };

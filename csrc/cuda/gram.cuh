@@ -33,26 +33,28 @@ struct GramTiles {
         count(mirrored ? upper_tile_count(op.x.rows)
                        : ceil_div(op.x.rows, kTile) * ceil_div(op.z.rows, kTile)) {}
 
-  Grid grid(const Context& context, Index spare_blocks = 0) const {
-    return grid_of_blocks(context, count + spare_blocks, kTileThreads,
+  Grid grid(const Context& context, Index more_blocks = 0) const {
+    return grid_of_blocks(context, count + more_blocks, kTileThreads,
                           mirrored ? sizeof(TileMemory<T>) : sizeof(StagedFeatures<T>));
   }
 
   template <class Form>
   VCFAST_DEVICE void compute(const Form& op) const {
+    for (Index number = blockIdx.x; number < count; number += gridDim.x) compute(op, number, out);
+  }
+
+  template <class Form>
+  VCFAST_DEVICE void compute(const Form& op, Index number, T* matrix) const {
     const Index tiles_across = ceil_div(op.z.rows, kTile);
-    for (Index number = blockIdx.x; number < count; number += gridDim.x) {
-      const Tile tile = mirrored
-                            ? upper_tile(number)
-                            : Tile{number / tiles_across * kTile, number % tiles_across * kTile};
-      const Patch<T> patch = op.patch(tile, shared_memory<StagedFeatures<T>>());
-      for_patch([&](int r, int c) {
-        if (tile.row(r) >= op.x.rows || tile.column(c) >= op.z.rows) return;
-        out[tile.row(r) * op.z.rows + tile.column(c)] = patch.at[r][c];
-      });
-      if (mirrored && tile.first_row != tile.first_column)
-        write_mirror(out, op.x.rows, tile, patch);
-    }
+    const Tile tile = mirrored ? upper_tile(number)
+                               : Tile{number / tiles_across * kTile, number % tiles_across * kTile};
+    const Patch<T> patch = op.patch(tile, shared_memory<StagedFeatures<T>>());
+    for_patch([&](int r, int c) {
+      if (tile.row(r) >= op.x.rows || tile.column(c) >= op.z.rows) return;
+      matrix[tile.row(r) * op.z.rows + tile.column(c)] = patch.at[r][c];
+    });
+    if (mirrored && tile.first_row != tile.first_column)
+      write_mirror(matrix, op.x.rows, tile, patch);
   }
 };
 

@@ -308,10 +308,62 @@ __global__ void spans_kernel(Wave<T> wave) {
   }
 }
 
-}  // namespace
-
+// A block has a problem. Row i of the identity's tiles is column i of L^-1, so both substitutions
+// are products. `vectors` is scratch for [count, 2, tiles kTile].
 template <class T>
-void run(const Context& context, const Span<T>& op) {
+__global__ void __launch_bounds__(kBlockThreads, 1)
+    systems_kernel(Wave<T> wave, const double* right, double* pivot_shares, double* vectors) {
+  for (Index number = blockIdx.x; number < wave.count; number += gridDim.x) {
+    const int size = wave.support[number] - 1;
+    if (size < 1) continue;
+    const Rows<T> rows = wave.rows(number);
+    const int* positions = wave.positions_of(number);
+    const int origin = positions[size];
+    const auto inverse = [&](int j, int i) {
+      return double(wave.tile(number, i / kTile, j / kTile, true)->entry(i % kTile, j % kTile));
+    };
+    double* solved_right = vectors + number * 2 * wave.tiles * kTile;
+    double* solved_signs = solved_right + size;
+    Sum<double> overlap, signs_sq;
+    Least<double> minus_inverse_pivot, minus_extent_sq;
+    for (int j = BlockTeam::rank(); j < size; j += BlockTeam::size()) {
+      double own = 0, sign = 0;
+      for (int i = 0; i <= j; ++i) {
+        const int p = positions[i];
+        own += inverse(j, i) * (right[rows.weight_at(p)] - right[rows.weight_at(origin)]);
+        sign += inverse(j, i) * (int(rows.is_second(origin)) - int(rows.is_second(p)));
+      }
+      solved_right[j] = own;
+      solved_signs[j] = sign;
+      overlap.add(own * sign);
+      signs_sq.add(sign * sign);
+      const int p = positions[j];
+      minus_inverse_pivot.offer(-inverse(j, j), 0);
+      minus_extent_sq.offer(
+          2 * rows.entry(origin, p) - rows.entry(p, p) - rows.entry(origin, origin), 0);
+    }
+    BlockTeam::reduce(overlap, signs_sq, minus_inverse_pivot, minus_extent_sq);  // a barrier too
+    const double along = signs_sq.value > 0 ? overlap.value / signs_sq.value : 0;
+    Sum<double> total;
+    for (int i = BlockTeam::rank(); i < size; i += BlockTeam::size()) {
+      double found = 0;
+      for (int j = i; j < size; ++j) {
+        found += inverse(j, i) * (solved_right[j] - along * solved_signs[j]);
+      }
+      wave.op.out[rows.weight_at(positions[i])] = found;
+      total.add(found);
+    }
+    BlockTeam::reduce(total);
+    if (BlockTeam::rank() != 0) continue;
+    wave.op.out[rows.weight_at(origin)] = -total.value;
+    pivot_shares[rows.result_at()] =
+        pivot_share(-minus_inverse_pivot.value, -minus_extent_sq.value);
+  }
+}
+
+// Factors the problems in waves, and calls finish(wave) for each.
+template <class T, class Finish>
+void factor_in_waves(const Context& context, const Span<T>& op, Finish finish) {
   const Index problems = op.batch.candidates * op.batch.result_count();
   if (problems == 0 || op.most_support < 2) return;
   const int tiles = int(ceil_div(op.most_support, kTile));
@@ -332,11 +384,32 @@ void run(const Context& context, const Span<T>& op) {
         grid_of_blocks(context, wave.count * tiles, kTileThreads, sizeof(SpanMemory<T>));
     for (int column = -1; column < tiles; ++column)
       launch(context, column_kernel<T>, grid, wave, column);
-    launch(context, spans_kernel<T>,
-           grid_of_threads(context, wave.count * tiles * kTile * kLanesPerSpan), wave);
+    finish(wave);
   }
 }
 
+}  // namespace
+
+template <class T>
+void run(const Context& context, const Span<T>& op) {
+  factor_in_waves(context, op, [&](const Wave<T>& wave) {
+    launch(context, spans_kernel<T>,
+           grid_of_threads(context, wave.count * wave.tiles * kTile * kLanesPerSpan), wave);
+  });
+}
+
+template <class T>
+void run(const Context& context, const SolveOnSupport<T>& op) {
+  double* vectors = nullptr;  // the first wave is the largest
+  factor_in_waves(context, op, [&](const Wave<T>& wave) {
+    if (!vectors) vectors = context.scratch<double>(wave.count * 2 * wave.tiles * kTile);
+    launch(context, systems_kernel<T>,
+           grid_of_blocks(context, wave.count, kBlockThreads, sizeof(BlockTeam::Shared)), wave,
+           op.right, op.pivot_shares, vectors);
+  });
+}
+
 VCFAST_INSTANTIATE(Span);
+VCFAST_INSTANTIATE(SolveOnSupport);
 
 }  // namespace vcfast::cuda

@@ -226,7 +226,9 @@ def test_objective(run, dtype, name, program):
 @pytest.mark.parametrize("place", [(0, 0), (63, 64), (64, 63), (129, 5), (129, 129)])
 def test_check_gram_finds_one_bad_entry(run, dtype, place):
     def faults(matrix):
-        return run("CheckGram", dtype, matrix=matrix, faults=blank(dtype=torch.int32)).faults.item()
+        return run(
+            "CheckGram", dtype, matrix=matrix[None], faults=blank(1, dtype=torch.int32)
+        ).faults.item()
 
     sound = torch.eye(130, dtype=dtype)
     assert faults(sound) == faults(sound[:0, :0]) == 0

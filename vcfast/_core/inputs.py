@@ -5,8 +5,11 @@ functions read values, and run inside operators.
 """
 
 import math
+from collections.abc import Sequence
+from functools import reduce
 from numbers import Integral, Real
-from typing import Any
+from operator import or_
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -50,9 +53,20 @@ def as_matrix(values: Any, name: str) -> Tensor:
     return matrix
 
 
+def as_matrices(values: Any, name: str) -> Tensor:
+    """Returns a matrix, which may have leading dimensions."""
+    matrix = as_real(values, name)
+    if matrix.ndim < 2:
+        raise ValueError(
+            f"{name} must be 2-D, one row a sample, or a batch of such matrices, but has shape "
+            f"{[*matrix.shape]}"
+        )
+    return matrix
+
+
 def as_samples(values: Any) -> Tensor:
-    x = as_matrix(values, "x")
-    if x.shape[0] == 0:
+    x = as_matrices(values, "x")
+    if x.shape[-2] == 0:
         raise ValueError("x must have at least one row")
     return x
 
@@ -72,17 +86,47 @@ def as_labels(labels: Any, x: Tensor) -> Tensor:
             raise TypeError(f"labels must be of one type, with none missing: {error}") from None
         if (classes != classes).any():
             raise ValueError("labels contains NaN")
-        labels = torch.from_numpy(codes).to(x.device)
+        labels = torch.from_numpy(codes.reshape(np.shape(labels))).to(x.device)
     return check_per_row(labels.detach(), "labels", x)
 
 
 def check_per_row(tensor: Tensor, name: str, x: Tensor) -> Tensor:
-    if tensor.ndim != 1 or tensor.shape[0] != x.shape[0]:
+    if tensor.ndim == 0 or tensor.shape[-1] != x.shape[-2]:
         raise ValueError(
-            f"{name} must be 1-D, of length {x.shape[0]} (one entry for each row), "
-            f"but has shape {[*tensor.shape]}"
+            f"{name} must be 1-D, of length {x.shape[-2]} (one entry for each row), or a batch of "
+            f"such vectors, but has shape {[*tensor.shape]}"
         )
     return check_device(tensor, name, x)
+
+
+def common_batch(**shapes: Sequence[int]) -> tuple[int, ...]:
+    """Returns what some arguments' leading dimensions broadcast to."""
+    sizes = [1] * max(map(len, shapes.values()))
+    for shape in shapes.values():
+        for axis in range(-len(shape), 0):
+            if sizes[axis] == 1:
+                sizes[axis] = shape[axis]
+            elif shape[axis] != 1 and shape[axis] != sizes[axis]:
+                found = ", ".join(f"{name} has {[*own]}" for name, own in shapes.items())
+                raise ValueError(f"the leading (batch) dimensions do not broadcast: {found}")
+    return tuple(sizes)
+
+
+def broadcast(x: Tensor, **per_row: Tensor | None) -> list[Any]:
+    """Returns x and the vectors with the same leading dimensions. None stays None."""
+    shapes = {name: own.shape[:-1] for name, own in per_row.items() if own is not None}
+    if all(shape == x.shape[:-2] for shape in shapes.values()):
+        return [x, *per_row.values()]
+    batch = common_batch(x=x.shape[:-2], **shapes)
+    vectors = (own if own is None else own.expand(*batch, -1) for own in per_row.values())
+    return [x.expand(*batch, -1, -1), *vectors]
+
+
+def filled(shape: Sequence[int], number: float, device: torch.device) -> Tensor:
+    """Returns a number as a float64 tensor."""
+    if torch.compiler.is_compiling():  # it would compile `full` anew for each number
+        return torch.ones(shape, dtype=torch.float64, device=device) * number
+    return torch.full(shape, number, dtype=torch.float64, device=device)
 
 
 def check_supported(device: torch.device, name: str) -> torch.device:
@@ -122,7 +166,7 @@ def check_choice(value: Any, name: str, choices: tuple[object, ...]) -> None:
 
 
 def check_square(matrix: Tensor, name: str) -> None:
-    if matrix.shape[0] != matrix.shape[1]:
+    if matrix.shape[-2] != matrix.shape[-1]:
         raise ValueError(
             f"with Precomputed(), {name} must be a square Gram matrix, not {[*matrix.shape]}"
         )
@@ -134,16 +178,30 @@ def require_finite(tensor: Tensor, name: str) -> None:
 
 
 def require_gamma(gamma: Tensor) -> None:
-    check_number(gamma.item(), "gamma", positive=True)
+    for end in [gamma] if gamma.numel() == 1 else gamma.aminmax():
+        check_number(end.item(), "gamma", positive=True)
+
+
+def require_ridges(ridges: Tensor) -> np.ndarray | None:
+    """Returns which rows of [problems, rows] are left out, if any is."""
+    if (greatest := ridges.max().item()) < math.inf:
+        return None
+    if math.isnan(greatest):
+        raise ValueError("sample_weight must be finite and at least 0")
+    is_left_out = ridges.isinf().cpu().numpy()
+    if is_left_out.all(1).any():
+        raise ValueError("sample_weight must leave each problem a row, but one has only zeros")
+    return is_left_out
 
 
 def require_samples(x: Tensor, is_precomputed: bool, name: str = "x") -> None:
     if not is_precomputed:
         return require_finite(x, name)
     check_square(x, name)
-    found = x.new_empty((), dtype=torch.int32)
-    native.run("CheckGram", x, matrix=x.contiguous(), faults=found)
-    faults = int(found)
+    stack = x.contiguous() if x.ndim == 3 else x.contiguous()[None]
+    found = x.new_empty(len(stack), dtype=torch.int32)
+    native.run("CheckGram", x, matrix=stack, faults=found)
+    faults = reduce(or_, found.tolist())
     if faults & GramFault.NOT_FINITE:
         require_finite(x, name)
     if faults:
@@ -151,13 +209,43 @@ def require_samples(x: Tensor, is_precomputed: bool, name: str = "x") -> None:
         raise ValueError(f"the Gram matrix {name} must be positive semi-definite, but {cause}")
 
 
-def require_classes(labels: Tensor, expected: int) -> Tensor:
-    """Returns each row's class, counted from 0 in the labels' sorted order."""
-    if labels.is_floating_point():
-        require_finite(labels, "labels")
-    classes, codes = torch.unique(labels, return_inverse=True)
-    if (found := classes.shape[0]) != expected:
-        hint = "; pairwise_hull_distances takes more" if found > expected else ""
-        have = "only one class" if found == 1 else f"{found} classes"
-        raise ValueError(f"labels must have two classes, but has {have}{hint}")
-    return codes
+class SortedLabels(NamedTuple):
+    codes: np.ndarray
+    """Each row's class, counted from 0 in the labels' sorted order."""
+    order: np.ndarray
+    """The rows, sorted stably by class."""
+    starts: np.ndarray
+    """Where each class starts in that order, and where the last one ends."""
+
+
+def require_classes(
+    labels: Tensor, expected: int, is_left_out: np.ndarray | None = None
+) -> SortedLabels:
+    """Sorts [problems, rows] on the host. A row that is left out joins any class."""
+    values = (labels.double() if labels.is_floating_point() else labels).cpu().numpy()
+    problems = np.arange(len(values))[:, None]
+    if is_left_out is not None:
+        values = np.where(is_left_out, values[problems, is_left_out.argmin(1)[:, None]], values)
+    if labels.is_floating_point() and not np.isfinite(values).all():
+        raise ValueError("labels contains NaN or infinity; every value must be finite")
+    order = values.argsort(1, kind="stable")
+    in_order, is_bound = values[problems, order], np.ones((len(values), values.shape[1] + 1), bool)
+    is_bound[:, 1:-1] = in_order[:, 1:] != in_order[:, :-1]
+    ranks = is_bound[:, :-1].cumsum(1) - 1
+    if (is_wrong := ranks[:, -1] != expected - 1).any():
+        at = int(is_wrong.argmax())
+        raise ValueError(
+            _other_classes(ranks[at, -1] + 1, expected, at, len(values), is_left_out is not None)
+        )
+    codes = np.empty_like(ranks)
+    codes[problems, order] = ranks
+    return SortedLabels(codes, order, is_bound.nonzero()[1].reshape(len(values), -1))
+
+
+def _other_classes(found: int, expected: int, at: int, problems: int, is_weighted: bool) -> str:
+    wanted = "two classes" if expected == 2 else f"{expected} classes, as the first problem has"
+    where = f" in problem {at} of the batch" * (problems > 1)
+    where += " among the rows with a sample_weight" * is_weighted
+    have = "only one class" if found == 1 else f"{found} classes"
+    hint = "; pairwise_hull_distances takes more" * bool(found > expected == 2)
+    return f"labels must have {wanted}, but has {have}{where}{hint}"

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from .inputs import as_matrix, check_count, check_device, check_number
+from .inputs import as_matrices, check_count, check_device, check_number, common_batch, filled
 from .matrix import KernelSpec
 from .native import Measure, Profile
 from .operators.gram import gram
@@ -28,18 +28,21 @@ class Kernel(Value):
         """Returns the differentiable matrix of k(x_i, z_j).
 
         Args:
-            x: A matrix with a row for each sample.
-            z: Another with as many columns. By default it is x.
+            x: [..., m, columns], with a row for each sample.
+            z: [..., n, columns], by default x. Leading dimensions broadcast.
         """
-        x = as_matrix(x, "x")
+        x = as_matrices(x, "x")
         if z is not None:
-            z = check_device(as_matrix(z, "z"), "z", x)
-            if z.shape[1] != x.shape[1]:
-                raise ValueError(f"x has {x.shape[1]} columns, but z has {z.shape[1]}")
+            z = check_device(as_matrices(z, "z"), "z", x)
+            if z.shape[-1] != x.shape[-1]:
+                raise ValueError(f"x has {x.shape[-1]} columns, but z has {z.shape[-1]}")
             dtype = torch.promote_types(x.dtype, z.dtype)
             x, z = x.to(dtype), z.to(dtype)
-        spec = spec_of(self, x.device)
-        return gram(x=x, z=z, gamma=spec.gamma, formula=spec.formula).matrix
+            if x.shape[:-2] != z.shape[:-2]:
+                batch = common_batch(x=x.shape[:-2], z=z.shape[:-2])
+                x, z = x.expand(*batch, -1, -1), z.expand(*batch, -1, -1)
+        spec = spec_of(self, x.device, x.shape[:-2])
+        return gram(x, z, spec.gamma, spec.formula).matrix
 
 
 def _hash_set_fields(kernel: Any) -> int:
@@ -138,7 +141,7 @@ class Precomputed(Kernel):
         """
         if z is not None:
             raise ValueError("with Precomputed(), x is the Gram matrix and z must be None")
-        return as_matrix(x, "x")
+        return as_matrices(x, "x")
 
 
 _LINEAR = Linear()
@@ -157,11 +160,12 @@ def kernel_or_linear(kernel: Any) -> Kernel:
     return _LINEAR if kernel is None else check_kernel(kernel)
 
 
-def spec_of(kernel: Kernel, device: torch.device) -> KernelSpec:
+def spec_of(kernel: Kernel, device: torch.device, batch: tuple[int, ...] = ()) -> KernelSpec:
     gamma = getattr(kernel, "gamma", 1.0)
     if isinstance(gamma, Tensor):
         gamma = gamma.reshape(()).to(device, torch.float64)
+        gamma = gamma.expand(batch) if batch else gamma
     else:
-        gamma = torch.full((), float(gamma), dtype=torch.float64, device=device)
+        gamma = filled(batch, float(gamma), device)
     coef0, degree = getattr(kernel, "coef0", 0.0), getattr(kernel, "degree", 1)
     return KernelSpec(gamma, kernel._measure, kernel._profile, float(coef0), int(degree))

@@ -3,6 +3,7 @@
 csrc/operations.h describes the operations, and csrc/bridge/read.h checks their arguments.
 """
 
+import math
 import os
 from functools import cache, partial
 from typing import Any, Protocol
@@ -107,15 +108,16 @@ def download(*tensors: Any) -> list[np.ndarray]:
     return [part.view(t.shape).to(t.dtype).numpy() for part, t in zip(parts, tensors, strict=True)]
 
 
-def new_matrix(like: Placed, rows: int, columns: int) -> Tensor:
+def new_matrix(like: Placed, *shape: int) -> Tensor:
     """Refuses a matrix larger than memory. The system would grant it, and then end the process."""
-    needed = rows * columns * like.dtype.itemsize
+    needed = math.prod(shape) * like.dtype.itemsize
     if needed > MACHINE_BYTES and like.device.type == "cpu":
+        size = " x ".join(map(str, shape))
         raise MemoryError(
-            f"a {rows} x {columns} matrix of {like.dtype} needs {needed / 2**30:.1f} GiB, "
+            f"a {size} matrix of {like.dtype} needs {needed / 2**30:.1f} GiB, "
             f"and this machine has {MACHINE_BYTES / 2**30:.1f} GiB"
         )
-    return torch.empty(rows, columns, dtype=like.dtype, device=like.device)
+    return torch.empty(shape, dtype=like.dtype, device=like.device)
 
 
 def rounds_products(a: Tensor) -> bool:
@@ -129,4 +131,6 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     if rounds_products(a):
         # Gradients are small differences of such products, and TF32 would round them away.
         return (a.double() @ b.double()).to(a.dtype)
-    return torch.mm(a, b, out=a.new_empty(a.shape[0], b.shape[1]))
+    return (torch.mm if a.ndim == 2 else torch.bmm)(
+        a, b, out=a.new_empty(*a.shape[:-1], b.shape[-1])
+    )

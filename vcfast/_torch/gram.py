@@ -13,8 +13,8 @@ def gaussian_gram(x: Any, z: Any = None, *, gamma: float | Tensor) -> Tensor:
     The distances are right however far the data is from the origin.
 
     Args:
-        x: A matrix with a row for each sample.
-        z: Another with as many columns. By default it is x.
+        x: [..., m, columns], with a row for each sample.
+        z: [..., n, columns], by default x. Leading dimensions broadcast.
         gamma: A positive number. A tensor receives gradients.
     """
     return Gaussian(gamma)(x, z)

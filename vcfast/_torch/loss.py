@@ -182,7 +182,7 @@ class VCLoss(nn.Module):
             temperature=self.temperature,
         )
 
-    @torch.compiler.disable
+    @torch._disable_dynamo  # unlike torch.compiler.disable, it does not import the compiler
     @torch.no_grad()
     def distances(self, embeddings: Tensor, labels: Tensor) -> LossDistances:
         """Returns the classes of a batch and their D² as the loss sees them, for logging.

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.inputs import as_labels, as_per_row, as_samples, check_number
+from .._core.inputs import as_labels, as_per_row, as_samples, broadcast, check_number, filled
 from .._core.kernels import Kernel, kernel_or_linear, spec_of
 from .._core.operators.objective import objective
 
@@ -19,9 +19,9 @@ def simplex_quadratic(
     gamma.
 
     Args:
-        x: A matrix with a row for each sample, or the Gram matrix with Precomputed().
-        labels: A label of any sortable type for each row. There must be two classes.
-        logits: One for each row. Their softmax within each class is that point's weights.
+        x: [..., rows, columns], or Gram matrices with Precomputed().
+        labels: [..., rows], of any sortable type. Each problem must have two classes.
+        logits: [..., rows]. Their softmax within each class is that point's weights.
         kernel: Linear() by default.
         ridge: It is added to the Gram matrix's diagonal.
     """
@@ -38,8 +38,8 @@ def radius_objective(
     gamma.
 
     Args:
-        x: A matrix with a row for each sample, or the Gram matrix with Precomputed().
-        logits: One for each row. Their softmax is the centre's weights.
+        x: [..., rows, columns], or Gram matrices with Precomputed().
+        logits: [..., rows]. Their softmax is the centre's weights.
         kernel: Linear() by default.
         ridge: It is added to the Gram matrix's diagonal.
     """
@@ -49,14 +49,14 @@ def radius_objective(
 def _evaluate(
     x: Tensor, labels: Tensor | None, logits: Any, kernel: Kernel | None, ridge: float
 ) -> Tensor:
-    logits = as_per_row(logits, "logits", x)
+    x, labels, logits = broadcast(x, labels=labels, logits=as_per_row(logits, "logits", x))
     dtype = torch.promote_types(x.dtype, logits.dtype)
-    spec = spec_of(kernel_or_linear(kernel), x.device)
+    spec = spec_of(kernel_or_linear(kernel), x.device, x.shape[:-2])
     return objective(
         logits=logits.to(dtype),
         x=x.to(dtype),
         gamma=spec.gamma,
         formula=spec.formula,
         labels=labels,
-        ridge=check_number(ridge, "ridge"),
+        ridge=filled(x.shape[:-2], check_number(ridge, "ridge"), x.device),
     ).value

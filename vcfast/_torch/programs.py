@@ -1,20 +1,27 @@
 """The enclosing ball, the distance between hulls, and their ratio.
 
-Their values carry gradients to x and to a tensor gamma.
+Leading dimensions are a batch of problems, and broadcast. Values and weights carry gradients to x,
+to `sample_weight` and to a tensor gamma.
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
-from .._core.inputs import as_labels, as_per_row, as_samples, check_number
+from .._core.inputs import as_labels, as_per_row, as_samples, broadcast, check_number, filled
 from .._core.kernels import Kernel, kernel_or_linear, spec_of
-from .._core.operators.optimum import Optimum, optimum
-from .._core.solver import Solver, check_solver, pairs_of
-from .._core.solver.settings import to_numbers
+from .._core.operators.library import in_forward_mode, is_transformed
+from .._core.operators.optimum import Given, Optimum, optimum, weights_of
+from .._core.operators.ratio import ratio
+from .._core.operators.weights import GAP
+from .._core.solver import Solver, check_solver
+from .._core.solver.classes import pair_index
+from .._core.solver.settings import records_history, to_numbers
 from .results import Ball, Hulls, PairwiseHulls, RadiusMargin
 
 
@@ -25,17 +32,20 @@ def enclosing_ball(
     ridge: float = 0.0,
     solver: Solver | None = None,
     init: Any = None,
+    sample_weight: Any = None,
 ) -> Ball:
     """Finds the least ball around the rows of x in feature space.
 
     Args:
-        x: A matrix with a row for each sample, or the Gram matrix with Precomputed().
+        x: [..., rows, columns], or Gram matrices with Precomputed().
         kernel: Linear() by default.
         ridge: It is added to the Gram matrix's diagonal.
         solver: Exact() by default.
-        init: A weight for each row to start from, such as those of an earlier result.
+        init: [..., rows], weights to start from, such as those of an earlier result.
+        sample_weight: [..., rows]. It divides a row's ridge, and 0 leaves the row out.
     """
-    return _solve_one(as_samples(x), None, kernel, ridge, solver, init)
+    given, found = _solve(as_samples(x), None, 1, True, kernel, ridge, solver, init, sample_weight)
+    return Ball(radius_sq=found.values.select(-1, 0), **_fields(given, found, is_ball=True))
 
 
 def hull_distance(
@@ -46,19 +56,24 @@ def hull_distance(
     ridge: float = 0.0,
     solver: Solver | None = None,
     init: Any = None,
+    sample_weight: Any = None,
 ) -> Hulls:
     """Finds the distance between two classes' convex hulls in feature space; zero if they overlap.
 
     Args:
-        x: A matrix with a row for each sample, or the Gram matrix with Precomputed().
-        labels: A label of any sortable type for each row. There must be two classes.
+        x: [..., rows, columns], or Gram matrices with Precomputed().
+        labels: [..., rows], of any sortable type. Each problem must have two classes.
         kernel: Linear() by default.
         ridge: It is added to the Gram matrix's diagonal.
         solver: Exact() by default.
-        init: A weight for each row to start from, such as those of an earlier result.
+        init: [..., rows], weights to start from, such as those of an earlier result.
+        sample_weight: [..., rows]. It divides a row's ridge, and 0 leaves the row out.
     """
     x = as_samples(x)
-    return _solve_one(x, as_labels(labels, x), kernel, ridge, solver, init)
+    given, found = _solve(
+        x, as_labels(labels, x), 2, False, kernel, ridge, solver, init, sample_weight
+    )
+    return Hulls(distance_sq=found.values.select(-1, 0), **_fields(given, found, is_ball=False))
 
 
 def pairwise_hull_distances(
@@ -72,23 +87,25 @@ def pairwise_hull_distances(
     """Finds `hull_distance` for every pair of classes, in one batch.
 
     Args:
-        x: A matrix with a row for each sample, or the Gram matrix with Precomputed().
-        labels: A label of any sortable type for each row. There must be at least two classes.
+        x: [..., rows, columns], or Gram matrices with Precomputed().
+        labels: [..., rows], of any sortable type. Each problem must have as many classes as the
+            others, and at least two.
         kernel: Linear() by default.
         ridge: It is added to the Gram matrix's diagonal.
         solver: Exact() by default.
     """
     x = as_samples(x)
-    codes = as_labels(labels, x)
-    classes = labels.unique() if isinstance(labels, Tensor) else np.unique(np.asarray(labels))
-    k = max(len(classes), 2)
-    found = _solve(x, codes, k, kernel, ridge, solver)
-
-    def as_square(by_pair: Tensor) -> Tensor:
-        upper = by_pair.new_zeros(k, k).index_put(pairs_of(k, x.device), by_pair)
-        return upper + upper.T
-
-    return PairwiseHulls(classes, as_square(found.values), as_square(found.gaps))
+    numbers = as_labels(labels, x)
+    k = max(len(numbers.flatten()[: x.shape[-2]].unique()), 2)
+    _, found = _solve(x, numbers, k, False, kernel, ridge, solver)
+    batch, every = found.values.shape[:-1], torch.arange(k, device=x.device)
+    classes = numbers.new_zeros(*batch, k).scatter(-1, found.codes, numbers.expand_as(found.codes))
+    if not isinstance(labels, Tensor):
+        classes = np.unique(np.asarray(labels))[classes.cpu().numpy()]
+    is_pair = every[:, None] != every
+    pairs = pair_index(every[:, None], every) * is_pair
+    by_pair = found.values, found.report[..., GAP].to(x.dtype)
+    return PairwiseHulls(classes, *(own[..., pairs].where(is_pair, 0) for own in by_pair))
 
 
 def radius_margin(
@@ -98,73 +115,76 @@ def radius_margin(
     kernel: Kernel | None = None,
     ridge: float = 0.0,
     solver: Solver | None = None,
+    sample_weight: Any = None,
 ) -> RadiusMargin:
     """Finds 4R²/D², the squared radius over the squared margin. Smaller is better.
 
     Args:
-        x: A matrix with a row for each sample, or the Gram matrix with Precomputed().
-        labels: A label of any sortable type for each row. There must be two classes.
+        x: [..., rows, columns], or Gram matrices with Precomputed().
+        labels: [..., rows], of any sortable type. Each problem must have two classes.
         kernel: Linear() by default.
-        ridge: It is added to the Gram matrix's diagonal.
+        ridge: It is added to the Gram matrix's diagonal. Without one, hulls that overlap have an
+            infinite ratio and no gradient.
         solver: Exact() by default.
+        sample_weight: [..., rows]. It divides a row's ridge, and 0 leaves the row out.
     """
     x = as_samples(x)
-    hulls = hull_distance(x, labels, kernel=kernel, ridge=ridge, solver=solver)
-    # If the hulls have warned already, one warning is enough.
-    ball = _solve_one(x, None, kernel, ridge, solver, None, hulls._converged)
-    apart = hulls.distance_sq > 0
-    # Dividing by zero in the branch not taken would still put NaN in the gradient.
-    divisor = torch.where(apart, hulls.distance_sq, 1)
-    ratio = torch.where(apart, 4 * ball.radius_sq / divisor, math.inf)
-    dimension = kernel_or_linear(kernel)._feature_dimension(x.shape[1])
-    return RadiusMargin(ratio, ball, hulls, ridge, dimension)
+    given, found = _solve(
+        x, as_labels(labels, x), 2, True, kernel, ridge, solver, None, sample_weight
+    )
+    return RadiusMargin(
+        ratio(found.values).value,
+        Ball(radius_sq=found.values.select(-1, 1), **_fields(given, found, is_ball=True)),
+        Hulls(distance_sq=found.values.select(-1, 0), **_fields(given, found, is_ball=False)),
+        given.ridges.detach(),
+        kernel_or_linear(kernel)._feature_dimension(x.shape[-1]),
+    )
 
 
 def _solve(
     x: Tensor,
     labels: Tensor | None,
     n_classes: int,
+    with_ball: bool,
     kernel: Kernel | None,
     ridge: float,
     solver: Solver | None,
-    init: Tensor | None = None,
-    may_warn: Tensor | None = None,
-) -> Optimum:
-    spec = spec_of(kernel_or_linear(kernel), x.device)
-    found = optimum(
-        x=x,
-        gamma=spec.gamma,
-        formula=spec.formula,
-        labels=labels,
-        n_classes=n_classes,
-        ridge=check_number(ridge, "ridge"),
-        settings=to_numbers(check_solver(solver)),
-        init=init,
-        may_warn=may_warn,
-    )
-    # Hulls that touch have no direction in which to part, so they get no gradient.
-    return found._replace(values=torch.where(found.values > 0, found.values, 0))
-
-
-def _solve_one(
-    x: Tensor,
-    labels: Tensor | None,
-    kernel: Kernel | None,
-    ridge: float,
-    solver: Solver | None,
-    init: Any,
-    may_warn: Tensor | None = None,
-) -> Any:
-    """Returns a Ball if there are no labels, and otherwise Hulls."""
+    init: Any = None,
+    sample_weight: Any = None,
+) -> tuple[Given, Optimum]:
     init = None if init is None else as_per_row(init, "init", x).detach()
-    found = _solve(x, labels, 1 if labels is None else 2, kernel, ridge, solver, init, may_warn)
-    shared: dict[str, Any] = {
-        "weights": found.weights.sum(0).to(x.dtype),
-        "gap": found.gaps[0],
-        "history": found.history if check_solver(solver).history else None,
-        "_n_iter": found.n_iter[0],
-        "_converged": found.converged[0],
+    if sample_weight is not None:
+        sample_weight = as_per_row(sample_weight, "sample_weight", x)
+    x, labels, init, sample_weight = broadcast(
+        x, labels=labels, init=init, sample_weight=sample_weight
+    )
+    spec = spec_of(kernel_or_linear(kernel), x.device, x.shape[:-2])
+    ridges = filled(x.shape[:-1], check_number(ridge, "ridge"), x.device)
+    ridges = ridges if sample_weight is None else _divided(ridges, sample_weight.double())
+    settings = to_numbers(check_solver(solver))
+    given = Given(x, spec.gamma, ridges, labels, init, spec.formula, settings, n_classes, with_ball)
+    return given, optimum(*given)
+
+
+def _divided(ridges: Tensor, weights: Tensor) -> Tensor:
+    """A weight that is not allowed gives NaN, which the operator refuses."""
+    is_zero, is_allowed = weights == 0, (weights >= 0) & weights.isfinite()
+    quotients = ridges / weights.masked_fill(is_zero, 1)
+    return quotients.masked_fill(is_zero, math.inf).where(is_allowed, math.nan)
+
+
+def _fields(given: Given, found: Optimum, is_ball: bool) -> dict[str, Any]:
+    """Returns the fields that a Ball and Hulls share."""
+    weights: Any
+    if is_compiling() or in_forward_mode():
+        # Here their derivative would be computed, or refused, though nobody may ask for them.
+        weights = partial(weights_of, given, found, is_ball)
+    else:
+        weights = weights_of(given, found, is_ball, found.values.requires_grad or is_transformed())
+    history = found.ball_history if is_ball else found.hulls_history
+    return {
+        "history": history if records_history(given.settings) else None,
+        "_weights": weights,
+        "_report": found.report.select(-2, -1 if is_ball else 0),
+        "_dtype": given.x.dtype,
     }
-    if labels is None:
-        return Ball(radius_sq=found.values[0], **shared)
-    return Hulls(distance_sq=found.values[0], **shared)

@@ -1,30 +1,49 @@
-"""What the solvers return."""
+"""What the solvers return. For a batch of problems, every field has its leading dimensions."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor
+
+from .._core.operators.weights import CONVERGED, GAP, N_ITER
+
+
+def _number_or_batch(values: Tensor) -> Any:
+    return values if values.ndim else values.item()
 
 
 @dataclass(frozen=True, eq=False)
 class _Solved:
-    weights: Tensor = field(repr=False)
-    gap: Tensor
     history: Tensor | None = field(repr=False)
-    # Tensors until someone asks, so that a compiled graph need not read them.
-    _n_iter: Tensor = field(repr=False)
-    _converged: Tensor = field(repr=False)
+    # Left as they came until someone asks, so that whoever wants only the value does not wait.
+    _weights: Tensor | Callable[[], Tensor] = field(repr=False)
+    _report: Tensor = field(repr=False)
+    _dtype: torch.dtype = field(repr=False)
 
     @property
-    def n_iter(self) -> int:
-        """The number of steps that the solver took."""
-        return int(self._n_iter)
+    def weights(self) -> Tensor:
+        """A weight for each row. They carry gradients."""
+        signed = self._weights if isinstance(self._weights, Tensor) else self._weights()
+        signed = signed.squeeze(-2).to(self._dtype)
+        return torch.where(signed < 0, -signed, signed)  # `abs` would hide a refusal at 0
 
     @property
-    def converged(self) -> bool:
-        """Whether the solver's own stopping rule was met."""
-        return bool(self._converged)
+    def gap(self) -> Tensor:
+        """The optimum is within this of the value."""
+        return self._report[..., GAP].to(self._dtype)
+
+    @property
+    def n_iter(self) -> Any:
+        """The number of steps that the solver took: an int, or for a batch a tensor."""
+        return _number_or_batch(self._report[..., N_ITER].long())
+
+    @property
+    def converged(self) -> Any:
+        """Whether the solver's own stopping rule was met: a bool, or for a batch a tensor."""
+        return _number_or_batch(self._report[..., CONVERGED].bool())
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,47 +102,55 @@ class RadiusMargin:
     ratio: Tensor
     ball: Ball
     hulls: Hulls
-    _ridge: float = field(repr=False)
+    _ridges: Tensor = field(repr=False)
     _feature_dimension: float = field(repr=False)
 
     @property
-    def vc_dimension(self) -> int:
+    def vc_dimension(self) -> Any:
         """An upper bound on the VC dimension of the hyperplanes that separate with this margin.
 
         It is min(⌈4R²/D²⌉, feature dimension) + 1, and at most the number of rows. The ratio is
-        taken at the unfavourable end of both gaps. There is no bound with a ridge.
+        taken at the unfavourable end of both gaps. There is no bound with a ridge. It is an int, or
+        for a batch a tensor.
         """
-        rows = len(self.ball.weights)
-        # Past `rows` the growth function's formula no longer holds, and would turn negative.
-        return min(math.ceil(min(self._certain_ratio(), self._feature_dimension, rows)) + 1, rows)
+        return _number_or_batch(self._vc_dimension().long())
 
-    def error_bound(self, confidence: float = 0.95) -> float:
+    def error_bound(self, confidence: float = 0.95) -> Any:
         """Returns Vapnik's bound on the test error of the hard-margin classifier.
 
         It assumes independent samples from one distribution, and a kernel that was chosen before
         seeing them. The result is not clipped: 1 or more, as is usual on real data, means that
-        the bound is vacuous. It is infinite unless the solver proved the classes separable.
+        the bound is vacuous. It is infinite unless the solver proved the classes separable. It is
+        a float, or for a batch a tensor.
 
         Args:
             confidence: The probability, between 0 and 1, with which the bound holds.
         """
         if not 0 < confidence < 1:
             raise ValueError(f"confidence must lie between 0 and 1, not {confidence}")
-        dimension, rows = self.vc_dimension, len(self.ball.weights)
-        growth = dimension * (math.log(2 * rows / dimension) + 1)
+        dimension, rows = self._vc_dimension(), self._rows()
+        growth = dimension * ((2 * rows / dimension).log() + 1)
         # Without training errors, the bound is Vapnik's epsilon itself.
         bound = 4 * (growth - math.log((1 - confidence) / 4)) / rows
-        return bound if math.isfinite(self._certain_ratio()) else math.inf
+        return _number_or_batch(bound.where(self._certain_ratio().isfinite(), math.inf))
 
-    def _certain_ratio(self) -> float:
-        if self._ridge:
+    def _rows(self) -> Tensor:
+        return self._ridges.isfinite().sum(-1).double()
+
+    def _vc_dimension(self) -> Tensor:
+        dimension = self._certain_ratio().clamp_max(float(min(self._feature_dimension, 2**53)))
+        # Past the rows the growth function's formula no longer holds, and would turn negative.
+        return torch.minimum(dimension.ceil() + 1, self._rows())
+
+    def _certain_ratio(self) -> Tensor:
+        if self._ridges.nan_to_num(posinf=0).any():
             raise ValueError(
                 "the bounds hold for the hard margin only; with a ridge the ratio is a criterion "
                 "for comparing kernels, not a bound"
             )
-        radius_sq = self.ball.radius_sq.item() + self.ball.gap.item()
-        distance_sq = self.hulls.distance_sq.item() - self.hulls.gap.item()
-        return 4 * radius_sq / distance_sq if distance_sq > 0 else math.inf
+        radius_sq = self.ball.radius_sq.detach().double() + self.ball.gap
+        distance_sq = self.hulls.distance_sq.detach().double() - self.hulls.gap
+        return (4 * radius_sq / distance_sq).where(distance_sq > 0, math.inf)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,8 @@ from ..native import download, upload
 from .base import Gradients, KernelMatrix
 from .factored import Basis, FactoredMatrix, SpreadRows, class_ranges
 from .factors import Block, Factor, LinearFactor, RowSource
-from .features import FeatureMatrix, centre_of, squared_distances
+from .features import FeatureMatrix, centre_of, relative_stack, squared_distances
+from .gradients import form_gradient, gram_gradient
 from .linear import LinearMatrix
 from .precomputed import PrecomputedMatrix
 from .row_sums import RowSums
@@ -32,8 +33,11 @@ __all__ = [
     "centre_of",
     "class_ranges",
     "download",
+    "form_gradient",
+    "gram_gradient",
     "is_gpu",
     "kernel_matrix",
+    "relative_stack",
     "squared_distances",
     "take",
     "upload",

@@ -10,6 +10,7 @@ from torch import Tensor
 from .. import native
 from ..native import Measure, Profile
 from .base import Gradients, KernelMatrix
+from .gradients import form_gradient, gram_gradient
 from .precomputed import PrecomputedMatrix
 from .sparse import Samples, SparseRows, take
 from .spec import KernelSpec
@@ -33,12 +34,13 @@ _DIAGONAL_BLOCK_ROWS = 128
 def centre_of(x: Tensor, other_rows: int) -> Tensor | None:
     """Returns a centre for the product form (csrc/common/samples.h), or None if differences are as
     quick for a matrix of x against so many other rows."""
-    if x.shape[1] < native.WIDE_COLUMNS or x.numel() * other_rows < _LEAST_PRODUCT_WORK:
+    rows, columns = x.shape[-2:]
+    if columns < native.WIDE_COLUMNS or rows * columns * other_rows < _LEAST_PRODUCT_WORK:
         return None
-    sample = x[:: len(x) // _CENTRE_ROWS + 1]
+    sample = x[..., :: rows // _CENTRE_ROWS + 1, :]
     # A column that is mostly zero is not centred, since the native code skips its zeros.
-    is_mostly_zero = 4 * sample.count_nonzero(0) <= len(sample)
-    return sample.mean(0).masked_fill(is_mostly_zero, 0)
+    is_mostly_zero = 4 * sample.count_nonzero(-2) <= sample.shape[-2]
+    return sample.mean(-2).masked_fill(is_mostly_zero, 0)
 
 
 def gram(
@@ -57,6 +59,20 @@ def gram(
     return out
 
 
+def gram_stack(kernel: KernelSpec, x: Tensor, z: Tensor, centres: Tensor | None) -> Tensor:
+    """Returns `gram` for each problem of a stack, from one native call."""
+    out = native.new_matrix(x, *x.shape[:2], z.shape[1])
+    native.run("Gram", out, kernel=kernel, x=x, z=z, centre=centres, out=out)
+    return out
+
+
+def relative_stack(kernel: KernelSpec, x: Tensor) -> Tensor:
+    """Returns the matrices of a stack of problems, in the relative form. Precomputed ones are x."""
+    if kernel.is_precomputed:
+        return x
+    return gram_stack(kernel.relative(), x, x, centre_of(x, x.shape[1]))
+
+
 def squared_distances(x: Samples, z: Samples) -> Tensor:
     """Returns the matrix of |x_i - z_j|²."""
     one = torch.ones((), dtype=torch.float64, device=x.device)
@@ -73,33 +89,6 @@ def _multiply_by_cublas(kernel: KernelSpec, x: Any, z: Any, centre: Tensor, out:
         return False
     torch.mm(x - centre, (z - centre).T, out=out)
     return True
-
-
-def gram_gradient(
-    kernel: KernelSpec, x: Tensor, z: Tensor, coefficients: Tensor, add_transpose: bool = False
-) -> Gradients:
-    """Differentiates sum(coefficients * k(x, z)) with z fixed. Gamma's gradient is by row of x.
-
-    The coefficients are read through their strides, so an expanded or transposed view is no copy.
-    """
-    grad_gamma = x.new_zeros(len(x), dtype=torch.float64)
-    coefficients = coefficients.to(x.dtype).resolve_neg()
-    if kernel.is_linear:
-        both = coefficients + coefficients.T if add_transpose else coefficients
-        return Gradients(native.matmul(both, z), grad_gamma)
-    grad_x = x.new_empty(x.shape)
-    native.run(
-        "Gradient",
-        x,
-        kernel=kernel,
-        x=x.contiguous(),
-        z=z.contiguous(),
-        coefficients=coefficients,
-        add_transpose=add_transpose,
-        grad_x=grad_x,
-        grad_gamma=grad_gamma,
-    )
-    return Gradients(grad_x, grad_gamma)
 
 
 @dataclass(eq=False)
@@ -181,8 +170,7 @@ class FeatureMatrix(KernelMatrix):
         return Gradients(by_row.x.mul_(2), by_row.gamma.sum())
 
     def form_gradient(self, u: Tensor) -> Gradients:
-        by_row = gram_gradient(self.kernel, self.features, self.features, u.expand(len(u), -1))
-        return Gradients(by_row.x.mul_(2 * u[:, None]), (by_row.gamma * u).sum())
+        return form_gradient(self.kernel, self.features, u)
 
     def diagonal_gradient(self, weights: Tensor) -> Gradients:
         x = self.features

@@ -39,11 +39,6 @@ class LinearMatrix(FeatureMatrix):
         native.run("LinearGradient", x, x=x, coefficients=coefficients, grad_x=grad_x)
         return Gradients(grad_x, torch.zeros_like(self.kernel.gamma))
 
-    def form_gradient(self, u: Tensor) -> Gradients:
-        x = self.features - self.features[_heaviest(u)]
-        grad_x = 2 * u[:, None] * (native.matmul(u[None], x) - u.sum() * x)
-        return Gradients(grad_x, torch.zeros_like(self.kernel.gamma))
-
 
 def _heaviest(weights: Tensor) -> Tensor | slice:
     """Returns an index that selects the weight of greatest magnitude, if there is any."""

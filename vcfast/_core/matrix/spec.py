@@ -9,7 +9,7 @@ from ..native import Measure, Profile
 
 class KernelSpec(NamedTuple):
     gamma: Tensor
-    """A float64 scalar on the data's device."""
+    """In float64, on the data's device: a scalar, or one for each problem of a batch."""
     measure: int
     profile: int
     coef0: float
@@ -36,6 +36,9 @@ class KernelSpec(NamedTuple):
     @property
     def is_decay(self) -> bool:
         return self.profile in (Profile.DECAY, Profile.RELATIVE_DECAY)
+
+    def of_problems(self, at: int | slice) -> "KernelSpec":
+        return self._replace(gamma=self.gamma[at])
 
     def relative(self) -> "KernelSpec":
         """Returns a kernel with the same distances in feature space and a diagonal of zeros:

@@ -14,6 +14,7 @@ class Classes(NamedTuple):
     """`Classes` of csrc/common/program.h. Both fields are on the data's device."""
 
     starts: Tensor
+    """For a stack of stored problems, it may have a row for each."""
     n_classes: Tensor
 
     @classmethod
@@ -24,7 +25,7 @@ class Classes(NamedTuple):
     @property
     def capacity(self) -> int:
         """The number of classes, with any padding. `n_classes` is the true count."""
-        return self.starts.shape[0] - 1
+        return self.starts.shape[-1] - 1
 
     def sizes(self) -> list[int]:
         return self.starts.diff().tolist()

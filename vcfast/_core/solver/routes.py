@@ -23,6 +23,8 @@ _GROUP_BYTES = 2**27
 _FEW_CLASSES = 32
 # From this many rows a float64 problem waits for memory or arithmetic, and float32 halves both.
 _FLOAT32_FIRST_ROWS = 2048
+# A lone problem of more rows gains by a route of its own, and a smaller one by having no choice.
+_MOST_LONE_STACKED_ROWS = 256
 
 
 class Route(Enum):
@@ -53,6 +55,16 @@ def choose_route(
     if n_classes > (_FEW_CLASSES if matrix.entry_work() >= EXPENSIVE_ENTRY_WORK else 2):
         is_large |= size > _GROUP_BYTES
     return Route.STORED if size <= budget and not (is_large and may_wait) else Route.CACHED
+
+
+def problems_at_once(problems: int, rows: int, like: native.Placed, solver: Solver) -> int:
+    """Returns how many independent problems to store and solve together, or 0 if each should take
+    the route that it would alone."""
+    most_rows = _WORKING_SET_ROWS if isinstance(solver, Exact) else _GPU_ADAM_ROWS
+    fitting = int(solver.memory) // (rows * rows * like.dtype.itemsize)
+    if solver.history or rows > most_rows:
+        return 0
+    return fitting if min(problems, fitting) > 1 or rows <= _MOST_LONE_STACKED_ROWS else 0
 
 
 def gains_by_float32(matrix: KernelMatrix, budget: int) -> bool:

@@ -102,6 +102,10 @@ def to_numbers(solver: Solver) -> list[float]:
     return [0.0, float(solver.history), float(solver.tol), float(max_iter), float(solver.memory)]
 
 
+def records_history(numbers: list[float]) -> bool:
+    return bool(numbers[1])
+
+
 def from_numbers(numbers: list[float]) -> Solver:
     if numbers == _DEFAULT_NUMBERS:
         return _DEFAULT

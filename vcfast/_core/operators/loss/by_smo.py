@@ -14,12 +14,11 @@ from ...solver import Problem, Program, Solver
 from ...solver.gradient import Upstream, gradient
 from ...solver.routes import Route
 from ...solver.settings import to_numbers
-from ..library import define_differentiable
 from .grouping import Grouping
 from .options import (
     LinearLoss,
     Options,
-    backward,
+    define_loss,
     fake_linear_loss,
     fits_budget,
     unpacked,
@@ -181,8 +180,6 @@ def _fake(inputs: Any) -> _Loss:
     return _Loss(*fake_linear_loss(inputs), torch.zeros_like(inputs.gamma))
 
 
-linear_loss = define_differentiable(
-    "linear_loss", _linear_loss, fake_linear_loss, backward, waits=False
-)
-kernel_loss = define_differentiable("loss", staged_loss, _fake, backward, waits=False)
-large_loss = define_differentiable("large_loss", staged_loss, _fake, backward, waits=True)
+linear_loss = define_loss("linear_loss", _linear_loss, fake_linear_loss, waits=False)
+kernel_loss = define_loss("loss", staged_loss, _fake, waits=False)
+large_loss = define_loss("large_loss", staged_loss, _fake, waits=True)

@@ -1,5 +1,6 @@
 """What the loss's operators share: their options, their results and their rules for torch."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from torch._C import _functorch
 from ...native import LossObjective
 from ...solver import Solver
 from ...solver.settings import from_numbers
+from ..library import Outputs, define, may_be_differentiated
 
 OBJECTIVES = {member.name.lower(): int(member) for member in LossObjective}
 _NO_TARGET = -1.0
@@ -96,8 +98,24 @@ def fake_linear_loss(inputs: Any) -> LinearLoss:
     return zero_loss(inputs.x, inputs.with_gradient)
 
 
-def backward(upstream: Tensor, needed: set[str], saved: Any) -> dict[str, Tensor]:
-    return {name: _scaled(getattr(saved, f"grad_{name}"), upstream) for name in needed}
+def define_loss(
+    name: str, function: Callable[..., Outputs], fake: Callable[[Any], Outputs], *, waits: bool
+) -> Callable[..., Outputs]:
+    """Defines an operator whose outputs are a loss and, if `with_gradient`, its gradients."""
+
+    def backward(upstream: Tensor, needed: set[str], saved: Any) -> dict[str, Tensor]:
+        found = vars(saved)
+        if not saved.with_gradient:  # under vmap and in forward mode, nothing says so beforehand
+            with torch.no_grad():
+                found = operator(**found | {"with_gradient": True})._asdict()
+        gradients = {name: found[f"grad_{name}"] for name in needed}
+        if may_be_differentiated():
+            inputs = saved.x, getattr(saved, "gamma", None)
+            gradients = {name: _last(own, *inputs).value for name, own in gradients.items()}
+        return {name: _scaled(gradient, upstream) for name, gradient in gradients.items()}
+
+    operator: Any = define(name, function, fake, backward, waits=waits, is_batched=False)
+    return operator
 
 
 def _scaled(gradient: Tensor, upstream: Tensor) -> Tensor:
@@ -109,3 +127,36 @@ def _scaled(gradient: Tensor, upstream: Tensor) -> Tensor:
         upstream
     ) or _functorch.is_legacy_batchedtensor(upstream)
     return upstream * gradient if is_wrapped else gradient.mul_(upstream)
+
+
+class _Gradient(NamedTuple):
+    value: Tensor
+
+
+def _last_derivative(gradient: Tensor, x: Tensor, gamma: Tensor | None) -> _Gradient:
+    """Ties a gradient to what it depends on, so that differentiating it fails and is not zero."""
+    return _Gradient(gradient.clone(memory_format=torch.contiguous_format))
+
+
+def _no_second_derivative(gradient: Tensor) -> _Gradient:
+    raise RuntimeError(
+        "VCLoss has first derivatives only. For a second derivative, build the loss from "
+        "pairwise_hull_distances, with a positive ridge"
+    )
+
+
+def _fake_gradient(inputs: Any) -> _Gradient:
+    return _Gradient(inputs.gradient.new_empty(inputs.gradient.shape))
+
+
+def _refuse(upstream: Tensor, needed: set[str], saved: Any) -> dict[str, Tensor]:
+    """torch.compile traces passes that may never run, so an operator on `upstream` raises."""
+    refusal = (_refusal(upstream).value * upstream).sum()
+    return {
+        name: refusal.expand_as(getattr(saved, name)).to(getattr(saved, name).dtype)
+        for name in needed
+    }
+
+
+_refusal = define("second_loss_backward", _no_second_derivative, _fake_gradient, waits=False)
+_last = define("loss_backward", _last_derivative, _fake_gradient, _refuse, waits=False)

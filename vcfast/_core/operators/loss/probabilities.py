@@ -58,4 +58,4 @@ def _fake(inputs: Any) -> Labellings:
     return Labellings(first, second, given.new_empty(()))
 
 
-labellings = define("labellings", _labellings, _fake, waits=False)
+labellings = define("labellings", _labellings, _fake, waits=False, is_batched=False)

@@ -11,9 +11,8 @@ from ... import native
 from ...native import LossObjective
 from ...solver import Classes, Exact, Solver
 from ...solver.settings import to_numbers
-from ..library import define_differentiable
 from . import by_smo
-from .options import LinearLoss, Options, backward, fake_linear_loss, fits_budget, unpacked
+from .options import LinearLoss, Options, define_loss, fake_linear_loss, fits_budget, unpacked
 
 # With a smaller ridge for each row of the batch, the steps would be thousands, and SMO is quicker.
 _LEAST_RIDGE_PER_ROW = 2e-4
@@ -159,7 +158,5 @@ def _random_bits(seed: Tensor, items: Tensor) -> Tensor:
     return mixed(bits, 31) ^ -(2**63)
 
 
-loss = define_differentiable("ridged_loss", _loss, fake_linear_loss, backward, waits=False)
-counting_loss = define_differentiable(
-    "large_ridged_loss", _loss, fake_linear_loss, backward, waits=True
-)
+loss = define_loss("ridged_loss", _loss, fake_linear_loss, waits=False)
+counting_loss = define_loss("large_ridged_loss", _loss, fake_linear_loss, waits=True)
