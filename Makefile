@@ -6,7 +6,7 @@ REHEARSAL := .venv-rehearsal/bin
 # The builds look for ninja on PATH.
 IN_DEV := PATH="$(CURDIR)/$(DEV):$$PATH"
 
-.PHONY: demo test build sanitize lint gpu-check gpu-rehearsal wheel package-check
+.PHONY: demo test bench build sanitize lint gpu-check gpu-rehearsal wheel package-check
 
 # Installs the package as a user would.
 demo: $(DEMO)/.installed
@@ -15,6 +15,12 @@ demo: $(DEMO)/.installed
 test: build
 	$(IN_DEV) python tests/emulator/build.py
 	$(IN_DEV) python -m pytest -q
+
+# qpth runs under numpy 2, though it asks for an older one.
+bench: build
+	$(DEV)/pip install --quiet cvxpy
+	$(DEV)/pip install --quiet --no-deps qpth
+	$(IN_DEV) python -m bench.micro
 
 build: $(DEV)/.installed
 	$(IN_DEV) python setup.py --quiet build_ext --inplace

@@ -203,6 +203,23 @@ def program_cases(settings: Settings) -> Iterator[Case]:
     )
 
 
+def small_program_cases(settings: Settings) -> Iterator[Case]:
+    x, kernel = torch.randn(20, 8, device=settings.device), vcfast.Gaussian(0.1)
+    labels = torch.arange(20, device=settings.device) % 2
+
+    def plain(x: Tensor) -> Tensor:
+        matrix = reference.with_ridge(reference.gram(kernel, x), 0.1)
+        return 4 * reference.radius_sq(matrix) / reference.distance_sq(matrix, labels)
+
+    yield Case(
+        "radius_margin with its gradient, 20 rows, which is all overhead",
+        gradient_of(lambda x: vcfast.radius_margin(x, labels, kernel=kernel, ridge=0.1).ratio, x),
+        {"interior points in numpy": gradient_of(plain, x)},
+        gradient_of(plain, x.double()),
+        multiply_adds=20 * 20 * 3 * (8 + EXP),
+    )
+
+
 def libsvm_cases(settings: Settings) -> Iterator[Case]:
     features, labels = noisy_table(4000)
     for dtype in (torch.float32, torch.float64):
@@ -222,6 +239,69 @@ def libsvm_cases(settings: Settings) -> Iterator[Case]:
             libsvm,
             bytes_moved=matrix.nbytes + 2 * matrix[0].nbytes * solve().n_iter,
         )
+
+
+def _pulled_back(function: Callable[[Tensor], Tensor], x: Tensor, upstream: Tensor) -> Work:
+    leaf = x.detach().requires_grad_()
+    return lambda: torch.autograd.grad(function(leaf), leaf, upstream.to(x.dtype))[0]
+
+
+def _by_cdist(x: Tensor) -> Tensor:
+    return torch.cdist(x, x).square().mul(-1 / x.shape[-1]).exp()
+
+
+def _weights_by_qpth(x: Tensor, labels: Tensor, ridge: float) -> Tensor:
+    from qpth.qp import QPFunction
+
+    signed, identity = x * (2 * labels - 1)[..., None], torch.eye(x.shape[1]).to(x)
+    sides = torch.stack([labels, 1 - labels], 1).to(x)
+    zeros, solve = x.new_zeros(x.shape[1]), QPFunction(verbose=-1, check_Q_spd=False)
+    return solve(
+        signed @ signed.mT + ridge * identity, zeros, -identity, zeros, sides, x.new_ones(2)
+    )
+
+
+def _weights_one_by_one(x: Tensor, labels: Tensor, ridge: float) -> Tensor:
+    """By the optimality conditions, on the rows to which a tight solve gives weight."""
+    supports = vcfast.hull_distance(x, labels, ridge=ridge, solver=vcfast.Exact(1e-12)).weights > 0
+    matrices = (reference.with_ridge(own @ own.T, ridge) for own in x)
+    return torch.stack([*map(reference.weights_on_support, matrices, supports, labels)])
+
+
+def batch_cases(settings: Settings) -> Iterator[Case]:
+    d, ridge = 64, 0.1
+    for shape in ((64, d), (256, 32, d), (8, 1000, d)):
+        x, n = torch.randn(shape, device=settings.device), shape[-2]
+        upstream = torch.randn(*shape[:-1], n, device=settings.device)
+        yield Case(
+            f"gaussian_gram with its gradient, {' × '.join(map(str, shape))}",
+            _pulled_back(partial(vcfast.gaussian_gram, gamma=1 / d), x, upstream),
+            {"cdist + exp": _pulled_back(_by_cdist, x, upstream)},
+            _pulled_back(_by_cdist, x.double(), upstream),
+            multiply_adds=upstream.numel() * (2.5 * d + 2 * EXP),
+        )
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # with more, the batched LU factorisation that qpth calls may fail
+    for problems, n in ((256, 10), (64, 100), (4, 500)):
+        x, upstream = (torch.randn(problems, n, *own, device=settings.device) for own in ([d], []))
+        labels = torch.rand_like(upstream).argsort() % 2
+        x = torch.nn.functional.normalize(x + labels[..., None] / 4, dim=-1)  # as embeddings are
+        given: dict[str, Any] = {"labels": labels, "ridge": ridge}
+        peers = {
+            "a loop in torch": _pulled_back(partial(_weights_one_by_one, **given), x, upstream)
+        }
+        if find_spec("qpth"):
+            peers = {"qpth": _pulled_back(partial(_weights_by_qpth, **given), x, upstream)}
+        yield Case(
+            f"hull_distance with the weights' gradient, {problems} × {n} × {d}, one core",
+            _pulled_back(
+                lambda x, given=given: vcfast.hull_distance(x, **given).weights, x, upstream
+            ),
+            peers,
+            _pulled_back(partial(_weights_one_by_one, **given), x.double(), upstream),
+            multiply_adds=problems * n * n * d / 2,
+        )
+    torch.set_num_threads(threads)
 
 
 def _loss_in_float64(x: Tensor, labels: Tensor, objective: str = "closest") -> Tensor:
@@ -329,7 +409,9 @@ GROUPS = {
     "objectives": objective_cases,
     "adam": adam_cases,
     "programs": program_cases,
+    "small": small_program_cases,
     "libsvm": libsvm_cases,
+    "batches": batch_cases,
     "loss": loss_cases,
     "estimators": estimator_cases,
 }

@@ -597,6 +597,30 @@ struct LearnScales {
   double* gradients;  // as the logs: the last step's
 };
 
+// For a stack of problems: sorts the rows into two classes, takes Gram, and takes SolveExact on the
+// hulls and then on the ball. For small ones, calling those in turn would take many times as long.
+// The results are those of `Optimum` in operators/optimum.py.
+template <class T>
+struct SmallOptima {
+  Kernel kernel;  // in its relative form, a power, or stored
+  Matrix<const T> x;
+  Index problems;
+  const double* ridges;  // [x.rows] for each problem, as are the labels and the codes
+  const Index* labels;   // or null for no hulls
+  bool with_ball;
+  double tol;
+  Index max_iter;
+  T* values;
+  double* weights;
+  double* report;
+  Index* codes;
+  // False, and the results undefined, if a problem has other than two classes, has no rows or a
+  // ridge of NaN, or does not converge.
+  bool* is_solved;
+
+  Index programs() const { return (labels != nullptr) + with_ball; }
+};
+
 // clang-format off
 #define VCFAST_FOR_EACH_DEVICE_OPERATION(X) \
   X(Gram) X(ApplyProfile) X(Product) X(PreciseProduct) X(CombineRows) X(MultiplyRows) X(Gradient) \
@@ -605,7 +629,8 @@ struct LearnScales {
   X(UngroupGradient) X(LossValue) X(GramGradient) X(LossStep) X(RidgedLoss) X(Predict) X(Shapley)
 #define VCFAST_FOR_EACH_OPERATION(X) \
   VCFAST_FOR_EACH_DEVICE_OPERATION(X) X(RoundEntries) X(CombineRounded) X(Nearest) X(Quantiles) \
-  X(Straightest) X(Interpolate) X(Calibrate) X(LearnScales) X(SolveSmallPairs) X(SolveLargePair)
+  X(Straightest) X(Interpolate) X(Calibrate) X(LearnScales) X(SolveSmallPairs) X(SolveLargePair) \
+  X(SmallOptima)
 // clang-format on
 
 #define VCFAST_BOTH_TYPES(Name) , Name<float>, Name<double>

@@ -248,7 +248,10 @@ def test_the_native_calls_do_not_grow_with_the_batch(backend, monkeypatch):
     x, labels = episodes(30, 8, device=backend)
     found = hull_distance(x.requires_grad_(), labels, kernel=Gaussian(1), ridge=1)
     found.distance_sq.sum().backward()
-    assert calls == ["Gram", "SolveExact", "Gradient"]
+    assert calls == [
+        *(["Gram", "SolveExact"] if native.is_gpu(backend) else ["SmallOptima"]),
+        "Gradient",
+    ]
 
 
 def spoiled(tensor, value):

@@ -21,7 +21,7 @@ from vcfast._core import native
 CPU = torch.device("cpu")
 OPERATIONS = """Gram ApplyProfile Product PreciseProduct CombineRows Gradient Objective CheckGram
 MultiplyRows Submatrix SolveExact SolveAdam TakeGap SelectWorkingSet SolveWorkingSet Span GroupRows
-SolveOnSupport
+SolveOnSupport SmallOptima
 UngroupGradient LossValue GramGradient LinearGradient LossStep RidgedLoss Margins Calibrate
 LearnScales Predict Shapley RoundEntries CombineRounded Nearest Straightest
 Interpolate Quantiles SolveSmallPairs SolveLargePair""".split()  # noqa: SIM905

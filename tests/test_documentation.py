@@ -5,6 +5,8 @@ import runpy
 from pathlib import Path
 
 import pytest
+import torch
+from sklearn.svm import SVC
 
 ROOT = Path(__file__).parents[1]
 BLOCKS = {
@@ -22,6 +24,16 @@ def test_code_in_the_pages_runs_and_prints(block, capsys, monkeypatch):
     printed = capsys.readouterr().out
     assert printed
     assert "nan" not in printed
+
+
+def test_the_svm_head_is_an_svm_and_trains():
+    exec(BLOCKS["operators-1"], found := {})
+    assert ((found["scores"] > 0) == found["labels"][10:]).float().mean() > 0.85
+    x, y = torch.randn(12, 3).double(), torch.arange(12) % 2
+    svc = SVC(kernel="precomputed", C=1e9, tol=1e-9).fit(x @ x.T + torch.eye(12), y)
+    assert found["svm_scores"](x, y, x).tolist() == pytest.approx(
+        svc.decision_function(x @ x.T), abs=1e-3
+    )
 
 
 def test_learned_scales_switch_noise_off():

@@ -10,7 +10,7 @@ from torch.func import hessian, jvp
 
 from tests import reference
 from tests.helpers import assert_near, blobs, gamma_leaf, value_and_gradients, with_gamma
-from vcfast import Exact, Gaussian, Precomputed, SoftmaxAdam, enclosing_ball, hull_distance
+from vcfast import Exact, Gaussian, Linear, Precomputed, SoftmaxAdam, enclosing_ball, hull_distance
 
 
 def solved(x, labels, **options):
@@ -61,6 +61,15 @@ def test_a_problem_beyond_the_budget(backend, is_ball, ridge):
     x, labels = blobs(200, 8, device=backend)
     labels, solver = None if is_ball else labels, Exact(1e-9, memory=2**16)
     assert_as_the_conditions_give(x, labels, Gaussian(0.2), ridge, 1e-6, solver)
+
+
+@pytest.mark.parametrize("flips", [False, True])
+def test_a_rough_solve_has_the_gradient_of_the_optimum(backend, flips):
+    x, labels = blobs(120, 10, shift=0.2, device=backend)
+    labels, rough = labels ^ flips, Exact(0.5)
+    supports = [hull_distance(x, labels, ridge=1, solver=own).weights > 0 for own in (rough, None)]
+    assert (supports[1] & ~supports[0]).any()
+    assert_as_the_conditions_give(x, labels, Linear(), 1, 1e-6, rough)
 
 
 def test_the_centre_of_a_ball_worked_by_hand(backend):

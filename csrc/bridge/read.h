@@ -332,6 +332,28 @@ void read(const Arguments& in, SolveOnSupport<T>& op) {
 }
 
 template <class T>
+void read(const Arguments& in, SmallOptima<T>& op) {
+  const auto read_shaped = [&](auto&... stack) {
+    op.kernel = read_kernel(in, stack...);
+    op.x = {nullptr, kAny, kAny};
+    op.x.data = in.array<const T>("x", stack..., op.x.rows, op.x.columns);
+    op.ridges = in.array<const double>("ridges", stack..., op.x.rows);
+    op.labels = in.optional<const Index>("labels", stack..., op.x.rows);
+    op.with_ball = in.number<bool>("with_ball");
+    op.values = in.array<T>("values", stack..., op.programs());
+    op.weights = in.array<double>("weights", stack..., op.programs(), op.x.rows);
+    op.report = in.array<double>("report", stack..., op.programs(), 4);
+    op.codes = in.array<Index>("codes", stack..., op.x.rows);
+  };
+  op.problems = 1;
+  in.axes("x") == 3 ? read_shaped(op.problems = kAny) : read_shaped();
+  require(op.kernel.measure != Measure::stored || op.x.rows == op.x.columns, "x", "is not square");
+  op.tol = in.number<double>("tol");
+  op.max_iter = in.integer("max_iter", 0);
+  op.is_solved = in.array<bool>("is_solved");
+}
+
+template <class T>
 void read(const Arguments& in, Margins<T>& op) {
   const CheckedBatch<T> batch = read_batch<T>(in);
   require(batch.program == Program::hulls, "program", "has no margins");

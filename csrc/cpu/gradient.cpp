@@ -9,23 +9,54 @@
 namespace vcfast::VCFAST_ISA {
 namespace {
 
-// With their sums and both vectors of a panel, this many features fill sixteen registers.
-constexpr int kFeatureGroup = 3;
+// With their sums and both vectors of a panel, this many features fill the registers.
+constexpr int kFeatureGroup = kVectorBytes == 64 ? 4 : 3;
+
+// Adds the entries c[lane * lane_stride + j * step] of a panel's rows to a chunk's layout. Lanes
+// from `lanes` on are undefined.
+template <class T>
+void add_coefficients(const T* c, Index lane_stride, Index step, Index lanes, Index count, T* out) {
+  for (Index top = 0; top < lanes; top += kLanes<T>) {
+    const auto add = [&](Index j, Vec<T> entries) {
+      T* at = out + j * kPanelRows<T> + top;
+      store(at, load(at) + entries);
+    };
+    if (lane_stride == 1) {
+      for (Index j = 0; j < count; ++j) add(j, load_up_to(c + j * step + top, lanes - top));
+    } else if (step == 1) {
+      for (Index left = 0; left < count; left += kLanes<T>) {
+        Vec<T> square[kLanes<T>];
+        VCFAST_UNROLL
+        for (int r = 0; r < kLanes<T>; ++r) {
+          const T* row = c + std::min(top + r, lanes - 1) * lane_stride;
+          square[r] = load_up_to(row + left, count - left);
+        }
+        transpose<T>(square);
+        VCFAST_UNROLL
+        for (int j = 0; j < kLanes<T>; ++j) {
+          if (left + j < count) add(left + j, square[j]);
+        }
+      }
+    } else {
+      for (Index lane = top; lane < std::min(top + kLanes<T>, lanes); ++lane) {
+        for (Index j = 0; j < count; ++j)
+          out[j * kPanelRows<T> + lane] += c[lane * lane_stride + j * step];
+      }
+    }
+  }
+}
 
 // Lays c_ij out as the chunk's values are.
 template <class T>
 void gather_coefficients(const Gradient<T>& op, Index first, Index begin, Index count, T* out) {
-  for (int lane = 0; lane < kPanelRows<T>; ++lane) {
-    const Index i = std::min(first + lane, op.x.rows - 1);
-    const T* row = op.coefficients + i * op.row_stride + begin * op.column_stride;
-    for (Index j = 0; j < count; ++j) out[j * kPanelRows<T> + lane] = row[j * op.column_stride];
-  }
-  if (!op.add_transpose) return;
   const Index lanes = std::min<Index>(kPanelRows<T>, op.x.rows - first);
-  for (Index j = 0; j < count; ++j) {
-    const T* row = op.coefficients + (begin + j) * op.row_stride + first * op.column_stride;
-    for (Index i = 0; i < lanes; ++i) out[j * kPanelRows<T> + i] += row[i * op.column_stride];
-  }
+  std::fill_n(out, count * kPanelRows<T>, T(0));
+  const auto add = [&](Index down, Index across) {
+    add_coefficients(op.coefficients + first * down + begin * across, down, across, lanes, count,
+                     out);
+  };
+  add(op.row_stride, op.column_stride);
+  if (op.add_transpose) add(op.column_stride, op.row_stride);
 }
 
 // Replaces the chunk's measures by factors, and adds to the sum for gamma.
@@ -112,10 +143,21 @@ void differentiate_panel(const Gradient<T>& op, const T* panel, PanelSums<T>& su
 
   const Index features = op.x.columns;
   const double factor = (measure == Measure::squared_distance ? 2 : 1) * *op.kernel.gamma;
-  for (Index r = 0; r < sums.rows; ++r) {
-    T* grad_x = op.grad_x + (first + r) * features;
-    for (Index f = 0; f < features; ++f) grad_x[f] = T(factor * sums.total(f, r));
-    op.grad_gamma[first + r] = sums.total(features, r);
+  for (Index r = 0; r < sums.rows; ++r) op.grad_gamma[first + r] = sums.total(features, r);
+  for (Index top = 0; top < sums.rows; top += kLanes<T>) {
+    for (Index left = 0; left < features; left += kLanes<T>) {
+      Vec<T> square[kLanes<T>];
+      VCFAST_UNROLL
+      for (int f = 0; f < kLanes<T>; ++f) {
+        square[f] = sums.scaled_totals(std::min(left + f, features), top, factor);
+      }
+      transpose<T>(square);
+      VCFAST_UNROLL
+      for (int r = 0; r < kLanes<T>; ++r) {
+        if (top + r >= sums.rows) continue;
+        store_up_to(op.grad_x + (first + top + r) * features + left, square[r], features - left);
+      }
+    }
   }
 }
 

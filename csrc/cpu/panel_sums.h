@@ -31,6 +31,13 @@ class PanelSums {
 
   double total(Index sum, Index row) const { return totals_[sum * kPanelRows<T> + row]; }
 
+  // A vector's width of rows, from `top` on.
+  VCFAST_INLINE Vec<T> scaled_totals(Index sum, Index top, double factor) const {
+    typename VectorOf<double, kLanes<T>>::type wide;
+    std::memcpy(&wide, &totals_[sum * kPanelRows<T> + top], sizeof wide);
+    return __builtin_convertvector(wide * factor, Vec<T>);
+  }
+
   Index first = 0;  // of the panel's rows of x
   Index rows = 0;
   alignas(64) T values[kChunkRows * kPanelRows<T>];

@@ -412,6 +412,36 @@ def test_span(run, dtype, sizes):
     torch.testing.assert_close(some.out[..., wanted], found.out[..., wanted], rtol=1e-3, atol=0)
 
 
+@pytest.mark.parametrize("program", [BALL, HULLS], ids=["ball", "hulls"])
+@pytest.mark.parametrize("sizes", [[1, 1], [32, 32], [33, 32], [70, 3, 61], [140, 130]], ids=str)
+def test_solve_on_support(run, dtype, sizes, program):
+    batch = make_batch(program, sizes, dtype, candidates=2)
+    batch.weights.fill_(1)
+    batch.weights[1, :, 3::5] = 0
+    arguments = {"right": torch.randn_like(batch.weights), "out": torch.zeros_like(batch.weights)}
+    arguments |= {"most_support": sum(sizes), "pivot_shares": torch.ones_like(batch.values)}
+    compare(run, dtype, "SolveOnSupport", batch=batch, **arguments)
+
+
+@pytest.mark.parametrize("name", ["gaussian", "laplacian", "polynomial"])
+def test_stacks(run, dtype, name):
+    for m, n, width in [(1, 1, 1), (65, 65, 33), (3, 200, 5)]:
+        x = torch.randn(3, m, width, dtype=dtype)
+        given = {"x": x, "z": x if m == n else torch.randn(3, n, width, dtype=dtype)}
+        given["kernel"] = kernel(name, [0.05, 0.01, 0.02])
+        compare(run, dtype, "Gram", **given, centre=None, out=blank(3, m, n, dtype=dtype))
+        given |= {"coefficients": torch.rand(3, n, m, dtype=dtype).mT, "add_transpose": m == n}
+        outputs = {"grad_x": blank(3, m, width, dtype=dtype), "grad_gamma": blank(3, m)}
+        compare(run, dtype, "Gradient", **given, **outputs)
+
+
+def test_check_gram_judges_each_of_a_stack_by_its_own_scale(run, dtype):
+    stack = torch.eye(70, dtype=dtype) * torch.tensor([1e9, 1, 1]).view(3, 1, 1)
+    stack[:2, 69, 0] = 0.5
+    found = run("CheckGram", dtype, matrix=stack, faults=blank(3, dtype=torch.int32)).faults
+    assert found.tolist() == [0, GramFault.ASYMMETRIC, 0]
+
+
 @pytest.mark.parametrize("left_out", ["none", "all", "some"])
 @pytest.mark.parametrize("sizes", [[1, 1], [33, 32], [70, 3, 61], [2, 3] * 6], ids=str)
 def test_margins(run, dtype, sizes, left_out):

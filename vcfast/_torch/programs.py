@@ -185,6 +185,7 @@ def _fields(given: Given, found: Optimum, is_ball: bool) -> dict[str, Any]:
     return {
         "history": history if records_history(given.settings) else None,
         "_weights": weights,
+        "_codes": None if is_ball else found.codes,
         "_report": found.report.select(-2, -1 if is_ball else 0),
         "_dtype": given.x.dtype,
     }

@@ -20,6 +20,7 @@ class _Solved:
     history: Tensor | None = field(repr=False)
     # Left as they came until someone asks, so that whoever wants only the value does not wait.
     _weights: Tensor | Callable[[], Tensor] = field(repr=False)
+    _codes: Tensor | None = field(repr=False)
     _report: Tensor = field(repr=False)
     _dtype: torch.dtype = field(repr=False)
 
@@ -27,8 +28,9 @@ class _Solved:
     def weights(self) -> Tensor:
         """A weight for each row. They carry gradients."""
         signed = self._weights if isinstance(self._weights, Tensor) else self._weights()
-        signed = signed.squeeze(-2).to(self._dtype)
-        return torch.where(signed < 0, -signed, signed)  # `abs` would hide a refusal at 0
+        signed = signed.squeeze(-2)
+        weights = signed if self._codes is None else signed.where(self._codes == 0, 0 - signed)
+        return weights.to(self._dtype, copy=True)
 
     @property
     def gap(self) -> Tensor:

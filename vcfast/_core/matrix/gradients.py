@@ -46,19 +46,13 @@ def form_gradient(
         outer = left.unsqueeze(-1) * (left if right is None else right).unsqueeze(-2)
         grad_x = outer if right is None else (outer + outer.mT).mul_(0.5)
         return Gradients(grad_x.contiguous(), kernel.gamma.new_zeros(kernel.gamma.shape))
-    if kernel.is_linear and x.shape[-2]:
-        # From the origin or from an outlier, the round-off could swamp the result.
-        x = x - x.take_along_dim(left.abs().argmax(-1)[..., None, None], -2)
+    if kernel.is_linear:
+        grad_x = _linear_form_gradient(x, left, right)
+        return Gradients(grad_x, kernel.gamma.new_zeros(kernel.gamma.shape))
 
     def of_row_sums(weights: Tensor) -> Gradients:
         """Differentiates each entry of K weights with respect to its own row."""
-        weights = weights.unsqueeze(-2)
-        if not kernel.is_linear:
-            return gram_gradient(kernel, x, x, weights.expand(*x.shape[:-1], -1))
-        grad_x = torch.addcmul(
-            native.matmul(weights, x), weights.sum(-1, keepdim=True), x, value=-1
-        )
-        return Gradients(grad_x, kernel.gamma.new_zeros(x.shape[:-1]))
+        return gram_gradient(kernel, x, x, weights.unsqueeze(-2).expand(*x.shape[:-1], -1))
 
     of_left = of_row_sums(left)
     if right is None:
@@ -67,4 +61,20 @@ def form_gradient(
         grad_x = of_left.x.mul_(right.unsqueeze(-1)).addcmul_(
             of_row_sums(right).x, left.unsqueeze(-1)
         )
-    return Gradients(grad_x.contiguous(), (of_left.gamma * right).sum(-1))
+    return Gradients(grad_x, (of_left.gamma * right).sum(-1))
+
+
+def _linear_form_gradient(x: Tensor, left: Tensor, right: Tensor | None) -> Tensor:
+    """Row i gets left_i Σ_j right_j (x_j - x_i), and the same with the two exchanged."""
+    if not x.numel():
+        return x.new_empty(x.shape)
+    # From the origin or from an outlier, the round-off could swamp the result.
+    heaviest = left.abs().argmax(-1)[..., None, None].expand(*x.shape[:-2], 1, x.shape[-1])
+    x = x.contiguous() - x.gather(-2, heaviest)
+    inner = left.unsqueeze(-2) if right is None else torch.stack([left, right], -2)
+    outer = 2 * inner.mT if right is None else inner.flip(-2).mT
+    points = native.matmul(inner, x)
+    x.mul_(-(outer * inner.sum(-1).unsqueeze(-2)).sum(-1, keepdim=True))
+    for own, point in zip(outer.split(1, -1), points.split(1, -2), strict=True):
+        x.addcmul_(own, point)
+    return x

@@ -21,24 +21,35 @@ _LEAST_PICKED_ROWS = 128
 
 
 def through_forms(
-    saved: Any, needed: set[str], factor: Tensor, left: Tensor, right: Tensor | None = None
+    saved: Any,
+    needed: set[str],
+    left: Tensor,
+    right: Tensor | None = None,
+    factor: Tensor | None = None,
 ) -> dict[str, Tensor]:
-    """Differentiates factor × the sum over pairs of left' (K + ridge) right.
+    """Differentiates the sum over pairs of left' (K + ridge) right, times any factor.
 
     By default `right` is `left`. `saved` has x, gamma and formula, and for several pairs codes.
     """
-    found = {}
+    found, other = {}, left if right is None else right
     if "ridges" in needed:
-        found["ridges"] = factor[..., None] * (left * (left if right is None else right)).sum(-2)
-    if not needed & {"x", "gamma"}:
-        return found
-    if left.shape[-2] == 1:
-        grad_x, grad_gamma = _form_gradient(saved.x, saved.gamma, saved.formula, left, right)
-    else:
-        entries = pair_coefficients(left, left if right is None else right, saved.codes)
-        grad_x, grad_gamma = through_entries(kernel_of(saved), saved.x, entries)
-    found["x"] = factor.to(grad_x.dtype)[..., None, None] * grad_x
-    return found | {"gamma": factor * grad_gamma} if "gamma" in needed else found
+        found["ridges"] = (left * other).sum(-2)
+    if needed & {"x", "gamma"}:
+        if left.shape[-2] == 1:
+            both = _form_gradient(saved.x, saved.gamma, saved.formula, left, right)
+        else:
+            both = through_entries(
+                kernel_of(saved), saved.x, pair_coefficients(left, other, saved.codes)
+            )
+        found |= {name: own for name, own in both._asdict().items() if name in needed}
+    return found if factor is None else {name: times(factor, own) for name, own in found.items()}
+
+
+def times(factor: Tensor, gradient: Tensor) -> Tensor:
+    """`factor` has one number for each problem."""
+    if factor.ndim:
+        factor = factor.reshape(*factor.shape, *[1] * (gradient.ndim - factor.ndim))
+    return factor * gradient
 
 
 def through_diagonal(
@@ -48,7 +59,7 @@ def through_diagonal(
     kernel, x = kernel_of(saved), saved.x
     if not ("ridges" in needed or kernel.is_precomputed or kernel.profile == Profile.POWER):
         return {}
-    found = {"ridges": (weights := factor[..., None] * table.squeeze(-2))}
+    found = {"ridges": (weights := times(factor, table.squeeze(-2)))}
     if kernel.is_precomputed:
         found["x"] = weights.to(x.dtype).diag_embed()
     elif kernel.profile == Profile.POWER:

@@ -10,6 +10,7 @@ from .. import native
 from ..inputs import require_classes, require_finite, require_gamma, require_samples
 from ..matrix import KernelSpec, form_gradient, relative_stack
 from .batching import takes_stack
+from .forms import times
 from .library import define
 from .twins import as_gradient_of, fake_gradients, kernel_of, plain_gram
 
@@ -183,8 +184,7 @@ def _backward(upstream: Tensor, needed: set[str], saved: Any) -> dict[str, Tenso
     needed = needed & {*_Gradients._fields}
     own = {"is_second": None if saved.labels is None else saved.is_second, "u": saved.coefficients}
     found = _gradients(**vars(saved) | own, through_kernel=needed != {"logits"})._asdict()
-    factors = {"logits": upstream[..., None], "x": upstream[..., None, None], "gamma": upstream}
-    return {name: factors[name] * found[name] for name in needed}
+    return {name: times(upstream, found[name]) for name in needed}
 
 
 _gradients = define(

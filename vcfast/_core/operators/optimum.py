@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .. import native
 from ..inputs import require_finite, require_gamma, require_samples
 from ..matrix import Gradients, KernelSpec, upload
 from ..solver import Program, Solution, Solver, Status
 from ..solver.classes import pair_index
 from ..solver.gradient import Upstream, gradient
-from ..solver.routes import problems_at_once
+from ..solver.routes import is_small, problems_at_once
 from ..solver.settings import from_numbers
 from ..solver.stack import SortedStack, signed
 from .batching import takes_stack
@@ -69,7 +70,7 @@ def _fake(inputs: Any) -> Optimum:
     )
 
 
-@takes_stack(_fake)
+@takes_stack(_fake, or_single=True)
 def _optimum(
     x: Tensor,
     gamma: Tensor,
@@ -81,10 +82,63 @@ def _optimum(
     n_classes: int,
     with_ball: bool,
 ) -> Optimum:
-    kernel, solver = KernelSpec.from_formula(gamma.contiguous(), formula), from_numbers(settings)
+    given = Given(
+        x.contiguous(),
+        gamma.contiguous(),
+        ridges,
+        labels,
+        init,
+        formula,
+        settings,
+        n_classes,
+        with_ball,
+    )
     require_gamma(gamma)
-    require_samples(x, kernel.is_precomputed)
-    stack = SortedStack(kernel, x, ridges, labels, n_classes)
+    require_samples(given.x, kernel_of(given).is_precomputed)
+    return _in_one_call(given) or _in_stages(*given)
+
+
+def _in_one_call(given: Given) -> Optimum | None:
+    """Solves small problems on the CPU. Anything that needs an error or a warning gives None."""
+    x, labels, solver = given.x, given.labels, from_numbers(given.settings)
+    is_plain = (
+        given.init is None
+        and given.n_classes <= 2
+        and (labels is None or not labels.is_floating_point())
+    )
+    if not (is_plain and is_small(x, solver)):
+        return None
+    found, is_solved = _fake(given), x.new_empty((), dtype=torch.bool)
+    native.run(
+        "SmallOptima",
+        x,
+        kernel=kernel_of(given).relative(),
+        x=x,
+        ridges=given.ridges.contiguous(),
+        labels=None if labels is None else labels.long().contiguous(),
+        with_ball=given.with_ball,
+        tol=solver.tol,
+        max_iter=solver._iteration_cap(x.shape[-2], is_training_step=False, is_stored=True),
+        is_solved=is_solved,
+        **found._asdict(),
+    )
+    return found if is_solved else None
+
+
+@takes_stack(_fake)
+def _in_stages(
+    x: Tensor,
+    gamma: Tensor,
+    ridges: Tensor,
+    labels: Tensor | None,
+    init: Tensor | None,
+    formula: list[float],
+    settings: list[float],
+    n_classes: int,
+    with_ball: bool,
+) -> Optimum:
+    solver = from_numbers(settings)
+    stack = SortedStack(KernelSpec.from_formula(gamma, formula), x, ridges, labels, n_classes)
     codes = upload(stack.codes, x.device)
     start = None if init is None else stack.sorted(_starting_tables(init, codes, n_classes))
     programs = [Program.HULLS] * (labels is not None) + [Program.BALL] * with_ball
@@ -169,10 +223,10 @@ def _backward(upstream: Tensor, needed: set[str], saved: Any) -> dict[str, Tenso
         weights = weights_of(saved, saved, False, varying)
         if saved.n_classes > 2:
             return _pairs_gradient(**vars(saved) | {"weights": weights}, upstream=by_pair)._asdict()
-        found = through_forms(saved, needed, by_pair.select(-1, 0), weights)
+        found = through_forms(saved, needed, weights, factor=by_pair.select(-1, 0))
     if saved.with_ball:
         factor, weights = upstream.select(-1, -1), weights_of(saved, saved, True, varying)
-        found = added(found, through_forms(saved, needed, -factor, weights))
+        found = added(found, through_forms(saved, needed, weights, factor=-factor))
         found = added(found, through_diagonal(saved, needed, factor, weights))
     return found
 

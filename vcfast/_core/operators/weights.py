@@ -14,7 +14,7 @@ from torch import Tensor
 from ..matrix import KernelSpec
 from ..native import Program
 from ..solver import Exact
-from ..solver.sensitivity import solve_on_support
+from ..solver.sensitivity import LEAST_PIVOT_SHARE, possible_support, refined, solve_on_support
 from ..solver.settings import from_numbers
 from ..solver.stack import SortedStack, signed, unsigned
 from .batching import takes_stack
@@ -24,10 +24,8 @@ from .library import define, may_be_differentiated
 GAP, N_ITER, CONVERGED, VALUE = range(4)
 """The columns of a report on a program."""
 
-# The gap at which the rows that have weight are taken to be known.
-_SUPPORT_TOL = 1e-7
-# A smaller pivot is round-off: in float64, or in a matrix that was given in float32.
-_LEAST_PIVOT_SHARE, _LEAST_ROUNDED_PIVOT_SHARE = 1e-11, 1e-5
+# A smaller pivot is round-off, in a matrix that was given in float32.
+_LEAST_ROUNDED_PIVOT_SHARE = 1e-5
 _NO_GRADIENT = (
     "the weights have no gradient, and so the value has no second derivative, because {}. If you "
     "do not need that gradient, use weights.detach()"
@@ -84,7 +82,6 @@ def _solve(
     if not is_asked.any():
         return _Moves(right.new_zeros(right.shape), right.new_zeros(right.shape))
     solver = _require_optimal(from_numbers(settings), report[is_asked], is_ball=codes is None)
-    solver = replace(solver, tol=min(solver.tol, _SUPPORT_TOL), max_iter=None, history=False)
     n_classes = 1 if codes is None else max(weights.shape[1], 2)
     kernel = KernelSpec.from_formula(gamma.contiguous(), formula)
     stack = SortedStack(kernel, x.double(), ridges, codes, n_classes)
@@ -93,17 +90,20 @@ def _solve(
         stack.sorted(right).expand_as(start),
         Program.BALL if codes is None else Program.HULLS,
     )
-    parts = [
-        solve_on_support(own, program, start[at], right[at]) for at, own in stack.parts(solver)
-    ]
-    out, refined, pivot_shares = map(torch.cat, zip(*parts, strict=True))
+    parts = []
+    for at, problem in stack.parts(replace(solver, history=False)):
+        own = refined(problem, program, start[at])
+        parts.append(
+            (own, *solve_on_support(problem, program, possible_support(problem, own), right[at]))
+        )
+    optimal, out, pivot_shares = map(torch.cat, zip(*parts, strict=True))
     is_rounded = kernel.is_precomputed and x.dtype == torch.float32
-    least = _LEAST_ROUNDED_PIVOT_SHARE if is_rounded else _LEAST_PIVOT_SHARE
+    least = _LEAST_ROUNDED_PIVOT_SHARE if is_rounded else LEAST_PIVOT_SHARE
     if (is_asked & (pivot_shares < least) & (ridges.amin(1) == 0)).any():
         cause = "they are not unique, as with repeated rows; pass a positive ridge"
         raise RuntimeError(_NO_GRADIENT.format(cause))
     out = out.sum(1, keepdim=True) if n_classes == 2 else out
-    correction = signed(stack.unsorted(refined), codes) - weights
+    correction = signed(stack.unsorted(optimal), codes) - weights
     return _Moves(stack.unsorted(out.where(is_asked[:, None, None], 0)), correction.contiguous())
 
 
@@ -122,13 +122,10 @@ def _require_optimal(solver: Any, report: Tensor, is_ball: bool) -> Exact:
 def _weights_backward(upstream: Tensor, needed: set[str], saved: Any) -> dict[str, Tensor]:
     moves, correction = _solve_operator(**vars(saved), right=upstream)
     u = optimal_weights(**vars(saved)).tables if may_be_differentiated() else saved.weights
-    ones = torch.ones_like(saved.gamma)
-    found = through_forms(saved, needed, -ones, u + correction, moves)
-    return (
-        found
-        if saved.codes is not None
-        else added(found, through_diagonal(saved, needed, ones / 2, moves))
-    )
+    found = through_forms(saved, needed, u + correction, -moves)
+    if saved.codes is not None:
+        return found
+    return added(found, through_diagonal(saved, needed, torch.full_like(saved.gamma, 0.5), moves))
 
 
 def _solve_backward(upstream: Tensor, needed: set[str], saved: Any) -> dict[str, Tensor]:
@@ -136,7 +133,7 @@ def _solve_backward(upstream: Tensor, needed: set[str], saved: Any) -> dict[str,
     if needed == {"right"}:
         return found
     out = _solve_operator(**vars(saved)).tables
-    return found | through_forms(saved, needed, -torch.ones_like(saved.gamma), out, found["right"])
+    return found | through_forms(saved, needed, -out, found["right"])
 
 
 _solve_operator = define("solve_on_support", _solve, _fake_moves, _solve_backward, waits=True)

@@ -23,8 +23,8 @@ _GROUP_BYTES = 2**27
 _FEW_CLASSES = 32
 # From this many rows a float64 problem waits for memory or arithmetic, and float32 halves both.
 _FLOAT32_FIRST_ROWS = 2048
-# A lone problem of more rows gains by a route of its own, and a smaller one by having no choice.
-_MOST_LONE_STACKED_ROWS = 256
+# Up to here a problem takes about as long as Python would to choose and follow its route.
+_MOST_SMALL_ROWS = 256
 
 
 class Route(Enum):
@@ -57,6 +57,13 @@ def choose_route(
     return Route.STORED if size <= budget and not (is_large and may_wait) else Route.CACHED
 
 
+def is_small(x: torch.Tensor, solver: Solver) -> bool:
+    """Returns whether `SmallOptima` suits a stack of problems on the rows x."""
+    rows = x.shape[-2]
+    fits = rows <= _MOST_SMALL_ROWS and rows * rows * x.element_size() <= solver.memory
+    return fits and isinstance(solver, Exact) and not (solver.history or native.is_gpu(x.device))
+
+
 def problems_at_once(problems: int, rows: int, like: native.Placed, solver: Solver) -> int:
     """Returns how many independent problems to store and solve together, or 0 if each should take
     the route that it would alone."""
@@ -64,7 +71,7 @@ def problems_at_once(problems: int, rows: int, like: native.Placed, solver: Solv
     fitting = int(solver.memory) // (rows * rows * like.dtype.itemsize)
     if solver.history or rows > most_rows:
         return 0
-    return fitting if min(problems, fitting) > 1 or rows <= _MOST_LONE_STACKED_ROWS else 0
+    return fitting if min(problems, fitting) > 1 or rows <= _MOST_SMALL_ROWS else 0
 
 
 def gains_by_float32(matrix: KernelMatrix, budget: int) -> bool:

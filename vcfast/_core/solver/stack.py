@@ -79,7 +79,10 @@ class SortedStack:
 
 def _stored(kernel: KernelSpec, x: Tensor, order: Tensor | None) -> MatrixStack:
     if order is not None:
-        x = x.gather(1, order.unsqueeze(2).expand(x.shape))
+        firsts = torch.arange(0, order.numel(), order.shape[1], device=x.device).unsqueeze(1)
+        x = (
+            x.flatten(0, 1).index_select(0, (order + firsts).view(-1)).view(x.shape)
+        )  # `gather` is slower
         if kernel.is_precomputed:
             x = x.gather(2, order.unsqueeze(1).expand(x.shape))
     matrix_of = torch.arange(len(x), device=x.device) if len(x) > 1 else None
