@@ -257,9 +257,9 @@ struct Span {
 template <class T>
 struct SolveOnSupport : Span<T> {
   const double* right;  // as batch.weights
-  // As batch.values: the least squared pivot over the greatest squared distance from the factor's
-  // origin, which is round-off if the system is singular. Problems that are passed over, or have
-  // under two rows with weight, get neither this nor `out`.
+  // As batch.values: the least squared pivot over the greatest squared distance under K from the
+  // factor's origin. Without a ridge that is round-off if the system is singular. Problems that are
+  // passed over, or have under two rows with weight, get neither this nor `out`.
   double* pivot_shares;
 };
 

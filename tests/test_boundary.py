@@ -65,6 +65,7 @@ def sound_calls():
         vcfast.hull_distance(kernel(x), labels > 0, kernel=Precomputed(), solver=SoftmaxAdam(2))
         stack = {"x": x.view(4, 25, 50), "labels": labels.view(4, 25) > 0, "kernel": kernel}
         vcfast.hull_distance(**stack, ridge=1).weights.square().sum().backward()
+        vcfast.vc_loss(kernel(x), labels, kernel=Precomputed())
         vcfast.simplex_quadratic(x, labels > 0, x[:, 0], kernel=kernel)
         for X in (x.detach().numpy(), sparse.csr_array((x - 1).relu().detach().numpy())):
             vcfast.KernelSelector([kernel], [1], solver=small).fit(X, labels > 0).predict(X)

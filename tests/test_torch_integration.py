@@ -36,7 +36,7 @@ OPERATORS = {
     "ratio": lambda x, y, g: vcfast.radius_margin(x, y, kernel=Gaussian(g), ridge=0.1).ratio,
     "centre": lambda x, y, g: (vcfast.enclosing_ball(x, ridge=0.1).weights @ x).square().sum(),
     "batch": lambda x, y, g: (
-        vcfast.hull_distance(torch.stack([x, x.sin()]), y, kernel=Gaussian(g), ridge=0.1)
+        vcfast.hull_distance(torch.stack([x, x.flip(0)]), y, kernel=Gaussian(g), ridge=0.1)
         .weights.square()
         .sum()
     ),

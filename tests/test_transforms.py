@@ -249,3 +249,26 @@ def test_a_gram_matrix_may_be_changed_in_place():
     x = torch.randn(2, 3, 4, 2, requires_grad=True)
     found = vcfast.gaussian_gram(x, gamma=1).mul_(2), 2 * vcfast.gaussian_gram(x, gamma=1)
     assert_near(*(torch.autograd.grad(own.sum(), x) for own in found), 0)
+
+
+def test_vmap_returns_whole_results():
+    x, labels = torch.randn(3, 8, 9, dtype=torch.float64), torch.rand(3, 8).argsort() % 2
+    mapped, batched = vmap(vcfast.radius_margin)(x, labels), vcfast.radius_margin(x, labels)
+    for read in (
+        lambda r: r.ratio,
+        lambda r: r.hulls.weights,
+        lambda r: r.ball.n_iter,
+        lambda r: r.error_bound(),
+    ):
+        assert torch.equal(read(mapped), read(batched))
+        inside = vmap(lambda *own, read=read: read(vcfast.radius_margin(*own)))
+        assert torch.equal(inside(x, labels), read(batched))
+    with pytest.raises(RuntimeError, match="pass x and the labels with leading dimensions"):
+        vmap(vcfast.pairwise_hull_distances)(x, labels)
+
+
+def test_the_losses_gradient_compiles_with_dynamic_shapes():
+    rows = blobs(8, 3)
+    torch.compiler.reset()
+    compiled = torch.compile(grad(VCLoss()), dynamic=True, backend="aot_eager")
+    assert_near(compiled(*rows), grad(VCLoss())(*rows), 1e-12)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch.func import hessian, jvp
+from torch.func import hessian, jacfwd, jvp
 
 from tests import reference
 from tests.helpers import assert_near, blobs, gamma_leaf, value_and_gradients, with_gamma
@@ -66,7 +66,7 @@ def test_a_problem_beyond_the_budget(backend, is_ball, ridge):
 @pytest.mark.parametrize("flips", [False, True])
 def test_a_rough_solve_has_the_gradient_of_the_optimum(backend, flips):
     x, labels = blobs(120, 10, shift=0.2, device=backend)
-    labels, rough = labels ^ flips, Exact(0.5)
+    labels, rough = labels ^ flips, Exact(0.99)
     supports = [hull_distance(x, labels, ridge=1, solver=own).weights > 0 for own in (rough, None)]
     assert (supports[1] & ~supports[0]).any()
     assert_as_the_conditions_give(x, labels, Linear(), 1, 1e-6, rough)
@@ -159,3 +159,33 @@ def test_a_compiled_function_may_return_weights_that_have_none():
 def test_a_result_can_be_stored():
     found = hull_distance(*blobs(10, 3), ridge=1)
     assert torch.equal(pickle.loads(pickle.dumps(found)).weights, found.weights)
+
+
+def grad_of_compiled(function):
+    torch.compiler.reset()
+    return lambda x: value_and_gradients(
+        torch.compile(function, fullgraph=True, backend="aot_eager"), x
+    )[1]
+
+
+@pytest.mark.parametrize("transform", [jacfwd, grad_of_compiled])
+def test_weights_are_those_of_the_rows_as_they_were_solved(transform):
+    def function(x):
+        found = hull_distance(rows := x * 1, labels, ridge=0.1, solver=Exact(1e-13))
+        if changes:
+            rows.mul_(2)
+        return found.weights.square().sum()
+
+    (x, labels), changes = blobs(8, 3), False
+    expected, changes = value_and_gradients(function, x)[1], True
+    assert_near(transform(function)(x), expected, 1e-9)
+
+
+def test_a_compiled_solve_without_gradients_gives_constant_weights():
+    def function(x):
+        with torch.no_grad():
+            found = hull_distance(x, labels, ridge=0.1)
+        return found.weights.square().sum() + x.sum()
+
+    x, labels = blobs(8, 3)
+    assert grad_of_compiled(function)(x).eq(1).all()

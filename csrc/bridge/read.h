@@ -71,9 +71,10 @@ inline Classes read_classes(const Arguments& outer, Index rows, Index candidates
   require(0 <= *classes.count && *classes.count < length, "n_classes", "is out of range");
   for (Index candidate = 0; candidate < std::max<Index>(candidates, 1); ++candidate) {
     const Index *own = starts + candidate * length, *end = own + *classes.count + 1;
-    require(own[0] == 0 && end[-1] == starts[*classes.count] && end[-1] <= rows &&
+    require(own[0] == 0 && end[-1] <= rows &&
                 std::adjacent_find(own, end, std::greater_equal<>()) == end,
             "starts", "must rise from 0 to at most the number of rows");
+    require(end[-1] == starts[*classes.count], "starts", "must end alike for all candidates");
   }
   return classes;
 }

@@ -76,6 +76,7 @@ __global__ void __launch_bounds__(kTileThreads, 1)
   for (Index number = blockIdx.x; number < op.problems * bands.count(); number += gridDim.x) {
     const Index problem = number / bands.count();
     Band band = bands[number % bands.count()];
+    // `split` only chooses a block of partial sums, so each problem gets numbers of its own.
     band.split = band.split * op.problems + problem;
     differentiate_band<kMeasure>(op.problem(problem), band, grad_x, grad_gamma);
   }

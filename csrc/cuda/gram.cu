@@ -41,11 +41,11 @@ void run(const Context& context, const Gram<T>& op) {
   require_features(op.kernel.measure);
   const GramTiles<T> tiles(op);
   if (op.problems != 1) {
-    return launch(context, gram_stack_kernel<T>,
-                  tiles.grid(context, (op.problems - 1) * tiles.count), op, tiles);
+    return launch(context, gram_stack_kernel<T>, tiles.grid(context, op.problems * tiles.count), op,
+                  tiles);
   }
   const auto compute = [&](auto form) {
-    launch(context, gram_kernel<T, decltype(form)>, tiles.grid(context), form, tiles);
+    launch(context, gram_kernel<T, decltype(form)>, tiles.grid(context, tiles.count), form, tiles);
   };
   with_form(context, op, [&](auto form) {
     if constexpr (std::is_same_v<decltype(form), ProductForm<T>>) {

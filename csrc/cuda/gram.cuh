@@ -33,8 +33,8 @@ struct GramTiles {
         count(mirrored ? upper_tile_count(op.x.rows)
                        : ceil_div(op.x.rows, kTile) * ceil_div(op.z.rows, kTile)) {}
 
-  Grid grid(const Context& context, Index more_blocks = 0) const {
-    return grid_of_blocks(context, count + more_blocks, kTileThreads,
+  Grid grid(const Context& context, Index blocks) const {
+    return grid_of_blocks(context, blocks, kTileThreads,
                           mirrored ? sizeof(TileMemory<T>) : sizeof(StagedFeatures<T>));
   }
 

@@ -29,9 +29,9 @@ struct ByPair {
   Index large_blocks;  // so many blocks take the large pairs, each with its own part of `scratch`
   T* scratch;
 
-  // Gradients, moves and products by row, v, and each warp's share of v.
+  // Gradients, moves and products by row, an origin, v, and each warp's share of v.
   VCFAST_SHARED Index scratch_per_block() const {
-    return 3 * pairs.x.rows + (1 + kBlockWarps) * pairs.x.columns;
+    return 3 * pairs.x.rows + (2 + kBlockWarps) * pairs.x.columns;
   }
 
   VCFAST_DEVICE PairSide<T> side(Index own, Index rival) const {
@@ -73,9 +73,10 @@ struct ByPair {
         const T* products = nullptr;
         if constexpr (std::is_same_v<Team, BlockTeam>) {
           if (rows > 2 * pairs.x.columns) {  // the rows are then fewer numbers than their matrix
-            T* difference = spare + pairs.x.rows;
-            take_row_products(pairs.x, first, second, spare + first.begin, spare + second.begin,
-                              difference, difference + pairs.x.columns);
+            const T* origin = spare + pairs.x.rows;
+            T* difference = spare + pairs.x.rows + pairs.x.columns;
+            take_row_products(pairs.x, origin, first, second, spare + first.begin,
+                              spare + second.begin, difference, difference + pairs.x.columns);
             products = spare;
           }
         }
@@ -112,9 +113,13 @@ __global__ void __launch_bounds__(kBlockThreads, 1) by_pair_kernel(ByPair<T> op)
                               own[0], own[1], 1);
   if (most_rows <= kWarpPairRows || blockIdx.x >= op.large_blocks) return;
   T* scratch = op.scratch + blockIdx.x * op.scratch_per_block();
+  T* spare = scratch + 2 * op.pairs.x.rows;
+  // The barrier at the start of a pair comes before any read of this.
+  for (Index f = threadIdx.x; f < op.pairs.x.columns; f += kBlockThreads) {
+    spare[op.pairs.x.rows + f] = middle_of(op.pairs.x, classes.starts[*classes.count], f);
+  }
   op.template solve<BlockTeam>(blockIdx.x, op.large_blocks, kWarpPairRows + 1, op.pairs.x.rows,
-                               scratch, scratch + op.pairs.x.rows, 1,
-                               scratch + 2 * op.pairs.x.rows);
+                               scratch, scratch + op.pairs.x.rows, 1, spare);
 }
 
 template <class T>

@@ -71,8 +71,7 @@ __global__ void start_kernel(ByRows<T> op) {
     op.progress[pair] = {};
   }
   for (Index f = thread_in_grid(); f < x.columns; f += threads_in_grid()) {
-    const T a = x.row(0)[f], b = x.row(op.kept() / 2)[f], c = x.row(op.kept() - 1)[f];
-    op.origin[f] = max_of(min_of(a, b), min_of(max_of(a, b), c));  // the median ignores an outlier
+    op.origin[f] = middle_of(x, op.kept(), f);
   }
   if (thread_in_grid() == 0) op.is_open[0] = 1;
 }
@@ -199,8 +198,8 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
     const PairSide<T> first = op.side(both.first, both.second);
     const PairSide<T> second = op.side(both.second, both.first);
     for (Index step = kRounds; progress.is_open; ++step) {
-      take_row_products(op.pairs.x, first, second, op.products_of(first), op.products_of(second),
-                        op.difference(both.first, both.second), by_warp);
+      take_row_products(op.pairs.x, op.origin, first, second, op.products_of(first),
+                        op.products_of(second), op.difference(both.first, both.second), by_warp);
       op.step(first, second, step < max_iter, progress);
     }
     if (threadIdx.x == 0) op.pairs.distances_sq[pair] = progress.value;
@@ -241,8 +240,10 @@ ByRows<T> solve_by_rows(const Context& context, const RidgedPairs<T>& pairs, con
     if (round == 0) launch(context, variances_kernel<T>, blocks(classes), op);
     launch(context, steps_kernel<T>, of_pairs, op, round, round < max_iter);
   }
-  launch(context, finish_kernel<T>, of_pairs, op, max_iter,
-         context.scratch<T>(Index(of_pairs.blocks) * kBlockWarps * width));
+  const Grid of_open_pairs =
+      blocks(min_of<Index>(pair_count(classes), 2 * multiprocessors(context)));
+  launch(context, finish_kernel<T>, of_open_pairs, op, max_iter,
+         context.scratch<T>(of_open_pairs.blocks * kBlockWarps * width));
   return op;
 }
 

@@ -59,14 +59,20 @@ struct PairSide {
   }
 };
 
-// Takes a pair's v, and each side's products s_i x_i . v, from the rows. The whole block calls it.
-// `by_warp` is scratch for [kBlockWarps, width].
+// A feature of a point amid some rows. The median of three ignores an outlier.
 template <class T>
-VCFAST_DEVICE void take_row_products(Matrix<const T> x, const PairSide<T>& first,
+VCFAST_DEVICE T middle_of(Matrix<const T> x, Index rows, Index f) {
+  const T a = x.row(0)[f], b = x.row(rows / 2)[f], c = x.row(rows - 1)[f];
+  return max_of(min_of(a, b), min_of(max_of(a, b), c));
+}
+
+// Takes a pair's v, and each side's products s_i x_i . v, from the rows. The whole block calls it.
+// `origin` is a point amid the rows. `by_warp` is scratch for [kBlockWarps, width].
+template <class T>
+VCFAST_DEVICE void take_row_products(Matrix<const T> x, const T* origin, const PairSide<T>& first,
                                      const PairSide<T>& second, T* first_products,
                                      T* second_products, T* difference, T* by_warp) {
   const Index width = x.columns;
-  const T* origin = x.row(first.begin);
   for (Index f = lane(); f < width; f += kWarpSize) {
     const auto point_of = [&](const PairSide<T>& side) {
       T sum = 0;

@@ -319,8 +319,9 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
     const Rows<T> rows = wave.rows(number);
     const int* positions = wave.positions_of(number);
     const int origin = positions[size];
-    const auto inverse = [&](int j, int i) {
-      return double(wave.tile(number, i / kTile, j / kTile, true)->entry(i % kTile, j % kTile));
+    const auto inverse_factor = [&](int row, int column) {
+      return double(
+          wave.tile(number, column / kTile, row / kTile, true)->entry(column % kTile, row % kTile));
     };
     double* solved_right = vectors + number * 2 * wave.tiles * kTile;
     double* solved_signs = solved_right + size;
@@ -330,15 +331,15 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
       double own = 0, sign = 0;
       for (int i = 0; i <= j; ++i) {
         const int p = positions[i];
-        own += inverse(j, i) * (right[rows.weight_at(p)] - right[rows.weight_at(origin)]);
-        sign += inverse(j, i) * (int(rows.is_second(origin)) - int(rows.is_second(p)));
+        own += inverse_factor(j, i) * (right[rows.weight_at(p)] - right[rows.weight_at(origin)]);
+        sign += inverse_factor(j, i) * (int(rows.is_second(origin)) - int(rows.is_second(p)));
       }
       solved_right[j] = own;
       solved_signs[j] = sign;
       overlap.add(own * sign);
       signs_sq.add(sign * sign);
       const int p = positions[j];
-      minus_inverse_pivot.offer(-inverse(j, j), 0);
+      minus_inverse_pivot.offer(-inverse_factor(j, j), 0);
       minus_extent_sq.offer(
           2 * rows.entry(origin, p) - rows.entry(p, p) - rows.entry(origin, origin), 0);
     }
@@ -348,7 +349,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
     for (int i = BlockTeam::rank(); i < size; i += BlockTeam::size()) {
       double found = 0;
       for (int j = i; j < size; ++j) {
-        found += inverse(j, i) * (solved_right[j] - along * solved_signs[j]);
+        found += inverse_factor(j, i) * (solved_right[j] - along * solved_signs[j]);
       }
       wave.op.out[rows.weight_at(positions[i])] = found;
       total.add(found);

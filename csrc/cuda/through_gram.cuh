@@ -21,8 +21,8 @@ template <class T>
 void take_gram_and_classes(const Context& context, const Gram<T>& gram,
                            const GroupRows<T>& grouping, int* marks) {
   const GramTiles<T> tiles(gram);
-  launch(context, gram_and_classes_kernel<T>, tiles.grid(context, 1), DirectForm<T>{gram}, tiles,
-         marks, grouping.starts, grouping.count);
+  launch(context, gram_and_classes_kernel<T>, tiles.grid(context, tiles.count + 1),
+         DirectForm<T>{gram}, tiles, marks, grouping.starts, grouping.count);
 }
 
 template <class T, class Weight>

@@ -413,7 +413,7 @@ def test_span(run, dtype, sizes):
 
 
 @pytest.mark.parametrize("program", [BALL, HULLS], ids=["ball", "hulls"])
-@pytest.mark.parametrize("sizes", [[1, 1], [32, 32], [33, 32], [70, 3, 61], [140, 130]], ids=str)
+@pytest.mark.parametrize("sizes", [[1, 2], [32, 32], [33, 32], [70, 3, 61], [140, 130]], ids=str)
 def test_solve_on_support(run, dtype, sizes, program):
     batch = make_batch(program, sizes, dtype, candidates=2)
     batch.weights.fill_(1)

@@ -96,7 +96,7 @@ def pairwise_hull_distances(
     """
     x = as_samples(x)
     numbers = as_labels(labels, x)
-    k = max(len(numbers.flatten()[: x.shape[-2]].unique()), 2)
+    k = max(_count_classes(numbers.flatten()[: x.shape[-2]]), 2)
     _, found = _solve(x, numbers, k, False, kernel, ridge, solver)
     batch, every = found.values.shape[:-1], torch.arange(k, device=x.device)
     classes = numbers.new_zeros(*batch, k).scatter(-1, found.codes, numbers.expand_as(found.codes))
@@ -136,9 +136,22 @@ def radius_margin(
         ratio(found.values).value,
         Ball(radius_sq=found.values.select(-1, 1), **_fields(given, found, is_ball=True)),
         Hulls(distance_sq=found.values.select(-1, 0), **_fields(given, found, is_ball=False)),
-        given.ridges.detach(),
+        given.ridges,
+        bool(ridge > 0),
         kernel_or_linear(kernel)._feature_dimension(x.shape[-1]),
     )
+
+
+def _count_classes(labels: Tensor) -> int:
+    try:
+        return len(labels.unique())
+    except RuntimeError as error:
+        if not is_transformed():
+            raise
+        raise RuntimeError(
+            "vmap cannot map over the labels of pairwise_hull_distances, since they decide the "
+            "result's shape; pass x and the labels with leading dimensions instead"
+        ) from error
 
 
 def _solve(
@@ -178,7 +191,8 @@ def _fields(given: Given, found: Optimum, is_ball: bool) -> dict[str, Any]:
     weights: Any
     if is_compiling() or in_forward_mode():
         # Here their derivative would be computed, or refused, though nobody may ask for them.
-        weights = partial(weights_of, given, found, is_ball)
+        copies = given._replace(x=given.x.clone(), gamma=given.gamma.clone())  # they may change
+        weights = partial(_deferred_weights, copies, found, is_ball, torch.is_grad_enabled())
     else:
         weights = weights_of(given, found, is_ball, found.values.requires_grad or is_transformed())
     history = found.ball_history if is_ball else found.hulls_history
@@ -189,3 +203,8 @@ def _fields(given: Given, found: Optimum, is_ball: bool) -> dict[str, Any]:
         "_report": found.report.select(-2, -1 if is_ball else 0),
         "_dtype": given.x.dtype,
     }
+
+
+def _deferred_weights(given: Given, found: Optimum, is_ball: bool, was_recorded: bool) -> Tensor:
+    with torch.set_grad_enabled(was_recorded and torch.is_grad_enabled()):
+        return weights_of(given, found, is_ball)

@@ -5,14 +5,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
+from torch.utils._pytree import register_pytree_node
 
+from .._core.operators.library import is_transformed
 from .._core.operators.weights import CONVERGED, GAP, N_ITER
 
 
 def _number_or_batch(values: Tensor) -> Any:
-    return values if values.ndim else values.item()
+    return values if values.ndim or is_transformed() or is_compiling() else values.item()
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +109,7 @@ class RadiusMargin:
     ball: Ball
     hulls: Hulls
     _ridges: Tensor = field(repr=False)
+    _has_ridge: bool = field(repr=False)
     _feature_dimension: float = field(repr=False)
 
     @property
@@ -145,7 +150,7 @@ class RadiusMargin:
         return torch.minimum(dimension.ceil() + 1, self._rows())
 
     def _certain_ratio(self) -> Tensor:
-        if self._ridges.nan_to_num(posinf=0).any():
+        if self._has_ridge:
             raise ValueError(
                 "the bounds hold for the hard margin only; with a ridge the ratio is a criterion "
                 "for comparing kernels, not a bound"
@@ -168,3 +173,21 @@ class LossDistances:
     classes: Tensor
     distance_sq: Tensor
     closest: Tensor
+
+
+def _flatten(result: Any) -> tuple[list[Any], Any]:
+    """Lets `vmap` and the other transforms return a whole result."""
+    values = {name: own() if callable(own) else own for name, own in vars(result).items()}
+    constant = bool | torch.dtype | np.ndarray | None
+    rest = {name: own for name, own in values.items() if isinstance(own, constant)}
+    parts = {name: own for name, own in values.items() if name not in rest}
+    return [*parts.values()], (type(result), [*parts], rest)
+
+
+def _unflatten(parts: Any, context: Any) -> Any:
+    kind, names, rest = context
+    return kind(**dict(zip(names, parts, strict=True)), **rest)
+
+
+for _kind in (Ball, Hulls, PairwiseHulls, RadiusMargin):
+    register_pytree_node(_kind, _flatten, _unflatten)

@@ -78,8 +78,10 @@ def solve_on_support(
         in_support, right = in_support[..., rows], right[..., rows]
     pivot_shares = right.new_ones(shape[0], max(math.comb(shape[1], 2), 1))
     batch = problem.batch(program, Solution(pivot_shares, in_support.double().contiguous()))
-    # Only a GPU sets memory aside for the largest support.
-    most = int(in_support.any(1).sum(1).max()) if native.is_gpu(right.device) else right.shape[2]
+    most = right.shape[2]
+    if native.is_gpu(right.device):  # it sets memory aside for so many rows of every pair
+        largest_class = problem.classes.starts.diff().max()
+        most = int(torch.minimum(in_support.any(1).sum(1).max(), 2 * largest_class))
     out = torch.zeros_like(batch.weights)
     arguments = {"right": right.contiguous(), "out": out, "pivot_shares": pivot_shares}
     native.run("SolveOnSupport", batch.matrices, batch=batch, most_support=most, **arguments)

@@ -91,7 +91,7 @@ def _stored(kernel: KernelSpec, x: Tensor, order: Tensor | None) -> MatrixStack:
 
 def signed(tables: Tensor, codes: Tensor | None = None) -> Tensor:
     """Takes the solver's weights to those of operators/forms.py. Over two tables need `codes`."""
-    if tables.shape[1] <= 2:
+    if tables.shape[1] <= 2:  # each table has the other class's weights
         return tables.diff(dim=1) if tables.shape[1] == 2 else tables
     assert codes is not None
     rivals = torch.arange(tables.shape[1], device=tables.device)[:, None]

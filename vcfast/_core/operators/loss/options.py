@@ -120,13 +120,17 @@ def define_loss(
 
 def _scaled(gradient: Tensor, upstream: Tensor) -> Tensor:
     """Returns their product, in the place of a large gradient that no later pass can ask for."""
-    is_plain = type(gradient) is type(upstream) is Tensor and gradient.nbytes >= _LEAST_REUSED_BYTES
-    if not is_plain or torch._C._autograd._get_current_graph_task_keep_graph():
-        return upstream * gradient
-    is_wrapped = _functorch.is_functorch_wrapped_tensor(
-        upstream
-    ) or _functorch.is_legacy_batchedtensor(upstream)
-    return upstream * gradient if is_wrapped else gradient.mul_(upstream)
+    is_plain = all(
+        type(own) is Tensor
+        and not (
+            _functorch.is_functorch_wrapped_tensor(own) or _functorch.is_legacy_batchedtensor(own)
+        )
+        for own in (gradient, upstream)
+    )
+    is_large = is_plain and gradient.nbytes >= _LEAST_REUSED_BYTES
+    if is_large and not torch._C._autograd._get_current_graph_task_keep_graph():
+        return gradient.mul_(upstream)
+    return upstream * gradient
 
 
 class _Gradient(NamedTuple):
