@@ -138,7 +138,7 @@ def radius_margin(
         Hulls(distance_sq=found.values.select(-1, 0), **_fields(given, found, is_ball=False)),
         given.ridges,
         bool(ridge > 0),
-        kernel_or_linear(kernel)._feature_dimension(x.shape[-1]),
+        float(min(kernel_or_linear(kernel)._feature_dimension(x.shape[-1]), 2**53)),
     )
 
 

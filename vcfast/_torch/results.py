@@ -145,7 +145,7 @@ class RadiusMargin:
         return self._ridges.isfinite().sum(-1).double()
 
     def _vc_dimension(self) -> Tensor:
-        dimension = self._certain_ratio().clamp_max(float(min(self._feature_dimension, 2**53)))
+        dimension = self._certain_ratio().clamp_max(self._feature_dimension)
         # Past the rows the growth function's formula no longer holds, and would turn negative.
         return torch.minimum(dimension.ceil() + 1, self._rows())
 
@@ -178,7 +178,7 @@ class LossDistances:
 def _flatten(result: Any) -> tuple[list[Any], Any]:
     """Lets `vmap` and the other transforms return a whole result."""
     values = {name: own() if callable(own) else own for name, own in vars(result).items()}
-    constant = bool | torch.dtype | np.ndarray | None
+    constant = bool | float | torch.dtype | np.ndarray | None
     rest = {name: own for name, own in values.items() if isinstance(own, constant)}
     parts = {name: own for name, own in values.items() if name not in rest}
     return [*parts.values()], (type(result), [*parts], rest)
