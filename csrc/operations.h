@@ -597,6 +597,17 @@ struct LearnScales {
   double* gradients;  // as the logs: the last step's
 };
 
+// logits[a, row] = biases[a] - log of the sum over b of exp(biases[b] - slope f_ab), where f_ab is
+// the row's score for class a against class b, and f_aa = 0. A score that is not finite gives NaN.
+template <class T>
+struct Couple {
+  Index classes, rows;
+  const double* scores;  // [pairs, rows]
+  double slope;
+  const double* biases;
+  double* logits;
+};
+
 // For a stack of problems: sorts the rows into two classes, takes Gram, and takes SolveExact on the
 // hulls and then on the ball. For small ones, calling those in turn would take many times as long.
 // The results are those of `Optimum` in operators/optimum.py.
@@ -630,7 +641,7 @@ struct SmallOptima {
 #define VCFAST_FOR_EACH_OPERATION(X) \
   VCFAST_FOR_EACH_DEVICE_OPERATION(X) X(RoundEntries) X(CombineRounded) X(Nearest) X(Quantiles) \
   X(Straightest) X(Interpolate) X(Calibrate) X(LearnScales) X(SolveSmallPairs) X(SolveLargePair) \
-  X(SmallOptima)
+  X(SmallOptima) X(Couple)
 // clang-format on
 
 #define VCFAST_BOTH_TYPES(Name) , Name<float>, Name<double>

@@ -21,7 +21,7 @@ from vcfast._core import native
 CPU = torch.device("cpu")
 OPERATIONS = """Gram ApplyProfile Product PreciseProduct CombineRows Gradient Objective CheckGram
 MultiplyRows Submatrix SolveExact SolveAdam TakeGap SelectWorkingSet SolveWorkingSet Span GroupRows
-SolveOnSupport SmallOptima
+SolveOnSupport SmallOptima Couple
 UngroupGradient LossValue GramGradient LinearGradient LossStep RidgedLoss Margins Calibrate
 LearnScales Predict Shapley RoundEntries CombineRounded Nearest Straightest
 Interpolate Quantiles SolveSmallPairs SolveLargePair""".split()  # noqa: SIM905
@@ -70,7 +70,9 @@ def sound_calls():
         for X in (x.detach().numpy(), sparse.csr_array((x - 1).relu().detach().numpy())):
             vcfast.KernelSelector([kernel], [1], solver=small).fit(X, labels > 0).predict(X)
         vcfast.HullClassifier(kernel, max_basis=30).fit(X, labels > 0)
-        vcfast.KernelSelector(probability=True).fit(x[:, :3].detach(), labels > 0)
+        vcfast.KernelSelector(probability=True).fit(x[:, :3].detach(), labels > 0).predict_proba(
+            x[:9, :3].detach()
+        )
         vcfast.HullClassifier().fit(X := x[:, :3].detach(), np.arange(100) % 5).predict(X)
         vcfast.HullClassifier(max_basis=20).fit(X, np.arange(100) % 5)
         vcfast.HullClassifier(solver=small).fit(torch.randn(300, 20), np.arange(300) % 2)

@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler, scale
 from sklearn.svm import SVC, LinearSVC
 
 from tests import reference
-from tests.helpers import blobs, every_kernel
+from tests.helpers import blobs, every_kernel, noisy_table
 from vcfast import Exact, Gaussian, HullClassifier, KernelSelector, Linear, Precomputed, SoftmaxAdam
 
 TIGHT = Exact(tol=1e-12)
@@ -198,3 +198,14 @@ def test_the_knockout_gives_the_vote(backend, store, options):
     votes = model.decision_function(store(new))
     assert 0 < np.mean(votes.max(1) > 7.5) < 1
     assert np.array_equal(model.predict(store(new)), votes.argmax(1))
+
+
+@pytest.mark.heavy
+def test_a_large_fit_stops_early_unless_it_is_given_a_solver():
+    X, y = noisy_table(6000)
+    rough, precise, given = (
+        HullClassifier(solver=own).fit(X, y).decision_function(X[:1000])
+        for own in (None, Exact(), Exact(1e-2))
+    )
+    assert np.array_equal(rough, given)
+    assert 0 < abs(rough - precise).max() < 0.02

@@ -13,6 +13,7 @@ from vcfast import Exact, Gaussian, HullClassifier, KernelSelector
 from vcfast._sklearn.data.validation import prepare
 from vcfast._sklearn.evaluation.held_out import HeldOut
 from vcfast._sklearn.evaluation.log_loss import calibrate
+from vcfast._sklearn.model.calibration import Calibration
 
 both = pytest.mark.parametrize(
     "model",
@@ -153,3 +154,19 @@ def test_they_exist_only_when_asked_for(model):
     assert not hasattr(plain, "predict_log_proba")
     with pytest.raises(NotFittedError, match="fit again"):
         plain.set_params(probability=True).predict_proba(X)
+
+
+@pytest.mark.parametrize(("classes", "rows"), [(2, 1), (3, 9), (40, 17)])
+def test_coupling_follows_its_formula(classes, rows):
+    random = np.random.default_rng(classes)
+    scores = random.normal(size=(rows, classes * (classes - 1) // 2)) * 10.0 ** random.integers(
+        -1, 4, (rows, 1)
+    )
+    table, biases = np.zeros((rows, classes, classes)), random.normal(size=classes)
+    second, first = np.tril_indices(classes, -1)
+    table[:, first, second], table[:, second, first] = scores, -scores
+    logits = -logsumexp(-(1.5 * table + biases[:, None] - biases), 2)
+    found = Calibration(1.5, biases).log_probabilities(scores)
+    np.testing.assert_allclose(found, log_softmax(logits, 1), rtol=1e-12, atol=1e-11)
+    scores[0, 0] = np.inf
+    assert np.isnan(Calibration(1.5, biases).log_probabilities(scores)[0]).all()

@@ -543,6 +543,14 @@ void read(const Arguments& in, Calibrate<T>& op) {
 }
 
 template <class T>
+void read(const Arguments& in, Couple<T>& op) {
+  op.logits = in.array<double>("logits", op.classes = kAny, op.rows = kAny);
+  op.scores = in.array<const double>("scores", pair_count(op.classes), op.rows);
+  op.slope = in.number<double>("slope");
+  op.biases = in.array<const double>("biases", op.classes);
+}
+
+template <class T>
 void read(const Arguments& in, LearnScales<T>& op) {
   op.measure = in.choice("measure", Measure::manhattan);
   op.x = in.matrix<const T>("x");

@@ -107,7 +107,9 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
 
     def _planner(self, device: torch.device) -> Planner:
         solver = check_solver(self.solver)
-        return Planner(self.max_basis, solver, Budget(int(solver.memory), device))
+        return Planner(
+            self.max_basis, solver, Budget(int(solver.memory), device), self.solver is None
+        )
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:

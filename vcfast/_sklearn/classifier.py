@@ -80,7 +80,7 @@ class HullClassifier(KernelEstimator):
             scaled to the data. By default "rbf": 1 over the sum of the features' variances.
         C: The weight of the squared hinge, 1 / ridge; inf is the hard margin. Not `SVC`'s C.
         columns: A `ColumnMap` that rows go through before the kernel, such as a selector chose.
-        solver: Exact() by default.
+        solver: By default Exact(), or Exact(tol=1e-2) for an exact fit to 5,000 rows or more.
         class_weight: A dict by label, or "balanced". Weights multiply C.
         probability: Whether to offer `predict_proba`, calibrated on held-out scores.
         offsets: "margin" puts each boundary midway between the hulls. "held_out" puts it where

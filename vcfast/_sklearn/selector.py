@@ -25,12 +25,12 @@ from .data.dataset import Dataset
 from .data.validation import check_C, on_host
 from .evaluation.judge import Scoring
 from .evaluation.log_loss import beats_guessing
-from .evaluation.solve import RANKING_TOL
 from .grouping.labels import Copies, Groups
 from .grouping.splitter import Splitter
 from .messages import warn
 from .model.families import FAMILIES, is_precomputed, kernel_or_name
 from .model.model import Model
+from .model.planner import RANKING_TOL
 from .plot import Search, draw_choice, plot_selection
 from .progress import Progress, progress_bar
 from .search.results import Results, params_of
@@ -65,8 +65,8 @@ class KernelSelector(KernelEstimator):
         max_basis: As for `HullClassifier`. If the fit will use a basis, the search ends on one.
         criterion: "span" judges by held-out scores. "radius_margin" is 4R²/D², and holds none out.
         search: "guided" descends, on growing subsets of large data. "grid" tries every candidate.
-        solver: For the search and the fit. By default Exact(), which is loosened for ranking
-            the default candidates.
+        solver: For the search and the fit. By default as for `HullClassifier`, and loosened for
+            ranking the default candidates.
         max_support: Spans cost the cube of the support vectors in a pair of classes, so the search
             uses only as many rows as give about this many. None sets no such limit, and
             neither do `cv`, groups or "radius_margin".
@@ -299,7 +299,7 @@ class KernelSelector(KernelEstimator):
         for name in {"n_features_in_", "feature_names_in_"} & set(vars(self)):
             setattr(best, name, getattr(self, name))
         # The calibration reuses the search's margins, unless they are leave-one-out margins on a
-        # subset. Those are of a smaller fit, and one span on all rows gives better ones.
+        # subset. Those are of a smaller fit, and would make 90% sets cover as much as 95%.
         stage, splitter = results.best().stage, plan.splitter
         reuses_margins = len(stage.data) == len(plan.data) or stage.basis_share or splitter.splits
         held_out = results.best_held_out if reuses_margins else None

@@ -24,11 +24,9 @@ from ..data.dataset import Dataset
 from ..model.fitting import fit_model
 from ..model.memory import matrix_bytes
 from ..model.model import Candidate, Model
-from ..model.planner import Planner
+from ..model.planner import RANKING_TOL, Planner
 from ..model.primal import Primal
 
-# A relative duality gap of this moves a held-out count by a row or so, in a third of the steps.
-RANKING_TOL = 1e-2
 # Fresh pages are slow, so a CPU holds more bytes of matrices than this only to keep its cores busy.
 _CHEAP_BYTES = 2**27
 # A matrix of distances larger than this is slow to allocate and to read...

@@ -45,7 +45,7 @@ def fit_model(
         matrix,
         rows.classes_by_row,
         ridges,
-        planner.solver,
+        planner.solver_for(rows),
         usable_bytes=planner.budget.usable(),
         on_progress=on_progress,
     )

@@ -37,6 +37,10 @@ _VOTED_ROWS = 1000
 _NEIGHBOUR_ROWS = 2**16
 # A vote of this many neighbours outlasts some wrong labels.
 _VOTING_NEIGHBOURS = 5
+# A relative duality gap of this moves a held-out count by a row or so, in a third of the steps.
+RANKING_TOL = 1e-2
+# From this many rows on, the default solver stops there too. Smaller fits take milliseconds anyway.
+_LEAST_ROUGH_ROWS = 5000
 
 _REMEDY = "A small max_basis needs the least."
 
@@ -46,6 +50,7 @@ class Planner:
     max_basis: Any
     solver: Solver
     budget: Budget
+    is_default_solver: bool = False
     _pilots: dict[Any, Pilot] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -54,6 +59,11 @@ class Planner:
             raise ValueError(
                 f"max_basis must be 'auto', None or a number of rows from 2, not {self.max_basis!r}"
             )
+
+    def solver_for(self, data: Dataset) -> Solver:
+        """Returns the solver for an exact fit to these rows."""
+        is_rough = self.is_default_solver and len(data) >= _LEAST_ROUGH_ROWS
+        return Exact(RANKING_TOL) if is_rough else self.solver
 
     def basis_size(self, data: Dataset) -> int:
         if self.max_basis == "auto":

@@ -90,7 +90,9 @@ class Predictor:
         copied = 0 if self.is_sparse and sparse.issparse(X) else X.shape[1]
         n_classes, n_vectors = self.expansion.multipliers.shape
         kernel_values = 0 if self.is_one_product else n_vectors
-        return copied + kernel_values + (n_classes**2 if for_all_pairs else n_classes)
+        return (
+            copied + kernel_values + (len(self.expansion.offsets) if for_all_pairs else n_classes)
+        )
 
     def scores(self, X: Any) -> np.ndarray:
         """Returns [rows, pairs]."""
