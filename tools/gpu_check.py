@@ -22,7 +22,8 @@ ROOT = Path(__file__).resolve().parents[1]
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
 PYTEST += ["-o", "faulthandler_timeout=100", "--durations=5"]  # a test that hangs shows where
 # These have no test for a GPU, and need packages that a machine with one may lack.
-PYTEST += [f"--ignore=tests/test_{name}.py" for name in ("onnx", "tables", "metric_learning")]
+CPU_ONLY = ("onnx", "onnx_tables", "tables", "spellings", "metric_learning")
+PYTEST += [f"--ignore=tests/test_{name}.py" for name in CPU_ONLY]
 # pytest also exits with 0 if tests were skipped.
 ALL_PASSED = r"(?m)^\d+ passed(?!.*skipped)"
 
