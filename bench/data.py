@@ -73,13 +73,13 @@ def split_frame(path: Path, seed: int, rows: int) -> list[Any]:
     return train_test_split(X, y, train_size=rows, test_size=tested, stratify=y, random_state=seed)
 
 
-def with_rare_class(split: Split, seed: int) -> Split:
-    """Sets the largest class against all others, which it cuts to 3% of the rows."""
+def with_rare_class(split: Split, seed: int, share: float = 0.03) -> Split:
+    """Sets the largest class against all others, which it cuts to that share of its rows."""
     random, parts = np.random.default_rng(seed), []
     labels, counts = np.unique(split.y, return_counts=True)
     for x, y in ((split.x, split.y), (split.x_test, split.y_test)):
         is_other = np.asarray(y != labels[counts.argmax()])
-        is_kept = ~is_other | (random.random(len(y)) < 0.03 * (~is_other).sum() / is_other.sum())
+        is_kept = ~is_other | (random.random(len(y)) < share * (~is_other).sum() / is_other.sum())
         parts += [x[is_kept], is_other[is_kept]]
     return Split(parts[0], parts[2], parts[1], parts[3])
 

@@ -69,6 +69,8 @@ class LogLoss {
 
  private:
   static constexpr Index kBlockRows = 128;
+  // A row gives at most this many classes a chance of more than 1 in as many.
+  static constexpr Index kManyClasses = 32;
 
   // Returns the loss, and sets the gradient and the Hessian's lower triangle.
   double evaluate(const double* point) {
@@ -81,12 +83,7 @@ class LogLoss {
       const Index count = std::min(kBlockRows, op_->rows - first);
       for (Index at = 0; at < count; at += kLanes<double>)
         value += add_rows(point, first, at, count);
-      for (Index a = 1; a < size; ++a) {
-        for (Index b = 1; b <= a; ++b) {
-          hessian_[a * size + b] -=
-              wide_dot(&expected_[(a - 1) * kBlockRows], &chances_[(b - 1) * kBlockRows], count);
-        }
-      }
+      size > kManyClasses ? subtract_likely_products(count) : subtract_products(count);
     }
     for (Index p = 1; p < size; ++p) {
       value += op_->penalty / 2 * point[p] * point[p];
@@ -94,6 +91,35 @@ class LogLoss {
       hessian_[p * size + p] += op_->penalty;
     }
     return value;
+  }
+
+  // Takes each row's weight times the outer product of its chances from the Hessian.
+  void subtract_products(Index count) {
+    const Index size = op_->parameters;
+    for (Index a = 1; a < size; ++a) {
+      for (Index b = 1; b <= a; ++b) {
+        hessian_[a * size + b] -=
+            wide_dot(&expected_[(a - 1) * kBlockRows], &chances_[(b - 1) * kBlockRows], count);
+      }
+    }
+  }
+
+  // The same for each row's likely classes alone, in time linear in the classes. The gradient stays
+  // exact, so the minimum does too.
+  void subtract_likely_products(Index count) {
+    const Index size = op_->parameters;
+    likely_.resize(kBlockRows);
+    for (auto& classes : likely_) classes.clear();
+    for (Index a = 0; a < op_->classes; ++a) {
+      for (Index i = 0; i < count; ++i) {
+        if (!(chances_[a * kBlockRows + i] * kManyClasses > 1)) continue;
+        likely_[i].push_back(a);
+        for (const Index b : likely_[i]) {
+          hessian_[(a + 1) * size + b + 1] -=
+              expected_[a * kBlockRows + i] * chances_[b * kBlockRows + i];
+        }
+      }
+    }
   }
 
   // Takes a vector of a block's rows. Lanes past the end have no weight.
@@ -141,6 +167,7 @@ class LogLoss {
   const double* margins_ = nullptr;
   Doubles gradient_, hessian_;
   Doubles chances_, expected_;  // [classes, kBlockRows]; the second is times the rows' weights
+  std::vector<std::vector<Index>> likely_;  // the classes of each row of a block
 };
 
 }  // namespace

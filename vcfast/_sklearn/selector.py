@@ -25,6 +25,7 @@ from .data.dataset import Dataset
 from .data.validation import check_C, on_host
 from .evaluation.judge import Scoring
 from .evaluation.log_loss import beats_guessing
+from .evaluation.training_rows import stands_for
 from .grouping.labels import Copies, Groups
 from .grouping.splitter import Splitter
 from .messages import warn
@@ -298,16 +299,19 @@ class KernelSelector(KernelEstimator):
         best = HullClassifier(**self.best_params_, **{name: getattr(self, name) for name in shared})
         for name in {"n_features_in_", "feature_names_in_"} & set(vars(self)):
             setattr(best, name, getattr(self, name))
-        # The calibration reuses the search's margins, unless they are leave-one-out margins on a
-        # subset. Those are of a smaller fit, and would make 90% sets cover as much as 95%.
-        stage, splitter = results.best().stage, plan.splitter
-        reuses_margins = len(stage.data) == len(plan.data) or stage.basis_share or splitter.splits
-        held_out = results.best_held_out if reuses_margins else None
+        stage, splitter, held_out = results.best().stage, plan.splitter, results.best_held_out
         progress.fitting(f"{len(data)} rows")
         data = data.mapped(results.best().candidate.columns)
         fit = best._solve(data, plan.workers, fills_missing=True, on_progress=progress.fitting)
         if best._is_calibrated():
-            if held_out is None or fit.outgrew_basis:
+            is_smaller = len(stage.data) < len(plan.data) and not (
+                stage.basis_share or splitter.splits
+            )
+            if (
+                held_out is None
+                or fit.outgrew_basis
+                or (is_smaller and not stands_for(held_out, best._model, data))
+            ):
                 held_out = fit.for_calibration(splitter, plan.workers)
             best._calibrate(fit, splitter, held_out, is_chosen=len(results.rows) > 1)
         self.best_estimator_ = best

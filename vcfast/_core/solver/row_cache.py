@@ -7,15 +7,15 @@ from torch import Tensor
 
 from .. import native
 from ..matrix import KernelMatrix, RowSums
+from .routes import EXPENSIVE_ENTRY_WORK
 
 # Rows move within the cache through a copy of this many entries, which stays in the CPU's cache.
 _ENTRIES_PER_COPY = 2**19
 # Computing any rows reads all of x, which costs as much as dozens of them. So once this share of
 # the rows is cached, and all fit, the others are computed at once.
 _FILL_SHARE = 0.7
-# An entry of fewer multiply-adds than this is as quick to compute as to write to fresh memory.
-_CHEAP_WORK = 32
-# Such entries are cached only once a problem has taken this many passes over the matrix.
+# Fresh memory costs as much as computing a cheap entry several times, and most solves need each
+# only about four times. So those are cached only after this many passes over the matrix.
 _CHEAP_PASSES = 6
 
 
@@ -32,7 +32,8 @@ class RowCache:
         fitting = min(budget * 7 // 8 // matrix.dtype.itemsize, n**2)
         entries = fitting if self.is_on_host and matrix.entry_work() > 0 else 0
         self._storage = torch.empty(entries, dtype=matrix.dtype, device=matrix.device)
-        self._rows_before_caching = _CHEAP_PASSES * n if matrix.entry_work() < _CHEAP_WORK else 0
+        is_cheap = matrix.entry_work() < EXPENSIVE_ENTRY_WORK
+        self._rows_before_caching = _CHEAP_PASSES * n if is_cheap else 0
         self._clear_for(matrix)
 
     def _clear_for(self, matrix: KernelMatrix) -> None:

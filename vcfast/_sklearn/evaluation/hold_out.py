@@ -89,6 +89,8 @@ def hold_out(
         own_folds = [needed[number] for _, number in solutions.fits]
         if solutions.stored is None:
             found = _scored_by_models(data, solutions, own_folds)
+        elif solutions.screened:
+            found = _screened(solutions, own_folds, most_support if not folds else None)
         elif folds:
             found = _out_of_fold(data, solutions, own_folds, has_one_class_fold)
         else:
@@ -158,6 +160,31 @@ def _leave_one_out(
             warm_start={Program.HULLS: hulls.weights[at]},
             support=support,
         )
+
+
+def _screened(
+    solutions: Solutions, folds: list[Fold], most_support: float | None
+) -> Iterator[_FoldResult]:
+    """Reads the margins of fits to a part of the rows. With `most_support` it leaves one out, which
+    changes nothing for a row outside the part."""
+    assert solutions.stored is not None
+    assert solutions.screened is not None
+    part, positions, weights, margins = solutions.screened
+    supports = supports_of(solutions.stored[1].weights, part.pair_indices).tolist()
+    for at, fold in enumerate(folds):
+        own, shifts = margins[at][:, fold.test] if solutions.are_solved[at] else None, None
+        if own is not None and most_support is not None:
+            is_in_part = np.isin(fold.test, positions)
+            rows = positions.searchsorted(fold.test[is_in_part])
+            (inner,) = _leave_one_out(part, solutions, rows, most_support, all_pairs=False)
+            if inner.margins is None or inner.shifts is None:
+                own = None
+            else:
+                shifts, share = np.zeros_like(own), len(part) / weights.shape[2]
+                own[:, is_in_part] = inner.margins
+                shifts[:, is_in_part] = share * inner.shifts  # a shift falls as 1 / rows
+        start: WarmStart = {Program.HULLS: weights[at]}
+        yield _FoldResult(solutions.models[at], own, shifts, None, None, start, int(supports[at]))
 
 
 def _pair_scores(

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 import torch
@@ -59,6 +59,16 @@ class CandidateBatch(NamedTuple):
         )
 
 
+class Screened(NamedTuple):
+    """The part of the rows on which some fits were solved, and what they give on all rows."""
+
+    part: Dataset
+    positions: np.ndarray
+    weights: Tensor
+    margins: list[np.ndarray]
+    """[class, row] for each fit."""
+
+
 class Solutions(NamedTuple):
     """Some of a batch's fits. A fit is one candidate under one set of row weights."""
 
@@ -70,6 +80,8 @@ class Solutions(NamedTuple):
     """False where the hulls overlap, or the kernel's values overflow."""
     stored: tuple[Problem, Solution] | None = None
     """The problem and its hulls, if the matrices are stored. They last until the next solutions."""
+    screened: Screened | None = None
+    """If given, the stored matrices hold only its part of the rows."""
 
 
 class MatrixPool:
@@ -239,7 +251,13 @@ class FullFitter:
                 yield Solutions([(at, number)], [partial(_as_it_is, model)], [True])
 
 
-Fitter = StoredFitter | PrimalFitter | FullFitter
+class Fitter(Protocol):
+    @property
+    def data(self) -> Dataset: ...
+
+    def solve(
+        self, batch: CandidateBatch, row_weights: list[np.ndarray]
+    ) -> Iterator[Solutions]: ...
 
 
 def _as_it_is(model: Model) -> Model:

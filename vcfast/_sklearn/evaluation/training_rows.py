@@ -11,7 +11,7 @@ from ..._core.solver import Program
 from ..._core.solver.span import supports_of
 from ..._core.workers import Workers
 from ..data.copies import equal_rows, first_copies
-from ..data.dataset import RARE_SHARE, Dataset
+from ..data.dataset import Dataset
 from ..grouping.splitter import Fold, Splitter
 from ..model import memory
 from ..model.calibration import Calibration
@@ -24,10 +24,29 @@ from .solve import CandidateBatch, FullFitter, MatrixPool, StoredFitter
 
 # A calibration has few parameters, so folds are refitted only until this many rows are held out.
 _ROWS_TO_CALIBRATE = 2000
+# This many of them must lie outside the largest class, which gives the odds to a tenth.
+_MINORITY_ROWS_TO_CALIBRATE = 100
 # Spans cost the cube of a pair's support vectors. Up to this many they are quicker than one fold...
 _MOST_SUPPORT_TO_CALIBRATE = 2048
 # ...and up to this many quicker than all five.
 _MOST_SUPPORT_FOR_ALL_ROWS = 4096
+# A fit to more rows that keeps less than this share of the mean slack has learned clearly more.
+_LEAST_SLACK_SHARE = 0.9
+
+
+def stands_for(held_out: HeldOut, model: Model, data: Dataset) -> bool:
+    """Returns whether the margins of a fit to a subset can calibrate the same candidate's model of
+    all the data. They can where noise, and not the number of rows, limits the fit.
+
+    Otherwise they are too unsure, and would make 90% sets cover as much as 96%. So are those of a
+    rare class, whose scores grow with the rows.
+    """
+    if not held_out.is_leave_one_out:
+        return False
+    # A row's multiplier is C times its weight times its slack.
+    whole, part = model.expansion, held_out.parts[0].model().expansion
+    slack_of_part = part.multipliers.sum() / held_out.data.weights.sum()
+    return bool(whole.multipliers.sum() / data.weights.sum() > _LEAST_SLACK_SHARE * slack_of_part)
 
 
 @dataclass(frozen=True)
@@ -47,7 +66,8 @@ class FinalFit:
         rows = splitter.rows_to_hold_out(self.data)
         if not splitter.splits and (found := self._by_span(rows, _MOST_SUPPORT_TO_CALIBRATE)):
             return found
-        enough = _ROWS_TO_CALIBRATE / RARE_SHARE if rows.has_rare_rows() else _ROWS_TO_CALIBRATE
+        minority_share = 1 - max(rows.sizes) / len(rows)
+        enough = max(_ROWS_TO_CALIBRATE, _MINORITY_ROWS_TO_CALIBRATE / minority_share)
         return self._by_folds(rows, splitter.folds(rows, int(enough)), workers)
 
     def for_unknown_rows(self, splitter: Splitter, is_known: np.ndarray) -> HeldOut | None:

@@ -10,7 +10,8 @@ from ..data.dataset import Dataset
 from ..evaluation.hold_out import Outcome, hold_out
 from ..evaluation.judge import Score
 from ..evaluation.ratio import ratios
-from ..evaluation.solve import CandidateBatch, MatrixPool, PrimalFitter, StoredFitter
+from ..evaluation.screening import ScreeningFitter
+from ..evaluation.solve import CandidateBatch, Fitter, MatrixPool, PrimalFitter, StoredFitter
 from ..grouping.splitter import Fold
 from ..model import memory
 from ..model.model import Candidate
@@ -51,7 +52,7 @@ class GridEvaluator:
         budget = plan.planner.budget
         self.batch_size = memory.batch_size(stage.data, budget, stores=not stage.basis_share)
         maps = _mapped_rows(stage, grid)
-        fitters: list[PrimalFitter | StoredFitter]
+        fitters: list[Fitter]
         if stage.basis_share:
             mapped = plan.data.mapped(basis_for.columns)
             basis = plan.planner.basis(mapped, basis_for.kernel, basis_for.C, stage.basis_share)
@@ -61,6 +62,10 @@ class GridEvaluator:
                     data, Primal(data, basis, basis_for.kernel, plan.workers), plan.solver, usable
                 )
                 for data, _ in maps
+            ]
+        elif stage.is_likely_support is not None:
+            fitters = [
+                ScreeningFitter(data, plan.solver, stage.is_likely_support) for data, _ in maps
             ]
         else:
             most_jobs = 1 if stage.data.is_on_gpu else plan.workers.count  # a GPU is one queue
@@ -101,7 +106,8 @@ class GridEvaluator:
 def _mapped_rows(stage: Stage, grid: Grid) -> list[tuple[Dataset, np.ndarray | None]]:
     """Returns the stage's rows under each of a grid's maps, and which of them that map scores."""
     data, proposal = stage.data, grid.proposal
-    if not proposal.cross_fits:
+    # On the many rows of a stage with a basis, learned scales flatter too little to matter.
+    if not proposal.cross_fits or stage.basis_share:
         return [(data.mapped(proposal.columns), None)]
     masks = ((columns, mask[data.index]) for columns, mask in proposal.cross_fits)
     return [(data.mapped(columns), mask) for columns, mask in masks if mask[stage.judge.rows].any()]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.kernels import Gaussian, Kernel, Laplacian, Linear
+from ..._core.solver.routes import EXPENSIVE_ENTRY_WORK
 from ..columns.proposals import Proposal, as_given
 from ..data.dataset import Dataset
 from ..model.families import FAMILIES, distance_quantiles, family_of, scaled_to
@@ -95,6 +96,8 @@ class Grid:
     gammas: Axis
     Cs: Axis
     proposal: Proposal
+    expense: int = 0
+    """How many doublings of the time its candidates take, beside the cheapest grid's."""
 
     @property
     def centre(self) -> Point:
@@ -138,7 +141,10 @@ def default_grid(family: Kernel, Cs: list[float] | None, data: Dataset, proposal
     else:  # the linear kernel has no gamma to cancel the features' unit, so C does that
         gammas = Axis.of_users([1.0], 1.0)
         unit = 1 / distance_quantiles(family, data)[1] if family == Linear() else 1.0
-    return Grid(family, gammas, _C_axis(Cs, data, unit), proposal)
+    # The Laplacian kernel has no matrix product, and learned scales need two fits for a score.
+    expense = isinstance(family, Laplacian) + bool(proposal.cross_fits)
+    is_wide = data.rows.values_a_row >= EXPENSIVE_ENTRY_WORK
+    return Grid(family, gammas, _C_axis(Cs, data, unit), proposal, expense if is_wide else 0)
 
 
 def grids_of(kernels: list[Kernel | str], Cs: list[float] | None, data: Dataset) -> list[Grid]:

@@ -19,19 +19,26 @@ _LEAST_GAIN = 0.15
 _LEAST_GAIN_ON_BASIS = 0.5
 # A grid is given up if its inherited start is this many standard errors behind the leader.
 _START_ERRORS = 0.25
+# A candidate that takes twice the time must be better by this many standard errors.
+_ERRORS_PER_DOUBLING = 0.25
 # This many solutions are kept as warm starts: the last two batches on a CPU.
 _KEPT_STARTS = 32
 
-_DIRECTIONS = [(1, 0), (-1, 0), (0, 1), (0, -1)]  # in gamma and C
+_ALONG_GAMMA, _ALONG_C = [(1, 0), (-1, 0)], [(0, 1), (0, -1)]
 
 
 class PatternSearch:
     def __init__(
-        self, grid: Grid, evaluator: GridEvaluator, on_scored: Callable[[int, int], None]
+        self,
+        grid: Grid,
+        evaluator: GridEvaluator,
+        on_scored: Callable[[int, int], None],
+        keeps_gamma: bool,
     ) -> None:
         """`on_scored` is told how many candidates were tried, and on how many rows."""
         self.grid, self.evaluator, self.on_scored = grid, evaluator, on_scored
         self.results = Results()
+        self._directions = _ALONG_C if keeps_gamma else [*_ALONG_GAMMA, *_ALONG_C]
         self._tried: dict[Point, Result] = {}
         self._warm_starts: deque[tuple[Point, WarmStart]] = deque(
             maxlen=min(2 * evaluator.batch_size, _KEPT_STARTS)
@@ -53,6 +60,9 @@ class PatternSearch:
 
     def from_start(self, start: Point, leader: Result | None) -> None:
         """Descends from where an earlier search ended, unless that is behind the leader."""
+        if leader is None and self.evaluator.stage.basis_share:
+            self._descend(start)  # in one batch, the start shares its Hessian with other Cs
+            return
         loss = self._tried[self._lowest([start])].loss
         if leader is None or loss <= leader.loss + _START_ERRORS * leader.standard_error:
             self._descend(start)
@@ -88,7 +98,7 @@ class PatternSearch:
         while True:
             around = [
                 (gammas.step(here[0], up, factor), Cs.step(here[1], right, factor**2))
-                for up, right in _DIRECTIONS
+                for up, right in self._directions
             ]
             best = self._tried[self._lowest([here, *around])]
             if self._tried[here].loss - best.loss > self._least_gain(best.standard_error):
@@ -110,10 +120,13 @@ class PatternSearch:
         """Returns what ranks a result: a later stage, then the user's metric, then the loss.
 
         The loss gets a penalty for each step above the default C, so near ties go to a smaller C.
+        It gets one for an expensive grid too.
         """
         steps = 0 if self.grid.Cs.is_users else max(point[1] - self.grid.Cs.centre, 0)
         loss = score.loss + steps * self._least_gain(score.standard_error)
         stage = self.evaluator.stage
+        if stage.number > 0:  # before that, any grid is quick
+            loss += self.grid.expense * _ERRORS_PER_DOUBLING * score.standard_error
         return -stage.number, loss if stage.judge.scoring.metric is None else score.criterion, loss
 
     def _lowest(self, points: list[Point]) -> Point:

@@ -74,6 +74,12 @@ class Results:
         rows = (own for own in self.rows if own.grid is row.grid and own.stage is row.stage)
         return min(rows, key=lambda own: own.loss).point
 
+    def has_settled(self, row: Result) -> bool:
+        """Returns whether a row's stage was on a Nyström basis, and ended at the gamma that it
+        began with. A larger basis then keeps that gamma, since each costs a Hessian of its own."""
+        first = next(own for own in self.rows if own.grid is row.grid and own.stage is row.stage)
+        return bool(row.stage.basis_share) and first.point[0] == self.end_of_descent(row)[0]
+
     def best_of_each_family(self) -> list[Result]:
         """Returns the best result of each kernel family, from the best down."""
         bests: dict[Kernel, Result] = {}

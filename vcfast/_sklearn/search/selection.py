@@ -16,6 +16,8 @@ from .stages import Plan, Stage
 
 _NONLINEAR = FAMILIES["laplacian"], FAMILIES["rbf"]
 AUTOMATIC_FAMILIES = (*_NONLINEAR, Linear())
+# A stage on a basis has levelled off if it keeps more than this share of the last one's loss.
+_LEVELLED_SHARE = 0.95
 
 
 def select(
@@ -33,8 +35,8 @@ def select(
     """
     results, stage, pool = Results(), plan.first_stage(), MatrixPool()
 
-    def search(grid: Grid, start: Point | None = None) -> None:
-        _search_grid(plan, stage, grid, start, results, pool, progress)
+    def search(grid: Grid, start: Point | None = None, keeps_gamma: bool = False) -> None:
+        _search_grid(plan, stage, grid, start, keeps_gamma, results, pool, progress)
 
     def search_under(proposal: Proposal, best: Result) -> None:
         grid = default_grid(best.grid.family, Cs, data, proposal)
@@ -71,13 +73,14 @@ def select(
             search_under(best.grid.proposal, results.best({*_NONLINEAR} - {best.grid.family}))
 
     # Take the survivors through the later stages.
-    while (best := results.best()).loss < math.inf:
+    while (best := results.best()).loss < math.inf and not _has_levelled_off(results):
         support = best.support if best.stage is stage else None
-        if (following := plan.next_stage(stage, best.candidate, support)) is None:
+        following = plan.next_stage(stage, best.candidate, support, results.best_held_out)
+        if following is None:
             break
         stage, pool = following, MatrixPool()
         for survivor in _survivors(results, stage):
-            search(survivor.grid, results.end_of_descent(survivor))
+            search(survivor.grid, results.end_of_descent(survivor), results.has_settled(survivor))
     return results
 
 
@@ -86,6 +89,7 @@ def _search_grid(
     stage: Stage,
     grid: Grid,
     start: Point | None,
+    keeps_gamma: bool,
     results: Results,
     pool: MatrixPool,
     progress: Progress,
@@ -95,7 +99,7 @@ def _search_grid(
     if leader and not (leader.stage is stage and leader.is_informative):
         leader = None
     evaluator = GridEvaluator(plan, stage, grid, grid.candidate(start or grid.centre), pool)
-    search = PatternSearch(grid, evaluator, progress.scored)
+    search = PatternSearch(grid, evaluator, progress.scored, keeps_gamma)
     if plan.is_exhaustive and stage.number == 0:
         progress.expect(len(grid.window()))
         search.fill()
@@ -117,11 +121,30 @@ def _same_point(best: Result, grid: Grid) -> Point | None:
     return (gamma, best.point[1]) if is_usable else None
 
 
+def _has_levelled_off(results: Results) -> bool:
+    """Returns whether the last doubling of the Nyström basis gained so little that another would
+    change neither the choice nor its calibration."""
+    best = results.best()
+    earlier = [row for row in results.rows if row.stage.basis_share and row.stage is not best.stage]
+    return bool(earlier) and best.loss > _LEVELLED_SHARE * min(row.loss for row in earlier)
+
+
 def _survivors(results: Results, stage: Stage) -> list[Result]:
-    """Returns the leader, and the best of each family that may overtake it in the next stage."""
+    """Returns the leader, and the rivals that may overtake it in the next stage."""
     leader, *rivals = results.best_of_each_family()
     if stage.basis_share and not leader.stage.basis_share:
         return [leader, *rivals]  # a Nyström basis costs some families far more than others
     if leader.grid.family == Linear():  # more rows help a nonlinear boundary more
         return [leader, *rivals[:1]]
+    # What an expensive grid gains on few rows is often gone on more.
+    cheaper = [
+        row
+        for row in results.rows
+        if row.stage is leader.stage
+        and row.grid.family in _NONLINEAR
+        and row.grid.expense < leader.grid.expense
+        and row.loss < leader.loss + leader.standard_error
+    ]
+    if cheaper and stage.number == 1:
+        return [leader, min(cheaper, key=lambda row: row.key)]
     return [leader]

@@ -8,9 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from ..._core.solver import Solver
+import numpy as np
+
+from ..._core.solver import Exact, Solver
 from ..._core.workers import Workers
 from ..data.dataset import Dataset
+from ..evaluation.held_out import HeldOut
 from ..evaluation.hold_out import tested_rows
 from ..evaluation.judge import Judge, Scoring
 from ..evaluation.optimism import FEW_ROWS
@@ -27,6 +30,10 @@ _LEAST_TESTED_ROWS = 200
 _GROWTH = 4
 # A smaller growth than this is not worth a stage.
 _LEAST_GROWTH = 1.25
+# A stage starts from the last one's support vectors if they were at most this share of its rows...
+_MOST_SCREENED_SHARE = 0.2
+# ...and it has at least this many. Fewer make a matrix that takes only milliseconds.
+_LEAST_SCREENED_ROWS = 4096
 # Candidates differ by little, so folds are added until this many rows are held out.
 _ROWS_TO_COMPARE = 8000
 # The shares of the basis in the last stages. A step on half of it costs a sixth as much.
@@ -49,6 +56,8 @@ class Stage(NamedTuple):
     judge: Judge
     basis_share: float | None
     """None stands for exact solves."""
+    is_likely_support: np.ndarray | None = None
+    """Marks the last leader's support vectors, if they are so few that solves start from them."""
 
     @property
     def has_few_rows(self) -> bool:
@@ -73,13 +82,18 @@ class Plan:
     workers: Workers
 
     @property
-    def _favours_rare(self) -> bool:
-        """Whether the metric may hinge on a rare class, of which subsets then keep more rows."""
+    def _weighs_every_class(self) -> bool:
+        """Whether the metric may hinge on any one class, however small."""
         return self.scoring.metric not in (None, "accuracy")
 
     @cached_property
+    def _favours_rare(self) -> bool:
+        """Whether subsets keep more of a rare class's rows, since the choice rests on those."""
+        return self._weighs_every_class or (self.data.has_rare_rows() and not self.by_ratio)
+
+    @cached_property
     def uses_span(self) -> bool:
-        needs_folds = self.splitter.splits or self.data.has_rare_rows(self._favours_rare)
+        needs_folds = self.splitter.splits or self.data.has_rare_rows(self._weighs_every_class)
         return not (self.by_ratio or needs_folds)
 
     def first_stage(self) -> Stage:
@@ -99,7 +113,9 @@ class Plan:
     def may_end_on_basis(self, leader: Candidate) -> bool:
         return self.planner.may_be_primal(self.data, leader.kernel, leader.C)
 
-    def next_stage(self, stage: Stage, leader: Candidate, support: int | None) -> Stage | None:
+    def next_stage(
+        self, stage: Stage, leader: Candidate, support: int | None, held_out: HeldOut | None
+    ) -> Stage | None:
         """Returns the stage after this one, or None if the search is over.
 
         `support` is the leader's in this stage, or None if every candidate failed in it.
@@ -115,7 +131,19 @@ class Plan:
         if limit < min(_LEAST_GROWTH * rows, len(data)):
             return None
         rows *= _GROWTH
-        return self._stage(stage.number + 1, limit if limit < _LEAST_GROWTH * rows else rows)
+        stage = self._stage(stage.number + 1, limit if limit < _LEAST_GROWTH * rows else rows)
+        return stage._replace(is_likely_support=self._likely_support(stage.data, held_out))
+
+    def _likely_support(self, data: Dataset, last: HeldOut | None) -> np.ndarray | None:
+        # Splits may be many, and each would need its own products.
+        # A GPU fills a whole matrix in less time than it would wait between rounds.
+        is_able = isinstance(self.solver, Exact) and not (self.splitter.splits or data.is_on_gpu)
+        if last is None or not is_able or len(data) < _LEAST_SCREENED_ROWS:
+            return None
+        support = last.parts[0].model().expansion.support
+        if len(support) > _MOST_SCREENED_SHARE * len(last.data):
+            return None
+        return np.isin(data.index, [*support, *data.subset(0).index])
 
     def _most_rows(self, support_share: float) -> int:
         """Returns the most rows for an exact stage, if `support_share` of them become support
