@@ -6,7 +6,7 @@ REHEARSAL := .venv-rehearsal/bin
 # The builds look for ninja on PATH.
 IN_DEV := PATH="$(CURDIR)/$(DEV):$$PATH"
 
-.PHONY: demo test bench build sanitize lint gpu-check gpu-rehearsal wheel package-check
+.PHONY: demo test bench build sanitize lint gpu-check gpu-rehearsal arm-check wheel package-check
 
 # Installs the package as a user would.
 demo: $(DEMO)/.installed
@@ -43,6 +43,10 @@ gpu-check:
 # The same script on the emulator, with only the packages that it is said to need.
 gpu-rehearsal: build $(REHEARSAL)/.installed
 	PATH="$(CURDIR)/$(REHEARSAL):$$PATH" python tools/gpu_check.py --rehearse --logs "$(LOGS)"
+
+# Linux on Arm, cross-compiled and run under qemu-user.
+arm-check: $(DEV)/.installed
+	$(IN_DEV) tools/arm_check.sh
 
 wheel:
 	PYTHON="$(PYTHON)" tools/wheel.sh

@@ -265,4 +265,6 @@ def test_independent_rows_are_all_searched():
         (on_lines, on_lines.sum(1) + random.normal(size=600) > 4),
         [part[:600] for part in load_digits(return_X_y=True)],
     ]:
-        assert searched_rows(KernelSelector("rbf", refit=False).fit(X, y)) == len(y)
+        assert searched_rows(KernelSelector("rbf", max_support=None, refit=False).fit(X, y)) == len(
+            y
+        )

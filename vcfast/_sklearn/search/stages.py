@@ -30,9 +30,11 @@ _LEAST_TESTED_ROWS = 200
 _GROWTH = 4
 # A smaller growth than this is not worth a stage.
 _LEAST_GROWTH = 1.25
-# A stage starts from the last one's support vectors if they were at most this share of its rows...
-_MOST_SCREENED_SHARE = 0.2
-# ...and it has at least this many. Fewer make a matrix that takes only milliseconds.
+# The folds of a rare class take several fits for a score, so their stages must grow by more.
+_LEAST_GROWTH_OF_FOLDS = 2
+# A stage starts from the last one's support vectors if they are at most this share of its rows...
+_MOST_SCREENED_SHARE = 0.1
+# ...and it has at least this many rows. Fewer make a matrix that takes only milliseconds.
 _LEAST_SCREENED_ROWS = 4096
 # Candidates differ by little, so folds are added until this many rows are held out.
 _ROWS_TO_COMPARE = 8000
@@ -130,6 +132,8 @@ class Plan:
         limit = self._most_rows(support / rows)
         if limit < min(_LEAST_GROWTH * rows, len(data)):
             return None
+        if stage.folds and not self.splitter.splits and limit < _LEAST_GROWTH_OF_FOLDS * rows:
+            return None
         rows *= _GROWTH
         stage = self._stage(stage.number + 1, limit if limit < _LEAST_GROWTH * rows else rows)
         return stage._replace(is_likely_support=self._likely_support(stage.data, held_out))
@@ -141,7 +145,7 @@ class Plan:
         if last is None or not is_able or len(data) < _LEAST_SCREENED_ROWS:
             return None
         support = last.parts[0].model().expansion.support
-        if len(support) > _MOST_SCREENED_SHARE * len(last.data):
+        if len(support) > _MOST_SCREENED_SHARE * len(data):
             return None
         return np.isin(data.index, [*support, *data.subset(0).index])
 
