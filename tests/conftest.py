@@ -2,6 +2,7 @@ import importlib.util
 import os
 import sys
 import sysconfig
+from contextlib import nullcontext
 from functools import cache, partial
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import torch
 from sklearn.datasets import load_breast_cancer
 
 import vcfast
+from tests.pretend_card import HostQueue, pretend_card
 from vcfast._core import native
 
 hypothesis.settings.register_profile(
@@ -50,19 +52,28 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(params=["cpu", *LESSER_INSTRUCTION_SETS, "emulated", "cuda"])
 def backend(request, monkeypatch):
-    """The device to put inputs on. Under "emulated", CPU tensors go through the CUDA kernels."""
+    """The device to put inputs on. Under "emulated" that is a pretend card, whose tensors go
+    through the CUDA kernels. In a test that is marked `traced`, CPU tensors do that."""
     if request.param in LESSER_INSTRUCTION_SETS:
         monkeypatch.setattr(native, "_INSTRUCTION_SET", request.param)
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
-    if request.param == "emulated":
-        module = emulator()
-        allocate = partial(torch.empty, dtype=torch.uint8)
-        queue = module.Queue(module.backends["cuda"], 1, torch.device("cpu"), 0, allocate)
-        monkeypatch.setattr(native, "_queue", lambda device: queue)
-        monkeypatch.setattr(native, "is_gpu", lambda device: True)
+    if request.param != "emulated":
+        yield torch.device("cuda" if request.param == "cuda" else "cpu")
+        return
+    is_traced = request.node.get_closest_marker("traced")
+    with nullcontext(torch.device("cpu")) if is_traced else pretend_card() as card:
+        module, host_queue = emulator(), native._queue
+        allocate = partial(torch.empty, dtype=torch.uint8, device=card)
+        queue = module.Queue(module.backends["cuda"], 1, card, 0, allocate)
+        monkeypatch.setattr(
+            native,
+            "_queue",
+            lambda device: queue if device.type == card.type else HostQueue(host_queue(device)),
+        )
+        monkeypatch.setattr(native, "is_gpu", lambda device: device.type == card.type)
         monkeypatch.setattr(native, "multiprocessors", lambda device: 20)  # each costs time here
-    return torch.device("cuda" if request.param == "cuda" else "cpu")
+        yield card
 
 
 @pytest.fixture(params=[torch.float32, torch.float64], ids=["float32", "float64"])

@@ -44,7 +44,6 @@ def run_on_copies(queue, device, operation, dtype, **arguments):
     return mapped(copies, torch.Tensor.cpu)
 
 
-# Made before the `backend` fixture can send CPU tensors to the emulator.
 on_cpu = functools.partial(run_on_copies, native._queue(torch.device("cpu")), "cpu")
 
 

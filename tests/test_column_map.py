@@ -106,3 +106,11 @@ def test_other_columns_are_refused():
 def test_bad_maps(arguments, message):
     with pytest.raises(ValueError, match=message):
         ColumnMap(*arguments)
+
+
+@pytest.mark.parametrize("count", [2, 3, 100])
+def test_any_number_of_knots(count):
+    random = np.random.default_rng(0)
+    knots, X = np.sort(random.normal(size=(2, 2, count))), random.normal(size=(50, 2))
+    expected = np.stack([np.interp(X[:, j], *knots[j]) for j in range(2)], 1)
+    np.testing.assert_allclose(ColumnMap([1, 1], knots).transform(X), expected, atol=1e-12)

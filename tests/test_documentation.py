@@ -1,7 +1,11 @@
 """The code that the README, the guides and examples/ show."""
 
+import os
 import re
 import runpy
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,14 +20,24 @@ BLOCKS = {
 }
 
 
-@pytest.mark.parametrize("block", BLOCKS.values(), ids=BLOCKS)
-def test_code_in_the_pages_runs_and_prints(block, capsys, monkeypatch):
-    monkeypatch.chdir(ROOT)
+@pytest.mark.parametrize("name", BLOCKS)
+def test_code_in_the_pages_runs_and_prints(name, capsys, monkeypatch, tmp_path):
+    block = BLOCKS[name]
+    monkeypatch.chdir(tmp_path if name.startswith("README") else ROOT)
     monkeypatch.setenv("MPLBACKEND", "agg")
     exec(block, {})
     printed = capsys.readouterr().out
     assert printed
     assert "nan" not in printed
+
+
+def test_the_checkouts_root_finds_an_installed_module(tmp_path):
+    """`pip install .` leaves the checkout without a compiled module, yet first on the path."""
+    shutil.copytree(ROOT / "vcfast", tmp_path / "vcfast", ignore=shutil.ignore_patterns("*.so"))
+    code = "import vcfast; print(vcfast.__file__, vcfast.build_info()['version'])"
+    installed = os.environ | {"PYTHONPATH": str(ROOT)}
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=installed)
+    assert printed.decode().startswith(str(tmp_path))
 
 
 def test_the_svm_head_is_an_svm_and_trains():

@@ -163,6 +163,7 @@ def test_the_same_bits_from_run_to_run(backend, name):
     assert_near(results[2], results[0], 1e-5)  # torch's own sums depend on the threads
 
 
+@pytest.mark.traced
 def test_fake_tensors(operator):
     function, *inputs = operator
     with FakeTensorMode(allow_non_fake_inputs=True) as mode:
@@ -170,6 +171,7 @@ def test_fake_tensors(operator):
     assert (value.shape, gradient.shape) == ((), inputs[0].shape)
 
 
+@pytest.mark.traced
 def test_wrapper_subclasses(operator):
     function, x, gamma = operator
     both = value_and_gradients(lambda x: function(x, gamma), TwoTensor(x, 2 * x))
@@ -178,6 +180,7 @@ def test_wrapper_subclasses(operator):
         assert_near([getattr(part, side) for part in both], expected, 1e-6)
 
 
+@pytest.mark.traced
 def test_the_result_of_a_collective(operator):
     function, x, gamma = operator
     assert function(AsyncCollectiveTensor(x), gamma) == function(x, gamma)

@@ -78,6 +78,7 @@ def test_new_label_values_do_not_recompile(backend, options):
     assert counter.frame_count == 1
 
 
+@pytest.mark.traced
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_activation_checkpointing(backend, reentrant):
     x, labels = blobs(30, 12, classes=6, device=backend)

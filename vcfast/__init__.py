@@ -2,7 +2,12 @@
 
 import sys as _sys
 from importlib import import_module as _import_module
+from pkgutil import extend_path as _extend_path
 from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+# In a checkout's root, Python finds these sources before the installed package, which alone has the
+# compiled module.
+__path__ = _extend_path(__path__, __name__)
 
 from ._core.kernels import Gaussian, Laplacian, Linear, Polynomial, Precomputed
 from ._core.native import build_info

@@ -28,7 +28,7 @@ void for_each_run(const double* distances_sq, Index classes, Body body) {
 ClassTerm closest_rivals(double* distances_sq, Index classes, const LossForm& form, double offset,
                          double share) {
   const double temperature = form.temperature;
-  const FlushSubnormals flush;
+  [[maybe_unused]] const FlushSubnormals flush;
   std::vector<double> nearest(classes + kLanes<double>, DBL_MAX), sums(nearest.size());
   for_each_run(distances_sq, classes, [&](Index a, Index b, Lanes found, Index) {
     store(&nearest[a], lesser(found, load(&nearest[a])));

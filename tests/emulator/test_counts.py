@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from tests.conftest import emulator
 from tests.helpers import noisy_table
+from tests.pretend_card import CARD, is_on_card
 from vcfast import Exact, HullClassifier, KernelSelector, VCLoss
 from vcfast._core import native
 
@@ -39,8 +40,7 @@ def launches(backend, monkeypatch):
 
 
 class HostReads(TorchFunctionMode):
-    """Counts the calls that would wait for a device, taking all tensors to be on one except what
-    came from `cpu`. A blocking upload waits too."""
+    """Counts the calls that would wait for the card. An upload may, unless its memory is pinned."""
 
     WAITING = frozenset(
         {"cpu", "item", "tolist", "__int__", "__float__", "__bool__", "__index__"}
@@ -55,17 +55,14 @@ class HostReads(TorchFunctionMode):
         named = named or {}
         result, name = function(*arguments, **named), function.__name__
         tensors = [t for t in tree_leaves(arguments) if isinstance(t, torch.Tensor)]
-        is_on_host = tensors and all(hasattr(t, "is_on_host") for t in tensors)
         is_masked = "etitem" in name and any(t.dtype == torch.bool for t in tensors[1:])
-        if (name in self.WAITING or is_masked) and not is_on_host:
-            self.found.append(name)
-        is_moved = name == "to" and [type(part) for part in arguments[1:]] == [torch.device]
-        is_made_there = name in ("tensor", "as_tensor") and "device" in named
-        if is_made_there or (is_moved and not named.get("non_blocking")):
-            self.found.append("upload")
-        if isinstance(result, torch.Tensor) and (name == "cpu" or (is_on_host and name != "to")):
-            result = result.detach()
-            result.is_on_host = True
+        if any(map(is_on_card, tensors)):
+            if name in self.WAITING or is_masked:
+                self.found.append(name)
+        elif name in ("to", "tensor", "as_tensor") and is_on_card(result):
+            is_queued = named.get("non_blocking") and tensors[0].is_pinned()
+            if not is_queued:
+                self.found.append("upload")
         return result
 
 
@@ -81,17 +78,19 @@ class TorchLaunches(TorchDispatchMode):
 
 
 def test_reads_are_seen(backend):
-    x = torch.ones(3)
+    x, on_host = torch.ones(3, device=backend), torch.ones(3)
     with HostReads() as reads:
         assert int(x.sum()) == len(x[x > 0]) == x.cpu().sum().item()
-        x.to(x.device), torch.tensor([1], device=x.device), native.upload(x, x.device)
+        on_host.to(CARD, non_blocking=True), torch.tensor([1], device=CARD)
+        native.upload(on_host, CARD)
     assert reads.found == ["__int__", "__getitem__", "cpu", "upload", "upload"]
 
 
 @pytest.mark.parametrize(("objective", "ours"), [("margin", 5), ("closest", 5), ("ratio", 6)])
 def test_a_loss_step(launches, objective, ours):
-    x, labels = torch.randn(256, 64, requires_grad=True), torch.arange(256) % 20
-    loss, upstream = VCLoss(objective), torch.ones(())
+    x, labels = torch.randn(256, 64, device=CARD), torch.arange(256, device=CARD) % 20
+    x.requires_grad_()
+    loss, upstream = VCLoss(objective), torch.ones((), device=CARD)
     with HostReads() as reads:
         loss(x, labels)
     assert reads.found == []
@@ -106,7 +105,7 @@ def test_a_loss_step(launches, objective, ours):
 @pytest.mark.heavy
 @pytest.mark.parametrize(("max_classes", "waits"), [(None, ["__int__"]), (3, [])])
 def test_a_very_large_batch_waits_only_to_count_its_classes(launches, max_classes, waits):
-    x, labels = torch.randn(4500, 4), torch.arange(4500) % 3
+    x, labels = torch.randn(4500, 4, device=CARD), torch.arange(4500, device=CARD) % 3
     with HostReads() as reads:
         VCLoss(max_classes=max_classes, solver=Exact(max_iter=2))(x, labels)
     assert reads.found == waits
@@ -118,7 +117,7 @@ def test_a_very_large_batch_waits_only_to_count_its_classes(launches, max_classe
 @pytest.mark.parametrize(("kernels", "rows"), [("rbf", 1000), ("auto", 120)])
 def test_a_selection_waits_four_times_for_each_batch(launches, kernels, rows):
     with HostReads() as reads:
-        selector = KernelSelector(kernels).fit(*noisy_table(rows))
+        selector = KernelSelector(kernels, device=CARD).fit(*noisy_table(rows))
     batches = len(launches["SolveExact"])
     assert "upload" not in reads.found
     assert len(reads.found) <= 4 * batches + 8, reads.found
@@ -131,7 +130,7 @@ def test_a_fit_on_a_basis(launches):
     """Its steps are taken on the host, so only the copies count."""
     X, y = noisy_table(600)
     with HostReads() as reads:
-        HullClassifier(max_basis=50).fit(X, y).predict(X)
+        HullClassifier(max_basis=50, device=CARD).fit(X, y).predict(X)
     assert "upload" not in reads.found
     assert reads.found.count("cpu") <= 25
 
@@ -139,6 +138,6 @@ def test_a_fit_on_a_basis(launches):
 @pytest.mark.heavy
 def test_a_large_solve(launches, monkeypatch):
     monkeypatch.setattr("vcfast._core.solver.routes._WORKING_SET_ROWS", 1000)
-    HullClassifier().fit(*noisy_table(1500))
+    HullClassifier(device=CARD).fit(*noisy_table(1500))
     rounds = len(launches["SolveWorkingSet"])
     assert sum(blocks >= MULTIPROCESSORS for blocks in launches["PreciseProduct"]) == rounds

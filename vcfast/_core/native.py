@@ -22,6 +22,8 @@ MOST_STEPS_PER_ROW, WIDE_COLUMNS = _C.MOST_STEPS_PER_ROW, _C.WIDE_COLUMNS
 MOST_SHAPLEY_NODES, ROUNDED_STEP = _C.MOST_SHAPLEY_NODES, _C.ROUNDED_STEP
 
 _CPU = torch.device("cpu")
+# torch keeps pinned memory for reuse, so larger uploads, which take long anyway, are not pinned.
+_MOST_PINNED_BYTES = 2**25
 _INSTRUCTION_SET = next(iter(_C.backends))
 
 
@@ -94,8 +96,11 @@ def multiprocessors(gpu: torch.device) -> int:
 
 
 def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
-    """Returns the values on a device, without waiting for a GPU. On the CPU they are no copy."""
+    """Returns the values on a device. Only a large upload may wait for a GPU, and on the CPU they
+    are no copy."""
     tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values
+    if device.type == "cuda" and tensor.is_cpu and tensor.nbytes <= _MOST_PINNED_BYTES:
+        tensor = tensor.pin_memory()  # a copy from pageable memory may wait for the stream
     return tensor.to(device, non_blocking=is_gpu(device))  # a copy to the host must be waited for
 
 

@@ -13,7 +13,7 @@ from scipy import sparse
 from .._core.kernels import Precomputed
 from .._core.matrix import upload
 from .._core.native import build_info
-from .._core.solver import Budget
+from .._core.solver import Budget, check_solver
 from .columns.column_map import ColumnMap, IdentityMap, map_of_model
 from .data.dataset import Dataset
 from .data.rows import Rows, working_type
@@ -100,7 +100,7 @@ def _saved_held_out(held_out: HeldOutRows) -> tuple[Any, ...]:
         "splitter": vars(rows.splitter),
         "candidate": tuple(fit.candidate),
         "max_basis": fit.planner.max_basis,
-        "solver": fit.planner.solver,
+        "solver": None if fit.planner.is_default_solver else fit.planner.solver,
         "hull_weights": None if fit.hull_weights is None else fit.hull_weights.numpy(force=True),
         "calibration": asdict(rows.calibration),
     }
@@ -116,11 +116,12 @@ def _loaded_held_out(
     X, candidate = _rows(unfinished["X"], model.n_features), Candidate(*unfinished["candidate"])
     rows = Rows(X, unfinished["data"]["index"], device, working_type(X), candidate.columns)
     gram = upload(X, device) if isinstance(model.kernel, Precomputed) else None
-    solver, weights = unfinished["solver"], unfinished["hull_weights"]
+    solver, weights = check_solver(unfinished["solver"]), unfinished["hull_weights"]
+    budget = Budget(int(solver.memory), device)
     fit = FinalFit(
         Dataset(rows=rows, gram=gram, **unfinished["data"]),
         candidate,
-        Planner(unfinished["max_basis"], solver, Budget(int(solver.memory), device)),
+        Planner(unfinished["max_basis"], solver, budget, unfinished["solver"] is None),
         None if weights is None else upload(np.array(weights), device),
     )
     splitter, calibration = (

@@ -17,9 +17,13 @@ class Budget(NamedTuple):
     to be free."""
     device: torch.device
 
+    def of_host(self) -> "Budget":
+        return self._replace(device=torch.device("cpu"))
+
     def usable(self) -> int:
-        """Returns the bytes that may be held now for speed: the limit, or less if few are free."""
-        free, _ = self._free_and_total()
+        """Returns the bytes that may be held now for speed: the limit, or less if few are free.
+        A fit on a card has parts on the host, so both count."""
+        free = min(budget._free_and_total()[0] for budget in {self, self.of_host()})
         return min(self.limit, max(int(USABLE_SHARE * free), LEAST_MEMORY))
 
     def require_free(self, needed: float, rows: int, remedy: str) -> None:

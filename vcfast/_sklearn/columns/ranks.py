@@ -8,7 +8,7 @@ from scipy import sparse
 
 from ..._core import native
 
-# The linear pieces of a column's map. Stored maps have this many, so it cannot change.
+# This many linear pieces follow a column's ranks to within 3%.
 _PIECES = 32
 # A column is skewed if its correlation with its ranks is under this. A normal column's is 0.98.
 _SKEWED_CORRELATION = 0.95
@@ -53,8 +53,8 @@ class Ranks:
 
 
 def check_knots(knots: np.ndarray, columns: int) -> np.ndarray:
-    if knots.shape != (shape := (columns, 2, _PIECES + 1)):
-        raise ValueError(f"knots must have shape {shape}, not {knots.shape}")
+    if knots.ndim != 3 or knots.shape[:2] != (columns, 2) or knots.shape[2] < 2:
+        raise ValueError(f"knots must have shape ({columns}, 2, 2 or more), not {knots.shape}")
     if (np.diff(knots[:, 0]) < 0).any():
         raise ValueError("each column's knots must be in rising order")
     return knots

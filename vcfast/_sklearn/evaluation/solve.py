@@ -242,8 +242,8 @@ class FullFitter:
 
     def solve(self, batch: CandidateBatch, row_weights: list[np.ndarray]) -> Iterator[Solutions]:
         planner = self.planner
-        if isinstance(planner.solver, Exact) and planner.solver.tol < RANKING_TOL:
-            planner = replace(planner, solver=replace(planner.solver, tol=RANKING_TOL))
+        if planner.is_default_solver:
+            planner = replace(planner, solver=Exact(RANKING_TOL))
         for at, (_, kernel, C) in enumerate(batch.candidates):
             for number, factors in enumerate(row_weights):
                 weighted = replace(self.data, weights=self.data.weights * factors)

@@ -12,7 +12,7 @@ from sklearn.utils import check_consistent_length, column_or_1d
 
 from ..data.copies import equal_rows
 from ..data.dataset import Dataset
-from ..data.validation import require_present
+from ..data.validation import on_host, require_present
 from .labels import NO_GROUP, Copies, Groups
 from .recurring import distinct_rows
 
@@ -71,7 +71,7 @@ class Splitter:
         else:
             given = check_cv(cv, data.y, classifier=True).split(data.rows.X, data.y, groups)
             rows = np.arange(len(data.y))
-            splits = tuple((rows[train], rows[test]) for train, test in given)
+            splits = tuple((rows[on_host(train)], rows[on_host(test)]) for train, test in given)
         splitter = cls(
             labels, splits, math.inf if groups is None else labels.max() + 1, is_users=True
         )

@@ -84,13 +84,15 @@ class Planner:
             return False
         if has_weight_vector := self._has_weight_vector(kernel):
             width = min(sum(sorted(data.used_columns)[-2:]), data.rows.columns)
-            self.budget.require_free(memory.weight_vector_bytes(data), len(data), _REMEDY)
+            self.budget.of_host().require_free(memory.weight_vector_bytes(data), len(data), _REMEDY)
         else:
             largest = (min(size, self._most_per_class(data)) for size in sorted(data.sizes)[-2:])
             width = min(self.basis_size(data), sum(largest))
         needed = bytes_needed(len(data), width, not has_weight_vector)
         if needed <= self.budget.limit:
-            self.budget.require_free(needed / USABLE_SHARE, len(data), _REMEDY)
+            # The passes run on the device, and the Hessians are kept and factored on the host.
+            for budget in dict.fromkeys([self.budget, self.budget.of_host()]):
+                budget.require_free(needed / USABLE_SHARE, len(data), _REMEDY)
             return True
         if self.max_basis == "auto" and len(data) <= AFFORDABLE_ROWS:
             return False
