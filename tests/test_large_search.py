@@ -49,6 +49,15 @@ def test_screening_gives_the_scores_of_the_whole_matrix(kernel, edges, set_const
     assert abs(screened.held_out_proba_ - whole.held_out_proba_).mean() < 1e-3
 
 
+def test_screened_folds_of_one_class_are_comparable(set_constants):
+    X, y, scores = np.random.default_rng(0).normal(size=(1500, 2)), np.arange(1500) < 3, []
+    for least_rows in (np.inf, 0):
+        set_constants(_LEAST_SCREENED_ROWS=least_rows, _MOST_SCREENED_SHARE=1)
+        model = KernelSelector([Gaussian(0.5)], [1], scoring="roc_auc", solver=Exact(1e-8))
+        scores.append(model.set_params(refit=False).fit(X, y).best_score_)
+    assert scores[1] == pytest.approx(scores[0], abs=1e-3)
+
+
 @pytest.mark.parametrize(("noise", "second_fits"), [(0.5, 0), (0, 1)])
 def test_probabilities_need_a_second_fit_only_where_more_rows_still_help(
     noise, second_fits, monkeypatch
@@ -72,10 +81,12 @@ def test_of_two_families_that_tie_on_wide_rows_the_cheaper_wins():
     assert chosen == [Gaussian] * 3
 
 
-def test_many_classes_are_calibrated_as_a_general_optimiser_does_it():
-    random, k, n = np.random.default_rng(0), 60, 600
-    codes = random.integers(k, size=n)
-    scores = random.normal(size=(k, n)) + 3 * np.eye(k)[:, codes] + random.normal(size=(k, 1)) / 2
+@pytest.mark.parametrize(("k", "tail", "signal"), [(60, 0, 3), (31, 1, 1), (32, 1, 1), (75, 1, 1)])
+def test_many_classes_are_calibrated_as_a_general_optimiser_does_it(k, tail, signal):
+    random, n, shares = np.random.default_rng(0), 600, np.arange(1.0, k + 1) ** -tail
+    codes = random.choice(k, n, p=shares / shares.sum())
+    scores = random.normal(size=(k, n)) + signal * np.eye(k)[:, codes] + np.log(shares)[:, None]
+    scores /= 8 if tail else 1  # so that the slope lies far from its start
     margins, targets = scores[codes, np.arange(n)] - scores, np.eye(k)[:, codes].copy()
 
     def loss(point):

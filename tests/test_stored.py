@@ -110,12 +110,20 @@ def test_a_model_from_a_gpu_predicts_without_one(device, monkeypatch):
         assert loaded.decision_function(x) == pytest.approx(expected)
 
 
-def test_a_table():
-    stored = pickle.loads((FOLDER / "tables" / "0.5.0.pickle").read_bytes())
+def test_a_model_whose_held_out_probabilities_were_never_read():
+    stored = pickle.loads((FOLDER / "tables" / "0.6.0-unread.pickle").read_bytes())
+    assert stored["selector"].held_out_proba_[::20] == pytest.approx(stored["held_out"], abs=1e-2)
+
+
+@pytest.mark.parametrize("release", ["0.5.0", "0.6.0"])
+def test_a_table(release):
+    stored = pickle.loads((FOLDER / "tables" / f"{release}.pickle").read_bytes())
     model, x = stored["selector"], stored["x"]
     assert model.predict_proba(x) == pytest.approx(stored["probabilities"], abs=1e-9)
     assert model.explain(x[:2]).values == pytest.approx(stored["values"], abs=1e-7)
     assert (model.predict_set(x) == stored["sets"]).all()
+    if release != "0.5.0":
+        assert (model.predict_set(x, by_class=True) == stored["sets by class"]).all()
     assert model.held_out_proba_ == pytest.approx(stored["held_out"])
     assert (
         vcfast.HullClassifier(**model.best_params_).fit(x, stored["y"]).score(x, stored["y"]) > 0.7

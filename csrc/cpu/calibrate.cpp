@@ -4,7 +4,9 @@
 
 #include "cpu/backend.h"
 #include "cpu/exp.h"
+#include "cpu/memory.h"
 #include "cpu/parallel.h"
+#include "cpu/tile.h"
 
 namespace vcfast::VCFAST_ISA {
 namespace {
@@ -69,7 +71,7 @@ class LogLoss {
 
  private:
   static constexpr Index kBlockRows = 128;
-  // A row gives at most this many classes a chance of more than 1 in as many.
+  // With fewer classes, most of a register tile would be empty.
   static constexpr Index kManyClasses = 32;
 
   // Returns the loss, and sets the gradient and the Hessian's lower triangle.
@@ -83,7 +85,7 @@ class LogLoss {
       const Index count = std::min(kBlockRows, op_->rows - first);
       for (Index at = 0; at < count; at += kLanes<double>)
         value += add_rows(point, first, at, count);
-      size > kManyClasses ? subtract_likely_products(count) : subtract_products(count);
+      size > kManyClasses ? subtract_products_in_tiles(count) : subtract_products(count);
     }
     for (Index p = 1; p < size; ++p) {
       value += op_->penalty / 2 * point[p] * point[p];
@@ -104,19 +106,23 @@ class LogLoss {
     }
   }
 
-  // The same for each row's likely classes alone, in time linear in the classes. The gradient stays
-  // exact, so the minimum does too.
-  void subtract_likely_products(Index count) {
-    const Index size = op_->parameters;
-    likely_.resize(kBlockRows);
-    for (auto& classes : likely_) classes.clear();
-    for (Index a = 0; a < op_->classes; ++a) {
-      for (Index i = 0; i < count; ++i) {
-        if (!(chances_[a * kBlockRows + i] * kManyClasses > 1)) continue;
-        likely_[i].push_back(a);
-        for (const Index b : likely_[i]) {
-          hessian_[(a + 1) * size + b + 1] -=
-              expected_[a * kBlockRows + i] * chances_[b * kBlockRows + i];
+  // The same in register tiles, which enough classes can fill.
+  void subtract_products_in_tiles(Index count) {
+    constexpr Index kWidth = kPanelRows<double>;
+    const Index k = op_->classes, size = op_->parameters;
+    for (Index c = 0; c < k; ++c) {
+      std::fill_n(expected_.data() + c * kBlockRows + count, kBlockRows - count, 0.0);
+    }
+    const Matrix<const double> chances{chances_.data(), k, kBlockRows};
+    const Matrix<const double> expected{expected_.data(), k, kBlockRows};
+    double* panel = panel_.reserve(kBlockRows * kWidth);
+    double* products = products_.reserve((k + kTileRows) * kWidth);
+    for (Index left = 0; left < k; left += kWidth) {
+      pack_rows<kWidth, double>(chances, left, nullptr, panel);
+      measure_against_panel<Measure::dot>(expected, left, k, panel, products);
+      for (Index a = left; a < k; ++a) {
+        for (Index b = left; b < std::min(left + kWidth, a + 1); ++b) {
+          hessian_[(a + 1) * size + b + 1] -= products[(a - left) * kWidth + b - left];
         }
       }
     }
@@ -167,7 +173,7 @@ class LogLoss {
   const double* margins_ = nullptr;
   Doubles gradient_, hessian_;
   Doubles chances_, expected_;  // [classes, kBlockRows]; the second is times the rows' weights
-  std::vector<std::vector<Index>> likely_;  // the classes of each row of a block
+  Buffer<double> panel_, products_;
 };
 
 }  // namespace

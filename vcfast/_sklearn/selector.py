@@ -72,7 +72,7 @@ class KernelSelector(KernelEstimator):
             uses only as many rows as give about this many. None sets no such limit, and
             neither do `cv`, groups or "radius_margin".
         class_weight: A dict by label, or "balanced". It weighs the fit and the default metric.
-        refit: Whether to fit `best_estimator_` on all rows.
+        refit: Whether to fit `best_estimator_` after the search.
         random_state: Seeds every draw: subsets, folds, ARD's batches and the basis.
         device: Where to compute, such as "cuda".
         n_jobs: Spreads candidates, and the rows of a large fit, through joblib. One job already

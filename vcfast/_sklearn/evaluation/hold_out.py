@@ -90,7 +90,9 @@ def hold_out(
         if solutions.stored is None:
             found = _scored_by_models(data, solutions, own_folds)
         elif solutions.screened:
-            found = _screened(solutions, own_folds, most_support if not folds else None)
+            found = _screened(
+                data, solutions, own_folds, None if folds else most_support, has_one_class_fold
+            )
         elif folds:
             found = _out_of_fold(data, solutions, own_folds, has_one_class_fold)
         else:
@@ -163,7 +165,11 @@ def _leave_one_out(
 
 
 def _screened(
-    solutions: Solutions, folds: list[Fold], most_support: float | None
+    data: Dataset,
+    solutions: Solutions,
+    folds: list[Fold],
+    most_support: float | None,
+    needs_shifts: bool,
 ) -> Iterator[_FoldResult]:
     """Reads the margins of fits to a part of the rows. With `most_support` it leaves one out, which
     changes nothing for a row outside the part."""
@@ -180,11 +186,17 @@ def _screened(
             if inner.margins is None or inner.shifts is None:
                 own = None
             else:
-                shifts, share = np.zeros_like(own), len(part) / weights.shape[2]
+                shifts, share = np.zeros_like(own), len(part) / len(data)
                 own[:, is_in_part] = inner.margins
                 shifts[:, is_in_part] = share * inner.shifts  # a shift falls as 1 / rows
-        start: WarmStart = {Program.HULLS: weights[at]}
-        yield _FoldResult(solutions.models[at], own, shifts, None, None, start, int(supports[at]))
+        yield _FoldResult(
+            solutions.models[at],
+            own,
+            shifts,
+            mean_scores=_mean_scores(data, margins[at], fold) if needs_shifts else None,
+            warm_start={Program.HULLS: weights[at]},
+            support=int(supports[at]),
+        )
 
 
 def _pair_scores(

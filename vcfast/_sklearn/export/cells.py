@@ -85,13 +85,13 @@ def encoded_columns(g: Graph, inputs: list[Input | None], encoders: Sequence[Enc
     return g("Concat", *numbers, *flags, *target_encodings, axis=1)
 
 
-def _read_strings(g: Graph, x: Input, encoder: Encoder) -> list[str]:
+def _read_strings(g: Graph, x: Input, encoder: Encoder) -> list[Any]:
     """Returns what `Encoder.transform` does, and which flag each NaN has."""
     # StringSplit gives no parts for an empty batch, so one row is added here and removed below.
     text = g("Concat", x.name, strings.constant("0")[None], axis=0)
     if isinstance(encoder, CategoryEncoder):
         _require_distinct_from_missing(x, encoder)
-        return [g("Slice", _codes_of_strings(g, text, encoder), [0], [-1]), g.constant(0.0)]
+        return [g("Slice", _codes_of_strings(g, text, encoder), [0], [-1]), 0.0]
     assert isinstance(encoder, QuantityEncoder)
     return [g("Slice", result, [0], [-1]) for result in _quantities(g, text, x, encoder)]
 
