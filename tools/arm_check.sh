@@ -14,7 +14,7 @@ if [ ! -d "$work/packages" ]; then
   platforms=(--platform=manylinux2014_aarch64 --platform=manylinux_2_{17..36}_aarch64)
   pip install --quiet --no-compile --target "$work/packages" "${platforms[@]}" \
     --python-version 3.11 --only-binary :all: \
-    --constraint requirements-dev.txt --requirement requirements-gpu.txt
+    --constraint requirements-dev.txt --requirement requirements-gpu.txt clarabel
 fi
 
 # torch's libraries read the processor's identity from these files, and qemu looks in the root first.
