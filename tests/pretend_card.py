@@ -162,9 +162,18 @@ def _placed_like(inputs, gradients):
     )
 
 
+def _is_of_card(node):
+    """Under nested transforms, Python never sees the outputs of the inner nodes."""
+    return node.metadata.get("is_on_card") or any(map(is_on_card, _tensors_in(node.saved_tensors)))
+
+
+def _marked_forward_mode(node, *tangents, run=BackwardCFunction.apply_jvp):
+    return run(node, *_marked(tangents) if _is_of_card(node) else tangents)
+
+
 def _checked_backward(node, *upstream, run=BackwardCFunction.apply):
     """torch's own formulas lose the mark, so the gradient of a card's tensor gets it again."""
-    if not node.metadata.get("is_on_card"):
+    if not _is_of_card(node):
         return run(node, *upstream)
     gradients = run(node, *_marked(upstream))
     if any(own.ndim and not is_on_card(own) for own in _tensors_in(gradients)):
@@ -193,7 +202,9 @@ def pretend_card():
     }
     with (
         mock.patch.multiple(torch.cuda, **memory),
-        mock.patch.object(BackwardCFunction, "apply", _checked_backward),
+        mock.patch.multiple(
+            BackwardCFunction, apply=_checked_backward, apply_jvp=_marked_forward_mode
+        ),
         _Card(),
     ):
         yield CARD

@@ -79,6 +79,7 @@ def scalar_problem(name, device):
 @every_function
 @every_kernel_or_matrix
 @pytest.mark.parametrize("batch", [(), (2,)], ids=["single", "batch"])
+@pytest.mark.traced  # gradcheck's batched gradients hide their storage
 def test_first_and_second_derivatives(backend, name, kernel, batch):
     function, inputs = problem(name, kernel, backend, batch)
     inputs = [own.requires_grad_() for own in inputs]
