@@ -96,8 +96,8 @@ def multiprocessors(gpu: torch.device) -> int:
 
 
 def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
-    """Returns the values on a device. Only a large upload may wait for a GPU, and on the CPU they
-    are no copy."""
+    """Returns the values on a device. On the CPU it makes no copy. It waits for a GPU only if the
+    values are too large to pin."""
     tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values
     if device.type == "cuda" and tensor.is_cpu and tensor.nbytes <= _MOST_PINNED_BYTES:
         tensor = tensor.pin_memory()  # a copy from pageable memory may wait for the stream

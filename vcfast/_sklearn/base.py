@@ -16,7 +16,7 @@ from sklearn.utils.metaestimators import available_if
 
 from .._core.inputs import check_choice
 from .._core.kernels import Gaussian, Linear
-from .._core.solver import Budget, Exact, check_solver
+from .._core.solver import Exact
 from . import stored
 from .columns import drift
 from .columns.column_map import ColumnMap
@@ -106,10 +106,7 @@ class KernelEstimator(ClassifierMixin, BaseEstimator):
             check_choice(getattr(self, name) or False, name, (True, False))
 
     def _planner(self, device: torch.device) -> Planner:
-        solver = check_solver(self.solver)
-        return Planner(
-            self.max_basis, solver, Budget(int(solver.memory), device), self.solver is None
-        )
+        return Planner.of(self.max_basis, self.solver, device)
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:

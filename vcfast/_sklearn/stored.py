@@ -13,7 +13,6 @@ from scipy import sparse
 from .._core.kernels import Precomputed
 from .._core.matrix import upload
 from .._core.native import build_info
-from .._core.solver import Budget, check_solver
 from .columns.column_map import ColumnMap, IdentityMap, map_of_model
 from .data.dataset import Dataset
 from .data.rows import Rows, working_type
@@ -116,12 +115,11 @@ def _loaded_held_out(
     X, candidate = _rows(unfinished["X"], model.n_features), Candidate(*unfinished["candidate"])
     rows = Rows(X, unfinished["data"]["index"], device, working_type(X), candidate.columns)
     gram = upload(X, device) if isinstance(model.kernel, Precomputed) else None
-    solver, weights = check_solver(unfinished["solver"]), unfinished["hull_weights"]
-    budget = Budget(int(solver.memory), device)
+    weights = unfinished["hull_weights"]
     fit = FinalFit(
         Dataset(rows=rows, gram=gram, **unfinished["data"]),
         candidate,
-        Planner(unfinished["max_basis"], solver, budget, unfinished["solver"] is None),
+        Planner.of(unfinished["max_basis"], unfinished["solver"], device),
         None if weights is None else upload(np.array(weights), device),
     )
     splitter, calibration = (

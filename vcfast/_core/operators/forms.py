@@ -46,7 +46,7 @@ def through_forms(
 
 
 def times(factor: Tensor, gradient: Tensor) -> Tensor:
-    """`factor` has one number for each problem."""
+    """Returns each problem's gradient times that problem's entry of `factor`."""
     if factor.ndim:
         factor = factor.reshape(*factor.shape, *[1] * (gradient.ndim - factor.ndim))
     return factor * gradient

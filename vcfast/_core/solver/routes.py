@@ -23,7 +23,7 @@ _GROUP_BYTES = 2**27
 _FEW_CLASSES = 32
 # From this many rows a float64 problem waits for memory or arithmetic, and float32 halves both.
 _FLOAT32_FIRST_ROWS = 2048
-# Up to here a problem takes about as long as Python would to choose and follow its route.
+# A problem of up to this many rows is solved in about the time that Python takes to route it.
 _MOST_SMALL_ROWS = 256
 
 

@@ -15,7 +15,7 @@ _ENTRIES_PER_COPY = 2**19
 # the rows is cached, and all fit, the others are computed at once.
 _FILL_SHARE = 0.7
 # Fresh memory costs as much as computing a cheap entry several times, and most solves need each
-# only about four times. So those are cached only after this many passes over the matrix.
+# only about four times. So cheap entries are cached only after this many passes over the matrix.
 _CHEAP_PASSES = 6
 
 

@@ -85,9 +85,9 @@ def solve_on_support(
     out = torch.zeros_like(batch.weights)
     arguments = {"right": right.contiguous(), "out": out, "pivot_shares": pivot_shares}
     native.run("SolveOnSupport", batch.matrices, batch=batch, most_support=most, **arguments)
-    return out if rows is None else out.new_zeros(shape).index_copy_(
-        2, rows, out
-    ), pivot_shares.amin(1)
+    if rows is not None:
+        out = out.new_zeros(shape).index_copy_(2, rows, out)
+    return out, pivot_shares.amin(1)
 
 
 def _gradient(problem: Problem, weights: Tensor) -> Tensor:

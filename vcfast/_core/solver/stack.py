@@ -80,9 +80,8 @@ class SortedStack:
 def _stored(kernel: KernelSpec, x: Tensor, order: Tensor | None) -> MatrixStack:
     if order is not None:
         firsts = torch.arange(0, order.numel(), order.shape[1], device=x.device).unsqueeze(1)
-        x = (
-            x.flatten(0, 1).index_select(0, (order + firsts).view(-1)).view(x.shape)
-        )  # `gather` is slower
+        # Selecting whole rows of the flattened stack is quicker than `gather`.
+        x = x.flatten(0, 1).index_select(0, (order + firsts).view(-1)).view(x.shape)
         if kernel.is_precomputed:
             x = x.gather(2, order.unsqueeze(1).expand(x.shape))
     matrix_of = torch.arange(len(x), device=x.device) if len(x) > 1 else None

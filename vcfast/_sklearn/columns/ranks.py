@@ -8,7 +8,7 @@ from scipy import sparse
 
 from ..._core import native
 
-# This many linear pieces follow a column's ranks to within 3%.
+# A fitted map has this many linear pieces, so that each spans about 3% of a column's ranks.
 _PIECES = 32
 # A column is skewed if its correlation with its ranks is under this. A normal column's is 0.98.
 _SKEWED_CORRELATION = 0.95

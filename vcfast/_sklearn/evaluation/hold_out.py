@@ -171,8 +171,8 @@ def _screened(
     most_support: float | None,
     needs_shifts: bool,
 ) -> Iterator[_FoldResult]:
-    """Reads the margins of fits to a part of the rows. With `most_support` it leaves one out, which
-    changes nothing for a row outside the part."""
+    """Returns the held-out margins of screened fits: out-of-fold, or leave-one-out if
+    `most_support` is given. A screened-out row is no support vector, so it keeps its margin."""
     assert solutions.stored is not None
     assert solutions.screened is not None
     part, positions, weights, margins = solutions.screened

@@ -17,10 +17,10 @@ from ..data.dataset import Dataset
 from ..model.pairs import classes_of_pairs
 from .solve import CandidateBatch, MatrixPool, Screened, Solutions, StoredFitter, WarmStart
 
-# The rows of least margin join, more than violate it, since the next solve may well need them.
-# A poor first solve has many violators, so the rows at most double.
+# A round adds this many rows for each violator, by least margin, since near-violators often become
+# support vectors too. A poor first solve has many violators, so the kept rows at most double.
 _JOINING_PER_VIOLATOR = 2
-# This many more cost next to nothing, and often spare a round.
+# Every round also adds this many rows, which cost next to nothing and often spare another round.
 _LEAST_JOINING = 200
 
 
@@ -42,6 +42,7 @@ class ScreeningFitter:
         start = batch.warm_starts[0][Program.HULLS] if batch.warm_starts else None
         if start is not None:
             is_kept |= start.any(0).cpu().numpy()
+        is_own_class = data.codes == np.arange(len(data.sizes))[:, None]
         while True:
             found = self._solve_on(np.flatnonzero(is_kept), matrix, batch, start, row_weights)
             if not all(all(solutions.are_solved) for solutions in found):
@@ -51,7 +52,7 @@ class ScreeningFitter:
                 assert solutions.screened is not None
                 start = solutions.screened.weights[-1]
                 for (_, fold), own in zip(solutions.fits, solutions.screened.margins, strict=True):
-                    against_others = np.where(data.codes == np.c_[: len(own)], np.inf, own).min(0)
+                    against_others = np.where(is_own_class, np.inf, own).min(0)
                     is_new = ~is_kept & (row_weights[fold] > 0)
                     np.minimum(least, against_others, out=least, where=is_new)
             if not (violators := np.sum(least < 1 - self.solver.tol)):

@@ -24,7 +24,7 @@ from .solve import CandidateBatch, FullFitter, MatrixPool, StoredFitter
 
 # A calibration has few parameters, so folds are refitted only until this many rows are held out.
 _ROWS_TO_CALIBRATE = 2000
-# This many of them must lie outside the largest class, which gives the odds to a tenth.
+# This many held-out rows must lie outside the largest class, to fix the log odds to about 0.1.
 _MINORITY_ROWS_TO_CALIBRATE = 100
 # Spans cost the cube of a pair's support vectors. Up to this many they are quicker than one fold...
 _MOST_SUPPORT_TO_CALIBRATE = 2048
@@ -38,8 +38,8 @@ def stands_for(held_out: HeldOut, model: Model, data: Dataset) -> bool:
     """Returns whether the margins of a fit to a subset can calibrate the same candidate's model of
     all the data. They can where noise, and not the number of rows, limits the fit.
 
-    Otherwise they are too unsure, and would make 90% sets cover as much as 96%. So are those of a
-    rare class, whose scores grow with the rows.
+    Otherwise the subset's margins are too small, and 90% sets would cover as much as 96%. A rare
+    class's out-of-fold margins never serve, since their scale grows with the number of rows.
     """
     if not held_out.is_leave_one_out:
         return False

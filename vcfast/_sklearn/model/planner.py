@@ -6,9 +6,10 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..._core.kernels import Kernel, Linear
-from ..._core.solver import Budget, Exact, Solver
+from ..._core.solver import Budget, Exact, Solver, check_solver
 from ..._core.solver.budget import USABLE_SHARE
 from ..._core.solver.primal_memory import bytes_needed
 from ..data.dataset import Dataset
@@ -39,7 +40,7 @@ _NEIGHBOUR_ROWS = 2**16
 _VOTING_NEIGHBOURS = 5
 # A relative duality gap of this moves a held-out count by a row or so, in a third of the steps.
 RANKING_TOL = 1e-2
-# From this many rows on, the default solver stops there too. Smaller fits take milliseconds anyway.
+# From this many rows on, the default solver stops at RANKING_TOL. Smaller fits take milliseconds.
 _LEAST_ROUGH_ROWS = 5000
 
 _REMEDY = "A small max_basis needs the least."
@@ -52,6 +53,12 @@ class Planner:
     budget: Budget
     is_default_solver: bool = False
     _pilots: dict[Any, Pilot] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, max_basis: Any, solver: Solver | None, device: torch.device) -> "Planner":
+        """Returns the planner for an estimator's parameters, where None is the default solver."""
+        checked = check_solver(solver)
+        return cls(max_basis, checked, Budget(int(checked.memory), device), solver is None)
 
     def __post_init__(self) -> None:
         is_count = isinstance(self.max_basis, Integral) and not isinstance(self.max_basis, bool)

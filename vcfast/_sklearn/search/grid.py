@@ -97,7 +97,7 @@ class Grid:
     Cs: Axis
     proposal: Proposal
     expense: int = 0
-    """How many doublings of the time its candidates take, beside the cheapest grid's."""
+    """Its candidates take about 2 ** expense times as long as those of the cheapest grid."""
 
     @property
     def centre(self) -> Point:

@@ -120,12 +120,12 @@ class PatternSearch:
         """Returns what ranks a result: a later stage, then the user's metric, then the loss.
 
         The loss gets a penalty for each step above the default C, so near ties go to a smaller C.
-        It gets one for an expensive grid too.
+        After the first stage an expensive grid is penalised too, so near ties go to a cheaper one.
         """
         steps = 0 if self.grid.Cs.is_users else max(point[1] - self.grid.Cs.centre, 0)
         loss = score.loss + steps * self._least_gain(score.standard_error)
         stage = self.evaluator.stage
-        if stage.number > 0:  # before that, any grid is quick
+        if stage.number > 0:  # in the first stage, every grid is quick
             loss += self.grid.expense * _ERRORS_PER_DOUBLING * score.standard_error
         return -stage.number, loss if stage.judge.scoring.metric is None else score.criterion, loss
 

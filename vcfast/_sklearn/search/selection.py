@@ -136,7 +136,9 @@ def _survivors(results: Results, stage: Stage) -> list[Result]:
         return [leader, *rivals]  # a Nyström basis costs some families far more than others
     if leader.grid.family == Linear():  # more rows help a nonlinear boundary more
         return [leader, *rivals[:1]]
-    # What an expensive grid gains on few rows is often gone on more.
+    if stage.number != 1:
+        return [leader]
+    # An expensive grid's narrow lead in the first stage often vanishes on more rows.
     cheaper = [
         row
         for row in results.rows
@@ -145,6 +147,4 @@ def _survivors(results: Results, stage: Stage) -> list[Result]:
         and row.grid.expense < leader.grid.expense
         and row.loss < leader.loss + leader.standard_error
     ]
-    if cheaper and stage.number == 1:
-        return [leader, min(cheaper, key=lambda row: row.key)]
-    return [leader]
+    return [leader, min(cheaper, key=lambda row: row.key)] if cheaper else [leader]
