@@ -22,7 +22,7 @@ struct Operands {
   Samples<T> x;
   Samples<T> z;
   // Null, or a point amid dense rows, which asks for the product form (samples.h) if the measure
-  // has one.
+  // has one. For Manhattan distances a back end may pass over the values that equal the centre's.
   const T* centre = nullptr;
 };
 
@@ -196,6 +196,9 @@ struct SolveExact {
   Batch<T> batch;
   double tol;
   bool warm;  // start from batch.weights if can_start_warm, or else from cold_weight
+  // Null, or [rows] for one pair of classes on the host: whether each row is of the second. The
+  // rows may then be in any order, and a row gets the weight 0 against its own class.
+  const bool* is_second = nullptr;
 };
 
 // Adam on the logits (softmax_adam.h). A problem has converged once a step moves its value by at

@@ -22,6 +22,7 @@ from vcfast import (
     pairwise_hull_distances,
     radius_margin,
 )
+from vcfast._core import native
 
 
 @pytest.mark.parametrize(
@@ -182,6 +183,53 @@ def test_the_routes_for_large_problems_cost_no_accuracy(
         assert (
             abs(getattr(found, name) - expected) <= found.gap + slack <= tol * expected + 2 * slack
         )
+
+
+@given(rows=st.integers(4, 90), ridge=st.sampled_from([1e-3, 1.0]), steps=st.sampled_from([0, 3]))
+def test_a_given_matrix_with_unsorted_classes(backend, dtype, rows, ridge, steps):
+    torch.manual_seed(rows)
+    x, labels = blobs(rows, 3, dtype=dtype)
+    labels = labels[torch.randperm(rows)]
+    matrix, weights = Gaussian(0.5)(x), 1 + torch.rand(rows, dtype=torch.float64)
+    expected = matrix.double() + (ridge / weights).diag()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("vcfast._core.solver.routes._MOST_SMALL_ROWS", 0)
+        patch.setattr("vcfast._core.solver.problem._UNSORTED_STEPS_PER_ROW", steps)
+        found = radius_margin(
+            matrix.to(backend),
+            labels.to(backend),
+            kernel=Precomputed(),
+            ridge=ridge,
+            sample_weight=weights.to(backend),
+        )
+    distance_sq = float(reference.distance_sq(expected, labels))
+    assert found.hulls.distance_sq.item() == pytest.approx(distance_sq, rel=2e-4)
+    radius_sq = float(reference.radius_sq(expected))
+    assert found.ball.radius_sq.item() == pytest.approx(radius_sq, rel=2e-4)
+    signed = found.hulls.weights.cpu().double() * (2 * labels - 1)
+    assert (signed @ expected @ signed).item() == pytest.approx(distance_sq, rel=2e-4)
+
+
+def test_a_given_matrix_is_copied_only_if_its_hulls_are_hard(monkeypatch):
+    x, labels = blobs(600, 3, dtype=torch.float32)
+    order, operations, run = torch.randperm(600), [], native.run
+    matrix, labels = Gaussian(0.5)(x[order]), labels[order]
+
+    def recorded(operation, like, **arguments):
+        operations.append(operation)
+        run(operation, like, **arguments)
+
+    monkeypatch.setattr(native, "run", recorded)
+    solve = partial(hull_distance, matrix, labels, kernel=Precomputed())
+    easy = radius_margin(matrix, labels, kernel=Precomputed(), ridge=1.0).hulls
+    assert solve(ridge=1.0, init=easy.weights.double()).n_iter < easy.n_iter / 10
+    assert "Submatrix" not in operations
+    hard = solve(ridge=1e-2)
+    assert hard.converged
+    assert operations.count("Submatrix") == 1
+    for cap in (100, hard.n_iter - 500):
+        with pytest.warns(ConvergenceWarning, match=f"in {cap} steps"):
+            solve(ridge=1e-2, solver=Exact(max_iter=int(cap)))
 
 
 def test_warm_start(backend):

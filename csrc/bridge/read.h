@@ -282,6 +282,9 @@ void read(const Arguments& in, Submatrix<T>& op) {
 template <class T>
 void read(const Arguments& in, SolveExact<T>& op) {
   op = {read_batch<T>(in), in.number<double>("tol"), in.number<bool>("warm")};
+  op.is_second = in.optional<const bool>("is_second", Index(op.batch.rows));
+  const bool is_pair = op.batch.program == Program::hulls && op.batch.classes.capacity == 2;
+  require(!op.is_second || (is_pair && in.is_on_host()), "is_second", "needs a pair on the host");
 }
 
 template <class T>

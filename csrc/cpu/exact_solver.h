@@ -26,7 +26,7 @@ class ExactSolver {
  public:
   void solve(const SolveExact<T>& op, const Problem<T>& problem, bool warm, int threads) {
     const Batch<T>& batch = op.batch;
-    iterate_.start(problem);
+    iterate_.start(problem, op.is_second);
     const RemainingRows remaining = iterate_.count_remaining();
     if (remaining.has_empty_side(batch.program)) {
       return iterate_.report_empty_side(batch, remaining);

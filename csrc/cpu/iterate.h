@@ -34,9 +34,11 @@ class Iterate {
   std::vector<double> gradient;
   std::vector<double> diagonal;  // of K, without the ridge
 
-  // The weights are left for the caller to set.
-  void start(const Problem<T>& chosen) {
+  // The weights are left for the caller to set. With `is_second`, both sides span the same rows,
+  // and each leaves the other's out.
+  void start(const Problem<T>& chosen, const bool* is_second = nullptr) {
     problem = chosen;
+    is_second_ = is_second;
     for (auto* array : {&weights, &gradient, &diagonal}) array->resize(size());
     for (Index p = 0; p < size(); ++p) diagonal[p] = matrix_row(p)[row_of(p)];
   }
@@ -49,15 +51,16 @@ class Iterate {
   int side_of(Index p) const { return p >= problem.first.size; }
   Index row_of(Index p) const { return side(side_of(p)).begin + p - side_begin(side_of(p)); }
   const T* matrix_row(Index p) const { return problem.matrix + row_of(p) * problem.stride; }
-  double ridge(Index p) const { return problem.ridge[row_of(p)]; }
+  double ridge(Index p) const {
+    const bool is_of_other_side = is_second_ && is_second_[row_of(p)] != side_of(p);
+    return is_of_other_side ? INFINITY : problem.ridge[row_of(p)];
+  }
   bool remains(Index p) const { return !is_left_out(ridge(p)); }
 
   RemainingRows count_remaining() const {
-    const auto count = [&](const Side& part) {
-      const double* ridges = problem.ridge + part.begin;
-      return part.size - std::count_if(ridges, ridges + part.size, is_left_out);
-    };
-    return {count(problem.first), count(problem.second)};
+    Index counts[2] = {};
+    for (Index p = 0; p < size(); ++p) counts[side_of(p)] += remains(p);
+    return {counts[0], counts[1]};
   }
 
   void report_empty_side(const Batch<T>& batch, RemainingRows remaining) {
@@ -107,6 +110,7 @@ class Iterate {
   }
 
   WeightedRows<T> support_;
+  const bool* is_second_ = nullptr;
 };
 
 template <class T>

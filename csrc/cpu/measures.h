@@ -8,6 +8,7 @@
 #pragma once
 
 #include "cpu/direct_form.h"
+#include "cpu/median_form.h"
 #include "cpu/product_form.h"
 #include "cpu/sparse_form.h"
 
@@ -28,9 +29,9 @@ void with_form(const Operands<T>& op, const Samples<T>& streamed, const Samples<
   const Measure measure = op.kernel.measure;
   require_features(measure);
   if (streamed.is_sparse()) return body(SparseForm<T>(measure, streamed, packed));
-  if (!op.centre || measure == Measure::manhattan) {
-    return body(DirectForm<T>(measure, streamed, packed));
-  }
+  if (!op.centre) return body(DirectForm<T>(measure, streamed, packed));
+  if (measure == Measure::manhattan)
+    return body(MedianForm<T>(streamed, packed, op.centre, threads));
   body(ProductForm<T>(streamed, packed, measure == Measure::dot ? nullptr : op.centre, threads));
 }
 

@@ -20,9 +20,9 @@ void overlaps_to_distances(const T* lengths, Index count, const T* panel_lengths
     for (int at = 0; at < kPanelRows<T>; at += kLanes<T>) {
       T* out = values + r * kPanelRows<T> + at;
       const Vec<T> sum = lengths[r] + load(panel_lengths + at);
-      const Vec<T> distance = sum - 2 * load(out);
-      store(out, distance);
-      unsigned unsafe = lane_bits(product_form_is_safe(distance, sum)) ^ kAllLanes;
+      const Vec<T> distances = sum - 2 * load(out);
+      store(out, distances);
+      unsigned unsafe = lane_bits(product_form_is_safe(distances, sum)) ^ kAllLanes;
       for (; __builtin_expect(unsafe, 0); unsafe &= unsafe - 1) {
         out[__builtin_ctz(unsafe)] = recompute(r, at + __builtin_ctz(unsafe));
       }
@@ -30,19 +30,19 @@ void overlaps_to_distances(const T* lengths, Index count, const T* panel_lengths
   }
 }
 
-template <class T>
-T distance_sq(const T* a, const T* b, Index count) {
+template <Measure measure, class T>
+T distance(const T* a, const T* b, Index count) {
   Vec<T> sums[2] = {};
   Index at = 0;
   for (; at + 2 * kLanes<T> <= count; at += 2 * kLanes<T>) {
     for (int v = 0; v < 2; ++v) {
-      sums[v] = add_feature<Measure::squared_distance, T>(sums[v], load(a + at + v * kLanes<T>),
-                                                          load(b + at + v * kLanes<T>));
+      sums[v] = add_feature<measure, T>(sums[v], load(a + at + v * kLanes<T>),
+                                        load(b + at + v * kLanes<T>));
     }
   }
   for (; at < count; at += kLanes<T>) {
-    sums[0] = add_feature<Measure::squared_distance, T>(sums[0], load_up_to(a + at, count - at),
-                                                        load_up_to(b + at, count - at));
+    sums[0] = add_feature<measure, T>(sums[0], load_up_to(a + at, count - at),
+                                      load_up_to(b + at, count - at));
   }
   return lane_sum(sums[0] + sums[1]);
 }
@@ -73,7 +73,8 @@ class ProductForm {
         pack_rows<kRows>(streamed, first, centre, &tiles_[first * streamed.columns]);
         drop_zero_features(first / kRows);
         for (Index i = first; centre && i < std::min(first + kRows, end); ++i) {
-          lengths_sq_[i] = distance_sq(streamed.row(i), centre, streamed.columns);
+          lengths_sq_[i] =
+              distance<Measure::squared_distance>(streamed.row(i), centre, streamed.columns);
         }
       }
     });
@@ -83,7 +84,8 @@ class ProductForm {
     panel.first = first;
     // The lengths come first, since they read the rows in the order that the prefetcher expects.
     for (int lane = 0; centre_ && lane < kPanelRows<T>; ++lane) {
-      panel.lengths_sq[lane] = distance_sq(row_of(panel, lane), centre_, packed_.columns);
+      panel.lengths_sq[lane] =
+          distance<Measure::squared_distance>(row_of(panel, lane), centre_, packed_.columns);
     }
     pack_rows<kPanelRows<T>>(packed_, first, centre_,
                              panel.lanes.reserve(packed_.columns * kPanelRows<T>));
@@ -104,10 +106,11 @@ class ProductForm {
       }
     }
     if (!centre_) return;
-    overlaps_to_distances(
-        &lengths_sq_[begin], end - begin, panel.lengths_sq, out, [&](Index r, int lane) {
-          return distance_sq(streamed_.row(begin + r), row_of(panel, lane), packed_.columns);
-        });
+    overlaps_to_distances(&lengths_sq_[begin], end - begin, panel.lengths_sq, out,
+                          [&](Index r, int lane) {
+                            return distance<Measure::squared_distance>(
+                                streamed_.row(begin + r), row_of(panel, lane), packed_.columns);
+                          });
   }
 
  private:

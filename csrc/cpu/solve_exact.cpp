@@ -179,12 +179,25 @@ bool solve_small_classes(const Context& context, const SolveExact<T>& op, Index 
   return count == *op.batch.classes.count;
 }
 
+// Each side spans all rows, so that a step can read the matrix in whole vectors.
+template <class T>
+void solve_unsorted_pair(const Context& context, const SolveExact<T>& op) {
+  for_each_problem<ExactSolver<T>>(context, op.batch,
+                                   [&](ExactSolver<T>& solver, Problem<T> problem, int threads) {
+                                     for (Side* side : {&problem.first, &problem.second}) {
+                                       *side = {0, op.batch.rows, side->weights_at - side->begin};
+                                     }
+                                     solver.solve(op, problem, op.warm, threads);
+                                   });
+}
+
 }  // namespace
 
 template <class T>
 void run(const Context& context, const SolveExact<T>& op) {
   constexpr Index kLeastClasses = 4;  // fewer would leave the lanes empty
   const Batch<T>& batch = op.batch;
+  if (op.is_second) return solve_unsorted_pair(context, op);
   const bool uses_lanes = batch.program == Program::hulls && !op.warm &&
                           *batch.classes.count >= kLeastClasses &&
                           batch.steps >= SmallPairs<T>::kMostRounds;

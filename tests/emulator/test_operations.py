@@ -256,7 +256,9 @@ def test_submatrix(run, dtype, count):
 
 
 def solve_exact(run, batch, tol=1e-5, warm=False):
-    return run("SolveExact", batch.matrices.dtype, batch=batch, tol=tol, warm=warm).batch
+    return run(
+        "SolveExact", batch.matrices.dtype, batch=batch, tol=tol, warm=warm, is_second=None
+    ).batch
 
 
 def assert_same_optimum(found, **options):

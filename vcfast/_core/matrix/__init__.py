@@ -57,4 +57,4 @@ def kernel_matrix(kernel: KernelSpec, x: Samples, index: Tensor | None = None) -
     if kernel.is_precomputed:
         return PrecomputedMatrix(kernel, x, index)
     form = LinearMatrix if kernel.is_linear else FeatureMatrix
-    return form(kernel, x, index, centre_of(x, x.shape[0]))
+    return form(kernel, x, index, centre_of(kernel, x, x.shape[0]))

@@ -55,6 +55,10 @@ class KernelMatrix(ABC):
         """Returns whether `block` is the user's own matrix, which costs no memory."""
         return False
 
+    def is_reordered(self) -> bool:
+        """Returns whether K is all of the user's own matrix, with its rows in another order."""
+        return False
+
     def entry_work(self) -> float:
         """Returns about how many multiply-adds `times` spends to compute an entry. It is 0 if
         `times` computes none, and caching rows would then save nothing."""

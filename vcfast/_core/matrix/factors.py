@@ -117,8 +117,8 @@ class BasisFactor(Factor):
     basis: Samples
 
     def __post_init__(self) -> None:
-        is_dense = isinstance(self.basis, Tensor)
-        self._centre = centre_of(torch.as_tensor(self.basis), len(self)) if is_dense else None
+        kernel, basis = self.kernel.relative(), self.basis
+        self._centre = centre_of(kernel, basis, len(self)) if isinstance(basis, Tensor) else None
 
     def block(self, rows: RowSource) -> Block:
         return Block(gram(self.kernel.relative(), rows.on_device(), self.basis, self._centre))

@@ -15,8 +15,8 @@ from .precomputed import PrecomputedMatrix
 from .sparse import Samples, SparseRows, take
 from .spec import KernelSpec
 
-# With fewer multiply-adds than this, the product form would not repay finding a centre.
-_LEAST_PRODUCT_WORK = 2**25
+# With fewer multiply-adds than this, a matrix would not repay finding a centre.
+_LEAST_CENTRED_WORK = 2**25
 # From so many columns on, cuBLAS's faster product outweighs the second pass that it needs.
 _CUBLAS_COLUMNS = 128
 # With fewer rows on either side, cuBLAS would not repay the centred copies of its operands.
@@ -27,20 +27,34 @@ _PROFILE_WORK = 16
 _SPARSE_VALUE_WORK = 8
 # A small sample gives a good centre: a poor one only sends more entries to the slower differences.
 _CENTRE_ROWS = 256
+# A value that most of a column has is the median of even a few rows.
+_MEDIAN_ROWS = 64
+# Manhattan distances pass over the values that equal the medians, if at most this share differ.
+_MOST_UNCOMMON_SHARE = 0.3
 # The diagonal is read from square blocks, and small ones waste few entries.
 _DIAGONAL_BLOCK_ROWS = 128
 
 
-def centre_of(x: Tensor, other_rows: int) -> Tensor | None:
-    """Returns a centre for the product form (csrc/common/samples.h), or None if differences are as
-    quick for a matrix of x against so many other rows."""
+def centre_of(kernel: KernelSpec, x: Tensor, other_rows: int) -> Tensor | None:
+    """Returns a point to measure rows from (`Operands` in csrc/operations.h), or None if
+    differences are as quick for a matrix of x against so many other rows."""
     rows, columns = x.shape[-2:]
-    if columns < native.WIDE_COLUMNS or rows * columns * other_rows < _LEAST_PRODUCT_WORK:
+    if columns < native.WIDE_COLUMNS or rows * columns * other_rows < _LEAST_CENTRED_WORK:
         return None
+    if kernel.measure == Measure.MANHATTAN:
+        return None if native.is_gpu(x.device) else _common_values(x)
     sample = x[..., :: rows // _CENTRE_ROWS + 1, :]
     # A column that is mostly zero is not centred, since the native code skips its zeros.
     is_mostly_zero = 4 * sample.count_nonzero(-2) <= sample.shape[-2]
     return sample.mean(-2).masked_fill(is_mostly_zero, 0)
+
+
+def _common_values(x: Tensor) -> Tensor | None:
+    """Returns the columns' medians, if enough of the values equal them."""
+    sample = x[..., :: x.shape[-2] // _MEDIAN_ROWS + 1, :]
+    medians = sample.median(-2, keepdim=True).values
+    pays = (sample != medians).sum() <= _MOST_UNCOMMON_SHARE * sample.numel()
+    return medians.squeeze(-2) if pays else None
 
 
 def gram(
@@ -70,14 +84,14 @@ def relative_stack(kernel: KernelSpec, x: Tensor) -> Tensor:
     """Returns the matrices of a stack of problems, in the relative form. Precomputed ones are x."""
     if kernel.is_precomputed:
         return x
-    return gram_stack(kernel.relative(), x, x, centre_of(x, x.shape[1]))
+    return gram_stack(kernel.relative(), x, x, centre_of(kernel, x, x.shape[1]))
 
 
 def squared_distances(x: Samples, z: Samples) -> Tensor:
     """Returns the matrix of |x_i - z_j|²."""
     one = torch.ones((), dtype=torch.float64, device=x.device)
     kernel = KernelSpec(one, Measure.SQUARED_DISTANCE, Profile.IDENTITY, 0.0, 1)
-    return gram(kernel, x, z, centre_of(z, len(x)) if isinstance(z, Tensor) else None)
+    return gram(kernel, x, z, centre_of(kernel, z, len(x)) if isinstance(z, Tensor) else None)
 
 
 def _multiply_by_cublas(kernel: KernelSpec, x: Any, z: Any, centre: Tensor, out: Tensor) -> bool:
@@ -94,8 +108,8 @@ def _multiply_by_cublas(kernel: KernelSpec, x: Any, z: Any, centre: Tensor, out:
 @dataclass(eq=False)
 class FeatureMatrix(KernelMatrix):
     centre: Tensor | None = None
-    """The point about which the product form takes its distances. All parts of a matrix share it,
-    so an entry has the same bits in each, unless cuBLAS computes some."""
+    """The point that `centre_of` gave. All parts of a matrix share it, so an entry has the same
+    bits in each, unless cuBLAS computes some."""
 
     @cached_property
     def features(self) -> Any:

@@ -17,6 +17,10 @@ class PrecomputedMatrix(KernelMatrix):
     def is_stored(self) -> bool:
         return self.index is None
 
+    def is_reordered(self) -> bool:
+        every_row = torch.arange(len(self.x), device=self.device)
+        return self.index is not None and torch.equal(self.index.sort().values, every_row)
+
     def diagonal(self) -> Tensor:
         return self.x.diagonal()[self._in_use].double().contiguous()
 

@@ -30,7 +30,7 @@ def _gram(x: Tensor, z: Tensor | None, gamma: Tensor, formula: list[float]) -> _
     z = x if z is None else z.contiguous()
     kernel = KernelSpec.from_formula(gamma.contiguous(), formula)
     compute = features.gram if x.ndim == 2 else features.gram_stack
-    return _Values(compute(kernel, x, z, features.centre_of(z, x.shape[-2])))
+    return _Values(compute(kernel, x, z, features.centre_of(kernel, z, x.shape[-2])))
 
 
 @takes_stack(fake_gradients, or_single=True)

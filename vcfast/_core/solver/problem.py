@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from ..matrix import FactoredMatrix, KernelMatrix
+from ..matrix import FactoredMatrix, KernelMatrix, is_gpu
 from ..native import Program, Status
 from .adam import solve_by_products
 from .class_groups import solve_by_groups
@@ -23,6 +23,9 @@ from .working_set import solve_by_working_sets
 _FLOAT32_TOL = 0.9
 # It stops after this many steps a row, since a harder problem is likely to need the digits too.
 _FLOAT32_STEPS_PER_ROW = 20
+# A step on unsorted classes takes 1.4 times as long. After this many a row, that has cost as much
+# as a sorted copy of the matrix will.
+_UNSORTED_STEPS_PER_ROW = 3
 
 
 @dataclass(eq=False)
@@ -47,6 +50,8 @@ class Problem:
     batch_size: int | None = None
     """The candidates of the batch that this is a part of. Native calls take as many steps as they
     would for that, so that a solution's bits do not depend on how the batch was shared out."""
+    is_second: Tensor | None = None
+    """For a stored pair whose rows are not sorted after all: marks those of the second class."""
     on_progress: Callable[[str], None] = lambda _: None
     _block: Tensor | None = field(default=None, init=False)
 
@@ -71,6 +76,8 @@ class Problem:
         """
         if self._starts_in_float32(program):
             return self._solve_in_float32_first(program, init)
+        if self._starts_unsorted(program):
+            return self._solve_unsorted_first(program, init)
         return self._solve_by_route(program, init, is_hopeless, is_wanted)
 
     def _solve_by_route(
@@ -159,35 +166,68 @@ class Problem:
         solution = Problem(matrix, classes, ridges, self.solver).solve(program)
         return solution._replace(weights=ridges.new_zeros(1, k, self.ridges.shape[1]))
 
-    def _starts_in_float32(self, program: int) -> bool:
-        matrix, solver = self.matrix, self.solver
+    def _may_take_two_solves(self, program: int) -> bool:
+        """Returns whether a cheaper solve may come first, and hand its weights on."""
         is_one_program = program == Program.BALL or self.classes.capacity == 2
-        is_able = isinstance(solver, Exact) and not (solver.history or self.is_training_step)
-        is_single = isinstance(matrix, KernelMatrix)
-        return (
-            is_one_program
-            and is_able
-            and is_single
-            and gains_by_float32(self.single_matrix, self.budget)
-        )
+        is_watched = self.solver.history or self.is_training_step
+        is_able = isinstance(self.solver, Exact) and isinstance(self.matrix, KernelMatrix)
+        return is_one_program and is_able and not is_watched
+
+    def _within(self, steps_per_row: int) -> Exact:
+        """Returns the solver for a first solve."""
+        assert isinstance(self.solver, Exact)
+        rows = self.ridges.shape[1]
+        cap = self.solver._iteration_cap(rows, is_training_step=False, is_stored=True)
+        return replace(self.solver, max_iter=min(cap, steps_per_row * rows))
+
+    def _after(self, first: Solution) -> "Problem":
+        """Returns this problem with the steps that a first solve has left."""
+        assert isinstance(self.solver, Exact)
+        most = self.solver.max_iter
+        left = None if most is None else most - int(first.n_iter)
+        return replace(self, solver=replace(self.solver, max_iter=left))
+
+    def _starts_in_float32(self, program: int) -> bool:
+        is_able = self._may_take_two_solves(program)
+        return is_able and gains_by_float32(self.single_matrix, self.budget)
 
     def _solve_in_float32_first(self, program: int, init: Tensor | None) -> Solution:
-        solver, matrix = self.solver, self.single_matrix
-        assert isinstance(solver, Exact)
-        cap = solver._iteration_cap(len(matrix), is_training_step=False, is_stored=True)
-        most = min(cap, _FLOAT32_STEPS_PER_ROW * len(matrix))
-        brief = replace(solver, tol=_FLOAT32_TOL * solver.tol, max_iter=most)
-        rough = replace(self, matrix=matrix.in_float32(), solver=brief).solve(program, init)
-        status, taken = int(rough.status), int(rough.n_iter)
-        left = None if solver.max_iter is None else solver.max_iter - taken
-        rest = replace(self, solver=replace(solver, max_iter=left))
+        brief = replace(self._within(_FLOAT32_STEPS_PER_ROW), tol=_FLOAT32_TOL * self.solver.tol)
+        rough = replace(self, matrix=self.single_matrix.in_float32(), solver=brief).solve(
+            program, init
+        )
+        status, rest = int(rough.status), self._after(rough)
         if status == Status.CONVERGED:  # the few steps that are left need only a few rows
             solution = rest._solve_cached(program, rough.weights, may_fill_cache=False)
         else:  # if float32 overflowed, its weights are no start
             solution = rest._solve_by_route(
                 program, rough.weights if status == Status.STOPPED else init
             )
-        return solution._replace(n_iter=solution.n_iter + taken)
+        return solution._replace(n_iter=solution.n_iter + rough.n_iter)
+
+    def _starts_unsorted(self, program: int) -> bool:
+        # A GPU copies a matrix in less time than it takes a few steps.
+        is_able = self._may_take_two_solves(program) and not is_gpu(self.ridges.device)
+        return is_able and self.single_matrix.is_reordered() and self.route(program) is Route.STORED
+
+    def _solve_unsorted_first(self, program: int, init: Tensor | None) -> Solution:
+        """Solves a given matrix where it lies, and makes a sorted copy only for hard hulls."""
+        order = self.single_matrix.index
+        assert order is not None
+        places, is_ball = order.argsort(), program == Program.BALL
+        as_given = replace(
+            self,
+            matrix=replace(self.single_matrix, index=None),
+            ridges=self.ridges[:, places],
+            solver=self.solver if is_ball else self._within(_UNSORTED_STEPS_PER_ROW),
+            is_second=None if is_ball else places >= self.classes.starts[1],
+        )
+        first = as_given._solve_by_route(program, None if init is None else init[..., places])
+        first = first._replace(weights=first.weights[..., order])
+        if is_ball or int(first.status) != Status.STOPPED:
+            return first
+        solution = self._after(first)._solve_by_route(program, first.weights)
+        return solution._replace(n_iter=solution.n_iter + first.n_iter)
 
     def route(self, program: int) -> Route:
         if isinstance(self.matrix, MatrixStack):
@@ -241,4 +281,5 @@ class Problem:
             solution.weights,
             solution.values,
             self.solver._iteration_cap(self.ridges.shape[1], self.is_training_step, is_stored=True),
+            is_second=self.is_second,
         )

@@ -96,7 +96,7 @@ def _operands(matrix: FactoredMatrix, classes: np.ndarray, costs: Tensor) -> dic
         "kernel": kernel._replace(gamma=kernel.gamma.cpu()),
         "x": x,
         "z": z,
-        "centre": centre_of(z, len(z)) if basis else None,
+        "centre": centre_of(kernel, z, len(z)) if basis else None,
         "row_starts": _starts(np.where(is_read, spread.sizes, 0)),
         "basis_starts": _starts(np.array(basis.sizes)) if basis else None,
         "costs": costs[:, positions].contiguous(),

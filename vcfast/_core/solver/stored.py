@@ -54,13 +54,16 @@ class Batch:
     n_iter: Tensor | None = None
     status: Tensor | None = None
     history: Tensor | None = None
+    is_second: Tensor | None = None
+    """That of `SolveExact` in csrc/operations.h."""
 
 
 def _stepper(batch: Batch, solver: Solver, init: Tensor | None) -> Callable[[bool], None]:
     """Returns a function that takes `batch.steps` steps, from the batch's weights if it is warm."""
     matrices, tol = batch.matrices, solver.tol
     if isinstance(solver, Exact):
-        return lambda warm: native.run("SolveExact", matrices, batch=batch, tol=tol, warm=warm)
+        given = {"batch": batch, "tol": tol, "is_second": batch.is_second}
+        return lambda warm: native.run("SolveExact", matrices, warm=warm, **given)
     logits, means, squares = batch.weights.new_zeros(3, *batch.weights.shape)
     if init is not None:
         logits.copy_(init.log())
