@@ -194,7 +194,7 @@ def test_a_given_matrix_with_unsorted_classes(backend, dtype, rows, ridge, steps
     expected = matrix.double() + (ridge / weights).diag()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("vcfast._core.solver.routes._MOST_SMALL_ROWS", 0)
-        patch.setattr("vcfast._core.solver.problem._UNSORTED_STEPS_PER_ROW", steps)
+        patch.setattr("vcfast._core.solver.first_solves._UNSORTED_STEPS_PER_ROW", steps)
         found = radius_margin(
             matrix.to(backend),
             labels.to(backend),

@@ -39,14 +39,16 @@ VCFAST_SHARED T sparse_measure(Measure measure, const Samples<T>& x, Index i, co
   return sum;
 }
 
+inline constexpr int kMostLostBits = 2;
+
 // The product form of a squared distance is |x - c|^2 + |z - c|^2 - 2 (x - c).(z - c), for a centre
 // c. It takes one instruction for each feature where differences take two, but its rounding error
 // grows with the two lengths and not with the distance. So it is trusted only where that costs at
-// most two bits, and the other entries are computed from differences. NaN and infinity fail the
+// most `lost_bits`, and the other entries are computed from differences. NaN and infinity fail the
 // test. V is a scalar or a vector.
-template <class V>
+template <int lost_bits = kMostLostBits, class V>
 VCFAST_SHARED auto product_form_is_safe(V distance, V sum_of_lengths) {
-  return 4 * distance > sum_of_lengths;
+  return (1 << lost_bits) * distance > sum_of_lengths;
 }
 
 // On fewer columns the product form gains nothing, as many distances are too small for it.

@@ -66,7 +66,7 @@ class MedianForm {
     for (Index first = begin; first < end; first += kRows) {
       overlap_tile(first / kRows, panel.lines.data(), out + (first - begin) * kPanelRows<T>);
     }
-    overlaps_to_distances(
+    overlaps_to_distances<kLostBits>(
         &lengths_[begin], end - begin, panel.lengths, out, [&](Index r, int lane) {
           const T* other = packed_.row(std::min(panel.first + lane, packed_.rows - 1));
           return distance<Measure::manhattan>(streamed_.row(begin + r), other, packed_.columns);
@@ -74,6 +74,10 @@ class MedianForm {
   }
 
  private:
+  // Rows that share a few heavy categories are close, and with two bits a tenth of a table's
+  // entries would be computed again. Sums of so few terms have the digits to spare.
+  static constexpr int kLostBits = 4;
+
   // One value off the centre for each row of a tile. A row that has no more has the size 0.
   struct Terms {
     std::uint32_t lines[kRows];

@@ -11,7 +11,7 @@ namespace vcfast::VCFAST_ISA {
 
 // Turns the overlaps of `count` rows with a panel into distances, which are the two lengths less
 // twice the overlap. Where that is not safe it takes recompute(row, lane).
-template <class T, class Recompute>
+template <int lost_bits = kMostLostBits, class T, class Recompute>
 void overlaps_to_distances(const T* lengths, Index count, const T* panel_lengths, T* values,
                            const Recompute& recompute) {
   constexpr unsigned kAllLanes = (1u << kLanes<T>)-1;
@@ -22,7 +22,7 @@ void overlaps_to_distances(const T* lengths, Index count, const T* panel_lengths
       const Vec<T> sum = lengths[r] + load(panel_lengths + at);
       const Vec<T> distances = sum - 2 * load(out);
       store(out, distances);
-      unsigned unsafe = lane_bits(product_form_is_safe(distances, sum)) ^ kAllLanes;
+      unsigned unsafe = lane_bits(product_form_is_safe<lost_bits>(distances, sum)) ^ kAllLanes;
       for (; __builtin_expect(unsafe, 0); unsafe &= unsafe - 1) {
         out[__builtin_ctz(unsafe)] = recompute(r, at + __builtin_ctz(unsafe));
       }

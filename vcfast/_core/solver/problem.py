@@ -6,26 +6,19 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from ..matrix import FactoredMatrix, KernelMatrix, is_gpu
+from ..matrix import FactoredMatrix, KernelMatrix
 from ..native import Program, Status
+from . import first_solves
 from .adam import solve_by_products
 from .class_groups import solve_by_groups
 from .classes import Classes
 from .large import LargeProblem
 from .primal import solve_in_primal
-from .routes import EXPENSIVE_ENTRY_WORK, Route, choose_route, gains_by_float32
+from .routes import EXPENSIVE_ENTRY_WORK, Route, choose_route
 from .settings import Exact, Solver
 from .solution import Solution
 from .stored import Batch, MatrixStack, solve_in_one_call, solve_in_several_calls
 from .working_set import solve_by_working_sets
-
-# A first solve in float32 goes to this share of the tolerance, which allows for its rounding.
-_FLOAT32_TOL = 0.9
-# It stops after this many steps a row, since a harder problem is likely to need the digits too.
-_FLOAT32_STEPS_PER_ROW = 20
-# A step on unsorted classes takes 1.4 times as long. After this many a row, that has cost as much
-# as a sorted copy of the matrix will.
-_UNSORTED_STEPS_PER_ROW = 3
 
 
 @dataclass(eq=False)
@@ -74,13 +67,13 @@ class Problem:
                 early, given their values.
             is_wanted: Marks the pairs to solve. The others have undefined results.
         """
-        if self._starts_in_float32(program):
-            return self._solve_in_float32_first(program, init)
-        if self._starts_unsorted(program):
-            return self._solve_unsorted_first(program, init)
-        return self._solve_by_route(program, init, is_hopeless, is_wanted)
+        if first_solves.starts_in_float32(self, program):
+            return first_solves.solve_in_float32_first(self, program, init)
+        if first_solves.starts_unsorted(self, program):
+            return first_solves.solve_unsorted_first(self, program, init)
+        return self.solve_by_route(program, init, is_hopeless, is_wanted)
 
-    def _solve_by_route(
+    def solve_by_route(
         self,
         program: int,
         init: Tensor | None,
@@ -94,7 +87,7 @@ class Problem:
             return solve_in_primal(self)
         if program == Program.HULLS and self.classes.capacity != 2:
             return solve_by_groups(self)
-        return self._solve_cached(program, init, may_fill_cache=True)
+        return self.solve_cached(program, init, may_fill_cache=True)
 
     def _solve_stored(
         self,
@@ -115,7 +108,7 @@ class Problem:
             batch, solution, self.solver, init, is_hopeless, self.batch_size
         )
 
-    def _solve_cached(self, program: int, init: Tensor | None, may_fill_cache: bool) -> Solution:
+    def solve_cached(self, program: int, init: Tensor | None, may_fill_cache: bool) -> Solution:
         """Solves one ball or pair. If entries are expensive and all fit, the cache starts full."""
         if self.ridges.isinf().any():
             return self._solve_remaining_rows(program, init, may_fill_cache)
@@ -150,7 +143,7 @@ class Problem:
         classes = Classes.of_sizes([int(side.sum()) for side in sides], rows.device)
         matrix, ridges = self.single_matrix[rows], self.ridges[:, rows]
         part = replace(self, matrix=matrix, classes=classes, ridges=ridges)
-        solution = part._solve_cached(
+        solution = part.solve_cached(
             program, None if init is None else init[..., rows], may_fill_cache
         )
         weights = solution.weights.new_zeros(1, len(sides), len(remains))
@@ -166,69 +159,6 @@ class Problem:
         solution = Problem(matrix, classes, ridges, self.solver).solve(program)
         return solution._replace(weights=ridges.new_zeros(1, k, self.ridges.shape[1]))
 
-    def _may_take_two_solves(self, program: int) -> bool:
-        """Returns whether a cheaper solve may come first, and hand its weights on."""
-        is_one_program = program == Program.BALL or self.classes.capacity == 2
-        is_watched = self.solver.history or self.is_training_step
-        is_able = isinstance(self.solver, Exact) and isinstance(self.matrix, KernelMatrix)
-        return is_one_program and is_able and not is_watched
-
-    def _within(self, steps_per_row: int) -> Exact:
-        """Returns the solver for a first solve."""
-        assert isinstance(self.solver, Exact)
-        rows = self.ridges.shape[1]
-        cap = self.solver._iteration_cap(rows, is_training_step=False, is_stored=True)
-        return replace(self.solver, max_iter=min(cap, steps_per_row * rows))
-
-    def _after(self, first: Solution) -> "Problem":
-        """Returns this problem with the steps that a first solve has left."""
-        assert isinstance(self.solver, Exact)
-        most = self.solver.max_iter
-        left = None if most is None else most - int(first.n_iter)
-        return replace(self, solver=replace(self.solver, max_iter=left))
-
-    def _starts_in_float32(self, program: int) -> bool:
-        is_able = self._may_take_two_solves(program)
-        return is_able and gains_by_float32(self.single_matrix, self.budget)
-
-    def _solve_in_float32_first(self, program: int, init: Tensor | None) -> Solution:
-        brief = replace(self._within(_FLOAT32_STEPS_PER_ROW), tol=_FLOAT32_TOL * self.solver.tol)
-        rough = replace(self, matrix=self.single_matrix.in_float32(), solver=brief).solve(
-            program, init
-        )
-        status, rest = int(rough.status), self._after(rough)
-        if status == Status.CONVERGED:  # the few steps that are left need only a few rows
-            solution = rest._solve_cached(program, rough.weights, may_fill_cache=False)
-        else:  # if float32 overflowed, its weights are no start
-            solution = rest._solve_by_route(
-                program, rough.weights if status == Status.STOPPED else init
-            )
-        return solution._replace(n_iter=solution.n_iter + rough.n_iter)
-
-    def _starts_unsorted(self, program: int) -> bool:
-        # A GPU copies a matrix in less time than it takes a few steps.
-        is_able = self._may_take_two_solves(program) and not is_gpu(self.ridges.device)
-        return is_able and self.single_matrix.is_reordered() and self.route(program) is Route.STORED
-
-    def _solve_unsorted_first(self, program: int, init: Tensor | None) -> Solution:
-        """Solves a given matrix where it lies, and makes a sorted copy only for hard hulls."""
-        order = self.single_matrix.index
-        assert order is not None
-        places, is_ball = order.argsort(), program == Program.BALL
-        as_given = replace(
-            self,
-            matrix=replace(self.single_matrix, index=None),
-            ridges=self.ridges[:, places],
-            solver=self.solver if is_ball else self._within(_UNSORTED_STEPS_PER_ROW),
-            is_second=None if is_ball else places >= self.classes.starts[1],
-        )
-        first = as_given._solve_by_route(program, None if init is None else init[..., places])
-        first = first._replace(weights=first.weights[..., order])
-        if is_ball or int(first.status) != Status.STOPPED:
-            return first
-        solution = self._after(first)._solve_by_route(program, first.weights)
-        return solution._replace(n_iter=solution.n_iter + first.n_iter)
-
     def route(self, program: int) -> Route:
         if isinstance(self.matrix, MatrixStack):
             return Route.STORED
@@ -239,7 +169,9 @@ class Problem:
 
     def is_stored_as_it_is(self, program: int) -> bool:
         """Returns whether `solve` would compute the whole matrix, in its own precision."""
-        return self.route(program) is Route.STORED and not self._starts_in_float32(program)
+        return self.route(program) is Route.STORED and not first_solves.starts_in_float32(
+            self, program
+        )
 
     def route_of(self, rows: int, n_classes: int) -> Route:
         """Returns the route that some of the matrix's rows would take."""

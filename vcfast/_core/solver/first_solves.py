@@ -1,0 +1,88 @@
+"""Cheaper solves of one ball or pair, which either finish it or hand their weights on."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from ..matrix import KernelMatrix, is_gpu
+from ..native import Program, Status
+from .routes import Route, gains_by_float32
+from .settings import Exact
+from .solution import Solution
+
+if TYPE_CHECKING:
+    from .problem import Problem
+
+# A first solve in float32 goes to this share of the tolerance, which allows for its rounding.
+_FLOAT32_TOL = 0.9
+# It stops after this many steps a row, since a harder problem is likely to need the digits too.
+_FLOAT32_STEPS_PER_ROW = 20
+# A step on unsorted classes takes 1.4 times as long. After this many a row, that has cost as much
+# as a sorted copy of the matrix will.
+_UNSORTED_STEPS_PER_ROW = 3
+
+
+def starts_in_float32(problem: "Problem", program: int) -> bool:
+    is_able = _may_take_two_solves(problem, program)
+    return is_able and gains_by_float32(problem.single_matrix, problem.budget)
+
+
+def solve_in_float32_first(problem: "Problem", program: int, init: Tensor | None) -> Solution:
+    matrix, tol = problem.single_matrix, _FLOAT32_TOL * problem.solver.tol
+    brief = replace(_capped(problem, _FLOAT32_STEPS_PER_ROW), tol=tol)
+    rough = replace(problem, matrix=matrix.in_float32(), solver=brief).solve(program, init)
+    status, rest = int(rough.status), _after(problem, rough)
+    if status == Status.CONVERGED:  # the few steps that are left need only a few rows
+        solution = rest.solve_cached(program, rough.weights, may_fill_cache=False)
+    else:  # if float32 overflowed, its weights are no start
+        solution = rest.solve_by_route(program, rough.weights if status == Status.STOPPED else init)
+    return solution._replace(n_iter=solution.n_iter + rough.n_iter)
+
+
+def starts_unsorted(problem: "Problem", program: int) -> bool:
+    # A GPU copies a matrix in less time than it takes a few steps.
+    if not _may_take_two_solves(problem, program) or is_gpu(problem.ridges.device):
+        return False
+    return problem.single_matrix.is_reordered() and problem.route(program) is Route.STORED
+
+
+def solve_unsorted_first(problem: "Problem", program: int, init: Tensor | None) -> Solution:
+    """Solves a given matrix where it lies, and makes a sorted copy only for hard hulls."""
+    order = problem.single_matrix.index
+    assert order is not None
+    places, is_ball = order.argsort(), program == Program.BALL
+    as_given = replace(
+        problem,
+        matrix=replace(problem.single_matrix, index=None),
+        ridges=problem.ridges[:, places],
+        solver=problem.solver if is_ball else _capped(problem, _UNSORTED_STEPS_PER_ROW),
+        is_second=None if is_ball else places >= problem.classes.starts[1],
+    )
+    first = as_given.solve_by_route(program, None if init is None else init[..., places])
+    first = first._replace(weights=first.weights[..., order])
+    if is_ball or int(first.status) != Status.STOPPED:
+        return first
+    solution = _after(problem, first).solve_by_route(program, first.weights)
+    return solution._replace(n_iter=solution.n_iter + first.n_iter)
+
+
+def _may_take_two_solves(problem: "Problem", program: int) -> bool:
+    is_one_program = program == Program.BALL or problem.classes.capacity == 2
+    is_able = isinstance(problem.solver, Exact) and isinstance(problem.matrix, KernelMatrix)
+    return is_one_program and is_able and not (problem.solver.history or problem.is_training_step)
+
+
+def _capped(problem: "Problem", steps_per_row: int) -> Exact:
+    solver, rows = problem.solver, problem.ridges.shape[1]
+    assert isinstance(solver, Exact)
+    cap = solver._iteration_cap(rows, is_training_step=False, is_stored=True)
+    return replace(solver, max_iter=min(cap, steps_per_row * rows))
+
+
+def _after(problem: "Problem", first: Solution) -> "Problem":
+    """Returns the problem with the steps that a first solve has left."""
+    solver = problem.solver
+    assert isinstance(solver, Exact)
+    left = None if solver.max_iter is None else solver.max_iter - int(first.n_iter)
+    return replace(problem, solver=replace(solver, max_iter=left))
