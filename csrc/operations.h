@@ -197,7 +197,7 @@ struct SolveExact {
   double tol;
   bool warm;  // start from batch.weights if can_start_warm, or else from cold_weight
   // Null, or [rows] for one pair of classes on the host: whether each row is of the second. The
-  // rows may then be in any order, and a row gets the weight 0 against its own class.
+  // rows may then be in any order, and a row's weight against its own class is written, as 0.
   const bool* is_second = nullptr;
 };
 

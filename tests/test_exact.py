@@ -230,6 +230,7 @@ def test_a_given_matrix_is_copied_only_if_its_hulls_are_hard(monkeypatch):
     for cap in (100, hard.n_iter - 500):
         with pytest.warns(ConvergenceWarning, match=f"in {cap} steps"):
             solve(ridge=1e-2, solver=Exact(max_iter=int(cap)))
+    assert operations.count("Submatrix") == 2  # the lower cap leaves no step for a copy
 
 
 def test_warm_start(backend):

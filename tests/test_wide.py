@@ -58,9 +58,9 @@ def test_every_entry_keeps_its_digits(backend, kind):
 def test_a_row_scores_the_same_alone(backend, kernel):
     x, y = embeddings("mostly zeros").numpy(), torch.arange(150).numpy() % 2
     model = vcfast.HullClassifier(kernel=kernel, device=backend).fit(x, y)
-    assert model.decision_function(x[7:8]) == pytest.approx(
-        model.decision_function(x)[7], abs=1e-14
-    )
+    for rows in (slice(7, 8), slice(7, 20)):
+        among_all = model.decision_function(x)[rows]
+        assert model.decision_function(x[rows]) == pytest.approx(among_all, abs=1e-14)
 
 
 def mostly_common_values(kind, dtype):

@@ -75,7 +75,8 @@ class MedianForm {
 
  private:
   // Rows that share a few heavy categories are close, and with two bits a tenth of a table's
-  // entries would be computed again. Sums of so few terms have the digits to spare.
+  // entries would be computed again. A distance's relative error stays within about 5e-6 in
+  // float32.
   static constexpr int kLostBits = 4;
 
   // One value off the centre for each row of a tile. A row that has no more has the size 0.

@@ -5,8 +5,13 @@
 namespace vcfast::VCFAST_ISA {
 namespace {
 
-// So few rows of x would leave most of a panel's lanes empty.
-constexpr Index kFewRows = 2;
+// Returns whether x has too few rows to take the lanes. One or two would leave most of them empty,
+// and less than a panel would not repay the median form's list of all terms of z.
+template <class T>
+bool has_few_rows(const Product<T>& op) {
+  const bool lists_terms = op.centre && op.kernel.measure == Measure::manhattan;
+  return !op.x.is_sparse() && op.x.rows <= (lists_terms ? kPanelRows<T> : 2);
+}
 
 template <class T>
 void multiply_stored(const Context& context, const Product<T>& op) {
@@ -93,7 +98,7 @@ void multiply(const Context& context, const Operands<T>& op, double* out, const 
 template <class T>
 void run(const Context& context, const Product<T>& op) {
   if (op.kernel.measure == Measure::stored) return multiply_stored(context, op);
-  if (op.x.rows <= kFewRows && !op.x.is_sparse()) return multiply_few_rows(context, op);
+  if (has_few_rows(op)) return multiply_few_rows(context, op);
   multiply(context, op, op.out, [&](Index begin, Index count, PanelSums<T>& sums) {
     with_profile<T>(op.kernel,
                     [&](auto profile) { add_weighted(op.weights + begin, count, profile, sums); });

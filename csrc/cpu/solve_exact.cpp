@@ -185,7 +185,8 @@ void solve_unsorted_pair(const Context& context, const SolveExact<T>& op) {
   for_each_problem<ExactSolver<T>>(context, op.batch,
                                    [&](ExactSolver<T>& solver, Problem<T> problem, int threads) {
                                      for (Side* side : {&problem.first, &problem.second}) {
-                                       *side = {0, op.batch.rows, side->weights_at - side->begin};
+                                       const Index table_start = side->weights_at - side->begin;
+                                       *side = {0, op.batch.rows, table_start};
                                      }
                                      solver.solve(op, problem, op.warm, threads);
                                    });

@@ -44,7 +44,8 @@ def starts_unsorted(problem: "Problem", program: int) -> bool:
     # A GPU copies a matrix in less time than it takes a few steps.
     if not _may_take_two_solves(problem, program) or is_gpu(problem.ridges.device):
         return False
-    return problem.single_matrix.is_reordered() and problem.route(program) is Route.STORED
+    is_reordered = problem.single_matrix.is_reordered()
+    return is_reordered and _in_given_order(problem).route(program) is Route.STORED
 
 
 def solve_unsorted_first(problem: "Problem", program: int, init: Tensor | None) -> Solution:
@@ -53,18 +54,23 @@ def solve_unsorted_first(problem: "Problem", program: int, init: Tensor | None) 
     assert order is not None
     places, is_ball = order.argsort(), program == Program.BALL
     as_given = replace(
-        problem,
-        matrix=replace(problem.single_matrix, index=None),
+        _in_given_order(problem),
         ridges=problem.ridges[:, places],
         solver=problem.solver if is_ball else _capped(problem, _UNSORTED_STEPS_PER_ROW),
         is_second=None if is_ball else places >= problem.classes.starts[1],
     )
     first = as_given.solve_by_route(program, None if init is None else init[..., places])
     first = first._replace(weights=first.weights[..., order])
-    if is_ball or int(first.status) != Status.STOPPED:
+    assert isinstance(problem.solver, Exact)
+    has_steps_left = int(first.n_iter) != problem.solver.max_iter
+    if is_ball or int(first.status) != Status.STOPPED or not has_steps_left:
         return first
     solution = _after(problem, first).solve_by_route(program, first.weights)
     return solution._replace(n_iter=solution.n_iter + first.n_iter)
+
+
+def _in_given_order(problem: "Problem") -> "Problem":
+    return replace(problem, matrix=replace(problem.single_matrix, index=None))
 
 
 def _may_take_two_solves(problem: "Problem", program: int) -> bool:

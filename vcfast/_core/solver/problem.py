@@ -24,7 +24,7 @@ from .working_set import solve_by_working_sets
 @dataclass(eq=False)
 class Problem:
     matrix: KernelMatrix | MatrixStack | FactoredMatrix
-    """Its rows are sorted by class. A KernelMatrix takes only one candidate."""
+    """Its rows are sorted by class, but see `is_second`. A KernelMatrix takes one candidate."""
     classes: Classes
     ridges: Tensor
     """[candidates, rows], in float64. A row whose ridge is infinite is left out: it gets no weight,
@@ -44,7 +44,7 @@ class Problem:
     """The candidates of the batch that this is a part of. Native calls take as many steps as they
     would for that, so that a solution's bits do not depend on how the batch was shared out."""
     is_second: Tensor | None = None
-    """For a stored pair whose rows are not sorted after all: marks those of the second class."""
+    """If a stored pair's rows are not sorted, this marks those of the second class."""
     on_progress: Callable[[str], None] = lambda _: None
     _block: Tensor | None = field(default=None, init=False)
 
