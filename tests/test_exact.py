@@ -185,7 +185,7 @@ def test_the_routes_for_large_problems_cost_no_accuracy(
         )
 
 
-@given(rows=st.integers(4, 90), ridge=st.sampled_from([1e-3, 1.0]), steps=st.sampled_from([0, 3]))
+@given(rows=st.integers(4, 90), ridge=st.sampled_from([1e-3, 1.0]), steps=st.sampled_from([0, 2]))
 def test_a_given_matrix_with_unsorted_classes(backend, dtype, rows, ridge, steps):
     torch.manual_seed(rows)
     x, labels = blobs(rows, 3, dtype=dtype)
@@ -194,7 +194,7 @@ def test_a_given_matrix_with_unsorted_classes(backend, dtype, rows, ridge, steps
     expected = matrix.double() + (ridge / weights).diag()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("vcfast._core.solver.routes._MOST_SMALL_ROWS", 0)
-        patch.setattr("vcfast._core.solver.first_solves._UNSORTED_STEPS_PER_ROW", steps)
+        patch.setattr("vcfast._core.solver.first_solves._PROBING_STEPS_PER_ROW", steps)
         found = radius_margin(
             matrix.to(backend),
             labels.to(backend),
@@ -211,7 +211,7 @@ def test_a_given_matrix_with_unsorted_classes(backend, dtype, rows, ridge, steps
 
 
 def test_a_given_matrix_is_copied_only_if_its_hulls_are_hard(monkeypatch):
-    x, labels = blobs(600, 3, dtype=torch.float32)
+    x, labels = blobs(600, 3, shift=2.0, dtype=torch.float32)
     order, operations, run = torch.randperm(600), [], native.run
     matrix, labels = Gaussian(0.5)(x[order]), labels[order]
 
@@ -224,12 +224,12 @@ def test_a_given_matrix_is_copied_only_if_its_hulls_are_hard(monkeypatch):
     easy = radius_margin(matrix, labels, kernel=Precomputed(), ridge=1.0).hulls
     assert solve(ridge=1.0, init=easy.weights.double()).n_iter < easy.n_iter / 10
     assert "Submatrix" not in operations
-    hard = solve(ridge=1e-2)
+    hard = solve(ridge=1e-3)
     assert hard.converged
     assert operations.count("Submatrix") == 1
     for cap in (100, hard.n_iter - 500):
         with pytest.warns(ConvergenceWarning, match=f"in {cap} steps"):
-            solve(ridge=1e-2, solver=Exact(max_iter=int(cap)))
+            solve(ridge=1e-3, solver=Exact(max_iter=int(cap)))
     assert operations.count("Submatrix") == 2  # the lower cap leaves no step for a copy
 
 

@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 _FLOAT32_TOL = 0.9
 # It stops after this many steps a row, since a harder problem is likely to need the digits too.
 _FLOAT32_STEPS_PER_ROW = 20
-# A step on unsorted classes takes 1.4 times as long. After this many a row, that has cost as much
-# as a sorted copy of the matrix will.
-_UNSORTED_STEPS_PER_ROW = 3
+# Hulls that so many steps a row have proved apart need about two a row in all. That is too few to
+# repay a sorted copy of the matrix, though a step on unsorted classes takes 1.4 times as long.
+_PROBING_STEPS_PER_ROW = 0.5
 
 
 def starts_in_float32(problem: "Problem", program: int) -> bool:
@@ -50,23 +50,32 @@ def starts_unsorted(problem: "Problem", program: int) -> bool:
 
 def solve_unsorted_first(problem: "Problem", program: int, init: Tensor | None) -> Solution:
     """Solves a given matrix where it lies, and makes a sorted copy only for hard hulls."""
+    if program == Program.BALL:
+        return _solve_unsorted(problem, program, init)
+    probe = replace(problem, solver=_capped(problem, _PROBING_STEPS_PER_ROW))
+    first = _solve_unsorted(probe, program, init)
+    rest = _after(problem, first)
+    assert isinstance(rest.solver, Exact)
+    if int(first.status) != Status.STOPPED or rest.solver.max_iter == 0:
+        return first
+    if first.gaps < first.values:
+        solution = _solve_unsorted(rest, program, first.weights)
+    else:
+        solution = rest.solve_by_route(program, first.weights)
+    return solution._replace(n_iter=solution.n_iter + first.n_iter)
+
+
+def _solve_unsorted(problem: "Problem", program: int, init: Tensor | None) -> Solution:
     order = problem.single_matrix.index
     assert order is not None
-    places, is_ball = order.argsort(), program == Program.BALL
+    places = order.argsort()
     as_given = replace(
         _in_given_order(problem),
         ridges=problem.ridges[:, places],
-        solver=problem.solver if is_ball else _capped(problem, _UNSORTED_STEPS_PER_ROW),
-        is_second=None if is_ball else places >= problem.classes.starts[1],
+        is_second=None if program == Program.BALL else places >= problem.classes.starts[1],
     )
-    first = as_given.solve_by_route(program, None if init is None else init[..., places])
-    first = first._replace(weights=first.weights[..., order])
-    assert isinstance(problem.solver, Exact)
-    has_steps_left = int(first.n_iter) != problem.solver.max_iter
-    if is_ball or int(first.status) != Status.STOPPED or not has_steps_left:
-        return first
-    solution = _after(problem, first).solve_by_route(program, first.weights)
-    return solution._replace(n_iter=solution.n_iter + first.n_iter)
+    solution = as_given.solve_by_route(program, None if init is None else init[..., places])
+    return solution._replace(weights=solution.weights[..., order])
 
 
 def _in_given_order(problem: "Problem") -> "Problem":
@@ -79,11 +88,11 @@ def _may_take_two_solves(problem: "Problem", program: int) -> bool:
     return is_one_program and is_able and not (problem.solver.history or problem.is_training_step)
 
 
-def _capped(problem: "Problem", steps_per_row: int) -> Exact:
+def _capped(problem: "Problem", steps_per_row: float) -> Exact:
     solver, rows = problem.solver, problem.ridges.shape[1]
     assert isinstance(solver, Exact)
     cap = solver._iteration_cap(rows, is_training_step=False, is_stored=True)
-    return replace(solver, max_iter=min(cap, steps_per_row * rows))
+    return replace(solver, max_iter=min(cap, int(steps_per_row * rows)))
 
 
 def _after(problem: "Problem", first: Solution) -> "Problem":
