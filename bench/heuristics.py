@@ -29,7 +29,7 @@ WITHOUT: dict[str, Record] = {
     "target encoding": {"columns.target_encoding.is_significant": lambda *_: False},
     "its test of significance": {"columns.target_encoding.is_significant": lambda *_: True},
     "flags for missing values": {"columns.encoders.FLAG_HEIGHT": 0},
-    "dropping ids": {"columns.encoders._LEAST_EXPECTED_REPEATS": inf},
+    "dropping ids": {"columns.kinds.is_id": lambda _: False},
     "rows that recur by chance": {"grouping.recurring._occurrences_by_chance": lambda *_: None},
     "folds for a rare class": {"data.dataset.RARE_SHARE": 0},
     "the penalty on biases": {"evaluation.log_loss._BIAS_PENALTY": 1e-6},

@@ -1,5 +1,6 @@
 """The paper's experiments in their quick modes, and the parts that their figures rest on."""
 
+import pkgutil
 import sys
 
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn.datasets import load_iris
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.svm import SVC
 
-from bench import fetch
+from bench import fetch, heuristics
 from bench.data import write_stand_ins, write_table
 from bench.networks import load_images
 from bench.paper import boosting, selection
@@ -174,3 +175,9 @@ def test_the_data_folder_from_a_mock_of_openml(run, tmp_path, monkeypatch):
     assert pool.y.tolist() == [0, 0, 0, 1, 1, 1]
     assert (255 * test.x[0]).mean((1, 2)).tolist() == pytest.approx([8, 108, 208])
     assert load_images(tmp_path / "images" / "mnist.npz")[1].x.shape == (4, 1, 28, 28)
+
+
+@pytest.mark.parametrize("rule", list(heuristics.WITHOUT)[1:])
+def test_each_rule_that_the_benchmark_switches_off_exists(rule):
+    for name, replacement in heuristics.WITHOUT[rule].items():
+        assert pkgutil.resolve_name(f"vcfast._sklearn.{name}") != replacement
