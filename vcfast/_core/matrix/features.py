@@ -108,8 +108,8 @@ def _multiply_by_cublas(kernel: KernelSpec, x: Any, z: Any, centre: Tensor, out:
 @dataclass(eq=False)
 class FeatureMatrix(KernelMatrix):
     centre: Tensor | None = None
-    """The point that `centre_of` gave. All parts of a matrix share it, so an entry has the same
-    bits in each, unless cuBLAS computes some."""
+    """The point that rows are measured from. All parts of a matrix share it, so an entry has the
+    same bits in each, unless cuBLAS computes some."""
 
     @cached_property
     def features(self) -> Any:

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 _FLOAT32_TOL = 0.9
 # It stops after this many steps a row, since a harder problem is likely to need the digits too.
 _FLOAT32_STEPS_PER_ROW = 20
-# Hulls that so many steps a row have proved apart need about two a row in all. That is too few to
-# repay a sorted copy of the matrix, though a step on unsorted classes takes 1.4 times as long.
+# A step on unsorted classes takes 1.4 times as long, which a sorted copy repays only on a hard
+# problem. A problem is easy if, after this many steps a row, its duality gap is below its value.
 _PROBING_STEPS_PER_ROW = 0.5
 
 

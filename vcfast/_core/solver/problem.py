@@ -24,7 +24,7 @@ from .working_set import solve_by_working_sets
 @dataclass(eq=False)
 class Problem:
     matrix: KernelMatrix | MatrixStack | FactoredMatrix
-    """Its rows are sorted by class, but see `is_second`. A KernelMatrix takes one candidate."""
+    """Rows are sorted by class, unless `is_second` is set. A KernelMatrix takes one candidate."""
     classes: Classes
     ridges: Tensor
     """[candidates, rows], in float64. A row whose ridge is infinite is left out: it gets no weight,

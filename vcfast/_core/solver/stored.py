@@ -55,7 +55,7 @@ class Batch:
     status: Tensor | None = None
     history: Tensor | None = None
     is_second: Tensor | None = None
-    """That of `SolveExact` in csrc/operations.h."""
+    """Marks the second class of an unsorted pair, for `SolveExact` in csrc/operations.h."""
 
 
 def _stepper(batch: Batch, solver: Solver, init: Tensor | None) -> Callable[[bool], None]:
